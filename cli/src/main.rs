@@ -1,0 +1,3 @@
+//! The `offlow` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The host program: control flow, copies, launches and OpenMP maps.

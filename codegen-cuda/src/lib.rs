@@ -1,0 +1,1 @@
+//! Kernel strategies, launch shapes and CUDA source.

@@ -1,0 +1,189 @@
+//! Typed expressions. They have no effects, and every conversion in them is explicit.
+
+use super::{BinaryOp, BufferId, Function, Type, UnaryOp, Var};
+use offlow_core::expr::{Float, typing};
+use offlow_core::{Name, Scalar};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Element {
+    pub buffer: BufferId,
+    /// One of [`Type::INDEX`] for each dimension.
+    pub indices: Vec<Expr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Expr {
+    Var(Var),
+    /// An integer or a truth value. A `uint64` is held as its bits.
+    Int(i64, Scalar),
+    Float(Float, Scalar),
+    Load(Element),
+    /// Only as an argument of a launch or of an intrinsic.
+    Address(Element),
+    Unary(UnaryOp, Box<Expr>),
+    /// Both operands have one type. The result has it too, wrapping if it must, except that comparisons give `bool`.
+    Binary(BinaryOp, Box<Expr>, Box<Expr>),
+    /// Only the chosen value is evaluated.
+    Select(Box<Expr>, Box<Expr>, Box<Expr>),
+    Cast(Scalar, Box<Expr>),
+    /// Never [`Function::Other`]. The arguments have the type that [`typing::call`] asks for.
+    Call(Function, Vec<Expr>),
+    /// C++ in which `{0}`, `{1}`, ... stand for the arguments: members, constructors, built-ins and foreign calls.
+    Intrinsic(Name, Type, Vec<Expr>),
+}
+
+/// The children of `$expr`, borrowed the way that `$expr` is.
+macro_rules! children {
+    ($expr:expr, $iter:ident, $unbox:ident) => {
+        match $expr {
+            Self::Var(_) | Self::Int(..) | Self::Float(..) => vec![],
+            Self::Load(element) | Self::Address(element) => element.indices.$iter().collect(),
+            Self::Unary(_, a) | Self::Cast(_, a) => vec![a.$unbox()],
+            Self::Binary(_, a, b) => vec![a.$unbox(), b.$unbox()],
+            Self::Select(a, b, c) => vec![a.$unbox(), b.$unbox(), c.$unbox()],
+            Self::Call(_, arguments) | Self::Intrinsic(_, _, arguments) => arguments.$iter().collect(),
+        }
+    };
+}
+
+impl Expr {
+    pub fn index(value: i64) -> Self {
+        Self::Int(value, Scalar::I64)
+    }
+
+    pub fn bool(value: bool) -> Self {
+        Self::Int(value.into(), Scalar::Bool)
+    }
+
+    /// A small whole number of any numeric type.
+    pub fn number(value: i64, ty: Scalar) -> Self {
+        Self::index(value).cast(ty).simplified()
+    }
+
+    pub fn load(buffer: BufferId, indices: Vec<Self>) -> Self {
+        Self::Load(Element { buffer, indices })
+    }
+
+    pub fn unary(op: UnaryOp, operand: Self) -> Self {
+        Self::Unary(op, Box::new(operand))
+    }
+
+    pub fn binary(op: BinaryOp, left: Self, right: Self) -> Self {
+        debug_assert_eq!(left.ty(), right.ty(), "operands of {op:?}: {left:?} and {right:?}");
+        Self::Binary(op, Box::new(left), Box::new(right))
+    }
+
+    pub fn select(condition: Self, then: Self, otherwise: Self) -> Self {
+        Self::Select(Box::new(condition), Box::new(then), Box::new(otherwise))
+    }
+
+    /// The expression itself, if it has that type already.
+    #[must_use]
+    pub fn cast(self, to: Scalar) -> Self {
+        if self.ty() == to.into() { self } else { Self::Cast(to, Box::new(self)) }
+    }
+
+    /// The simplified product of index expressions.
+    pub fn product(factors: impl IntoIterator<Item = Self>) -> Self {
+        factors.into_iter().fold(Self::index(1), |product, factor| product * factor).simplified()
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        match self {
+            Self::Int(value, _) => Some(*value),
+            _ => None,
+        }
+    }
+
+    pub fn ty(&self) -> Type {
+        match self {
+            Self::Var(var) => var.ty,
+            Self::Int(_, ty) | Self::Float(_, ty) | Self::Cast(ty, _) => (*ty).into(),
+            Self::Load(element) | Self::Address(element) => element.buffer.ty,
+            Self::Binary(op, ..) if op.is_comparison() => Type::BOOL,
+            Self::Unary(_, a) | Self::Binary(_, _, a) | Self::Select(_, a, _) => a.ty(),
+            Self::Call(function, arguments) => {
+                let first = arguments[0].ty();
+                let typing = first.scalar().and_then(|ty| typing::call(function, &vec![ty; arguments.len()]));
+                typing.map_or(first, |typing| typing.result.into())
+            }
+            Self::Intrinsic(_, ty, _) => *ty,
+        }
+    }
+
+    pub fn children(&self) -> Vec<&Self> {
+        children!(self, iter, as_ref)
+    }
+
+    pub fn children_mut(&mut self) -> Vec<&mut Self> {
+        children!(self, iter_mut, as_mut)
+    }
+
+    /// Visits this expression and then everything inside it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        self.children().into_iter().for_each(|child| child.walk(visit));
+    }
+
+    /// Visits everything inside this expression and then the expression itself.
+    pub fn rewrite(&mut self, edit: &mut impl FnMut(&mut Self)) {
+        self.children_mut().into_iter().for_each(|child| child.rewrite(edit));
+        edit(self);
+    }
+
+    /// Whether this expression, or one inside it, passes the test.
+    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.children().into_iter().any(|child| child.any(test))
+    }
+
+    pub fn uses(&self, var: Var) -> bool {
+        self.any(&|expr| *expr == Self::Var(var))
+    }
+
+    /// Replaces variables, all at once.
+    pub fn substitute(&mut self, value_of: &impl Fn(Var) -> Option<Self>) {
+        self.rewrite(&mut |expr| {
+            if let Self::Var(var) = expr
+                && let Some(value) = value_of(*var)
+            {
+                *expr = value;
+            }
+        });
+    }
+}
+
+impl From<Var> for Expr {
+    fn from(var: Var) -> Self {
+        Self::Var(var)
+    }
+}
+
+impl From<i64> for Expr {
+    fn from(value: i64) -> Self {
+        Self::index(value)
+    }
+}
+
+macro_rules! operators {
+    ($($op:ident $method:ident),*) => {$(
+        impl<Other: Into<Expr>> std::ops::$op<Other> for Expr {
+            type Output = Self;
+            fn $method(self, other: Other) -> Self {
+                Self::binary(BinaryOp::$op, self, other.into())
+            }
+        }
+    )*};
+}
+operators!(Add add, Sub sub, Mul mul, Div div, Rem rem);
+
+macro_rules! methods {
+    ($($op:ident $method:ident),*) => {
+        impl Expr {$(
+            #[must_use]
+            pub fn $method(self, other: impl Into<Self>) -> Self {
+                Self::binary(BinaryOp::$op, self, other.into())
+            }
+        )*}
+    };
+}
+methods!(FloorDiv floor_div, Min at_most, Max at_least, Lt less, Le less_or_equal, Eq equals, And and, Or or);

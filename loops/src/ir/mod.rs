@@ -1,0 +1,177 @@
+//! The loop form: typed statements that keep their subscripts by dimension and their reductions by name.
+//!
+//! Both back ends start from a [`Program`]. Scopes follow from two rules: a variable that a [`Map`] assigns is private
+//! to each of its iterations, and a buffer lives from its [`Stmt::Declare`] to the end of that list of statements.
+
+mod expr;
+mod fold;
+mod stmt;
+
+pub use expr::{Element, Expr};
+pub use fold::Poly;
+pub use offlow_core::data::Side;
+pub use offlow_core::expr::{BinaryOp, Function, Reduction, UnaryOp};
+pub use stmt::{
+    Axis, Binding, Call, CallKind, Combine, For, Label, Launch, Map, Origin, Raw, Scan, Slab, SlabAxis, Stmt, Target,
+    Update,
+};
+
+use offlow_core::{Name, Scalar};
+use std::ops::{Index, IndexMut};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Type {
+    Number(Scalar),
+    /// An entry of [`Program::types`].
+    Named(u32),
+}
+
+impl Type {
+    pub const BOOL: Self = Self::Number(Scalar::Bool);
+    /// The type of subscripts, bounds, sizes and signed integer symbols.
+    pub const INDEX: Self = Self::Number(Scalar::I64);
+
+    pub fn scalar(self) -> Option<Scalar> {
+        match self {
+            Self::Number(scalar) => Some(scalar),
+            Self::Named(_) => None,
+        }
+    }
+}
+
+impl From<Scalar> for Type {
+    fn from(scalar: Scalar) -> Self {
+        Self::Number(scalar)
+    }
+}
+
+/// A struct, vector, pointer or opaque type.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedType {
+    pub spelling: String,
+    /// C++ that defines it, if the graph's own code does not.
+    pub definition: String,
+}
+
+/// A variable that holds one value. It may be assigned any number of times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Var {
+    id: u32,
+    pub ty: Type,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BufferId {
+    id: u32,
+    /// The type of its elements.
+    pub ty: Type,
+}
+
+/// Addressable memory, indexed from 0. A scalar container is a buffer of no dimensions.
+///
+/// Device code may read a host buffer of no dimensions: the kernel gets its value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    pub name: Name,
+    /// Its variables keep their values for as long as the buffer is used. The same holds for `strides` and `len`.
+    pub shape: Vec<Expr>,
+    pub strides: Vec<Expr>,
+    /// Elements to allocate.
+    pub len: Expr,
+    pub side: Side,
+    pub kind: BufferKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum BufferKind {
+    /// The caller's. If `may_alias`, it may overlap others that say so too.
+    Argument { may_alias: bool },
+    /// Starts undefined at its [`Stmt::Declare`].
+    Temporary,
+    /// Declared like a temporary, but keeps its values from call to call. It starts as zeros.
+    Persistent,
+    /// Literals, in the order of memory. Readable on both sides.
+    Constant(Vec<Expr>),
+    /// Points where [`Stmt::Aim`] last put it, which is into one of these buffers. None of them is an alias.
+    Alias(Vec<BufferId>),
+}
+
+impl Buffer {
+    /// A dense, row-major temporary.
+    pub fn temporary(name: impl Into<Name>, shape: Vec<Expr>, side: Side) -> Self {
+        let product = |extents: &[Expr]| Expr::product(extents.iter().cloned());
+        let strides = (1..=shape.len()).map(|inner| product(&shape[inner..])).collect();
+        Self { name: name.into(), len: product(&shape), shape, strides, side, kind: BufferKind::Temporary }
+    }
+
+    /// The distance of an element from the first, in elements.
+    pub fn offset(&self, indices: &[Expr]) -> Expr {
+        let terms = indices.iter().zip(&self.strides).map(|(index, stride)| index.clone() * stride.clone());
+        terms.fold(Expr::index(0), |sum, term| sum + term).simplified()
+    }
+}
+
+/// One for each parameter of the graph's signature, in its order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Parameter {
+    Buffer(BufferId),
+    /// The caller passes a value of type `passed`, which is converted to the variable's.
+    Value {
+        var: Var,
+        passed: Type,
+    },
+    /// Compiled in as a constant.
+    Unused,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Program {
+    pub name: Name,
+    pub parameters: Vec<Parameter>,
+    pub body: Vec<Stmt>,
+    pub types: Vec<NamedType>,
+    /// The graph's own C++ for file scope.
+    pub host_code: String,
+    pub device_code: String,
+    var_names: Vec<Name>,
+    buffers: Vec<Buffer>,
+}
+
+impl Program {
+    pub fn new(name: impl Into<Name>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// Names are hints for the reader: the printer makes them legal and distinct.
+    pub fn add_var(&mut self, name: impl Into<Name>, ty: impl Into<Type>) -> Var {
+        self.var_names.push(name.into());
+        Var { id: self.var_names.len() as u32 - 1, ty: ty.into() }
+    }
+
+    pub fn add_buffer(&mut self, ty: impl Into<Type>, buffer: Buffer) -> BufferId {
+        self.buffers.push(buffer);
+        BufferId { id: self.buffers.len() as u32 - 1, ty: ty.into() }
+    }
+
+    pub fn var_name(&self, var: Var) -> &Name {
+        &self.var_names[var.id as usize]
+    }
+
+    pub fn buffers_mut(&mut self) -> &mut [Buffer] {
+        &mut self.buffers
+    }
+}
+
+impl Index<BufferId> for Program {
+    type Output = Buffer;
+
+    fn index(&self, buffer: BufferId) -> &Buffer {
+        &self.buffers[buffer.id as usize]
+    }
+}
+
+impl IndexMut<BufferId> for Program {
+    fn index_mut(&mut self, buffer: BufferId) -> &mut Buffer {
+        &mut self.buffers[buffer.id as usize]
+    }
+}

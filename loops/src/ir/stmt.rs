@@ -1,0 +1,344 @@
+//! Statements.
+
+use super::{BufferId, Element, Expr, Reduction, Side, Var};
+use offlow_core::Name;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stmt {
+    Assign(Target, Expr),
+    Update(Update),
+    /// Brings a temporary or persistent buffer to life, at the size that its expressions have here.
+    Declare(BufferId),
+    /// Points an alias at an element.
+    Aim(BufferId, Element),
+    For(For),
+    Map(Map),
+    Scan(Scan),
+    While(Expr, Vec<Stmt>),
+    If(Expr, Vec<Stmt>, Vec<Stmt>),
+    /// Leaves the innermost `For` or `While`. Like the other jumps, it never leaves a `Map`.
+    Break,
+    Continue,
+    /// Jumps to a label in this list of statements or in one around it.
+    Goto(Label),
+    Label(Label),
+    /// Copies between host and device, from the first slab to the second. They have the same extents and type.
+    Transfer(Slab, Slab),
+    Call(Call),
+    Raw(Raw),
+    /// An intrinsic called for its effect. Only back ends make these.
+    Effect(Expr),
+    /// What the CUDA generator leaves in the host program in place of device work.
+    Launch(Launch),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Label(pub u32);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Target {
+    Var(Var),
+    Element(Element),
+}
+
+/// `to = to op value`, in any order with the other updates of `to`.
+///
+/// An update of a variable in a map that does not assign that variable is a reduction over the map.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Update {
+    pub to: Target,
+    pub combine: Combine,
+    /// Of the target's type.
+    pub value: Expr,
+    /// Another iteration of a map around it may update the same element.
+    pub atomic: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Combine {
+    Known(Reduction),
+    /// `result` is an expression in `old` and `new`.
+    Custom {
+        old: Var,
+        new: Var,
+        result: Box<Expr>,
+    },
+}
+
+/// `var` goes from `start` up to but not including `end`, in steps of 1. Both are evaluated once, beforehand.
+/// Nothing else assigns `var`, and it has no value after its loop.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Axis {
+    pub var: Var,
+    pub start: Expr,
+    pub end: Expr,
+}
+
+/// The elements of the graph that a statement comes from, for comments, names and reports.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Origin {
+    /// Label and guid. Fusion adds to them.
+    pub elements: Vec<(Name, Name)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct For {
+    pub axis: Axis,
+    pub body: Vec<Stmt>,
+    pub origin: Origin,
+    /// Asks the compiler to unroll it this many times.
+    pub unroll: Option<u32>,
+}
+
+/// Iterations in any order, or at once. No bound uses another of the map's own variables.
+///
+/// Everything inside a device map runs on the device. With no axes, the body runs once.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Map {
+    pub axes: Vec<Axis>,
+    pub body: Vec<Stmt>,
+    pub side: Side,
+    pub origin: Origin,
+    /// The graph's own choice of threads in a block.
+    pub block_size: Option<[u32; 3]>,
+}
+
+/// For each point of the axis in turn: runs `body`, folds `value` into a running total, and stores the total in `to`.
+/// Only the total passes from one point to the next.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scan {
+    pub axis: Axis,
+    pub body: Vec<Stmt>,
+    pub value: Expr,
+    pub reduction: Reduction,
+    pub to: Element,
+    pub side: Side,
+    pub origin: Origin,
+}
+
+/// A strided box of elements, starting at `origin`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slab {
+    pub origin: Element,
+    pub axes: Vec<SlabAxis>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SlabAxis {
+    /// The buffer's dimension that it walks along.
+    pub dimension: usize,
+    /// In indices of that dimension. 0 repeats one element.
+    pub step: Expr,
+    pub extent: Expr,
+}
+
+/// Work for a library. It stands outside every map, and its operands are of one floating-point or complex type.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub kind: CallKind,
+    pub inputs: Vec<Slab>,
+    pub output: Slab,
+    pub side: Side,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CallKind {
+    /// `output = alpha × inputs[0] × inputs[1] + beta × output`. All three have the axes (batch, row, column), the
+    /// output overlaps neither input, and a `beta` of zero reads nothing. The host evaluates the factors.
+    Gemm { alpha: Expr, beta: Expr },
+    /// Factors the output in place, and zeroes the other triangle.
+    Cholesky { lower: bool },
+    /// Replaces the output, a matrix of right-hand sides, by the solution for the matrix `inputs[0]`.
+    Solve,
+    /// The unnormalised transform of `inputs[0]` along its last axis.
+    Fft { inverse: bool },
+}
+
+/// C++ from the graph. It reaches nothing of the program but its bindings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Raw {
+    pub code: String,
+    pub bindings: Vec<(Name, Binding)>,
+    /// It must run even if nothing reads what it writes.
+    pub side_effects: bool,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Binding {
+    Value(Expr),
+    /// A variable that the code may read and assign.
+    Variable(Var),
+    /// The code may touch any element of the buffer through it.
+    Pointer {
+        at: Element,
+        written: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    /// Its position among the program's kernels.
+    pub kernel: usize,
+    pub name: Name,
+    /// A grid with no blocks launches nothing.
+    pub grid: [Expr; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    /// All blocks run at once, so that they can wait for each other.
+    pub cooperative: bool,
+    pub arguments: Vec<Expr>,
+}
+
+impl Axis {
+    /// Zero or negative if there are no iterations.
+    pub fn extent(&self) -> Expr {
+        (self.end.clone() - self.start.clone()).simplified()
+    }
+}
+
+impl Origin {
+    pub fn new(label: impl Into<Name>, guid: impl Into<Name>) -> Self {
+        Self { elements: vec![(label.into(), guid.into())] }
+    }
+}
+
+impl Target {
+    pub fn value(&self) -> Expr {
+        match self {
+            Self::Var(var) => Expr::Var(*var),
+            Self::Element(element) => Expr::Load(element.clone()),
+        }
+    }
+
+    fn indices(&self) -> &[Expr] {
+        if let Self::Element(element) = self { &element.indices } else { &[] }
+    }
+
+    fn indices_mut(&mut self) -> &mut [Expr] {
+        if let Self::Element(element) = self { &mut element.indices } else { &mut [] }
+    }
+}
+
+impl Slab {
+    /// The element at these positions along the axes.
+    pub fn element(&self, positions: &[Expr]) -> Element {
+        let mut element = self.origin.clone();
+        for (axis, position) in self.axes.iter().zip(positions) {
+            if let Some(index) = element.indices.get_mut(axis.dimension) {
+                *index = (index.clone() + axis.step.clone() * position.clone()).simplified();
+            }
+        }
+        element
+    }
+
+    fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        self.origin.indices.iter().chain(self.axes.iter().flat_map(|axis| [&axis.step, &axis.extent]))
+    }
+
+    fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        self.origin.indices.iter_mut().chain(self.axes.iter_mut().flat_map(|axis| [&mut axis.step, &mut axis.extent]))
+    }
+}
+
+/// The expressions of `$stmt`, borrowed the way that `$stmt` is.
+macro_rules! exprs {
+    ($stmt:expr, $iter:ident, $indices:ident, $exprs:ident, $unbox:ident) => {
+        match $stmt {
+            Stmt::Assign(to, value) => to.$indices().$iter().chain([value]).collect(),
+            Stmt::Update(Update { to, combine, value, .. }) => {
+                let custom = if let Combine::Custom { result, .. } = combine { Some(result.$unbox()) } else { None };
+                to.$indices().$iter().chain([value]).chain(custom).collect()
+            }
+            Stmt::Aim(_, at) => at.indices.$iter().collect(),
+            Stmt::For(For { axis: Axis { start, end, .. }, .. }) => vec![start, end],
+            Stmt::Map(map) => map.axes.$iter().flat_map(|Axis { start, end, .. }| [start, end]).collect(),
+            Stmt::Scan(Scan { axis: Axis { start, end, .. }, value, to, .. }) => {
+                [start, end, value].into_iter().chain(to.indices.$iter()).collect()
+            }
+            Stmt::While(value, _) | Stmt::If(value, ..) | Stmt::Effect(value) => vec![value],
+            Stmt::Transfer(from, to) => from.$exprs().chain(to.$exprs()).collect(),
+            Stmt::Call(Call { kind, inputs, output, .. }) => {
+                let factors = if let CallKind::Gemm { alpha, beta } = kind { vec![alpha, beta] } else { vec![] };
+                inputs.$iter().chain([output]).flat_map(Slab::$exprs).chain(factors).collect()
+            }
+            Stmt::Raw(raw) => (raw.bindings.$iter())
+                .flat_map(|(_, binding)| match binding {
+                    Binding::Value(value) => vec![value],
+                    Binding::Variable(_) => vec![],
+                    Binding::Pointer { at, .. } => at.indices.$iter().collect(),
+                })
+                .collect(),
+            Stmt::Launch(launch) => launch.grid.$iter().chain(launch.arguments.$iter()).collect(),
+            Stmt::Declare(_) | Stmt::Break | Stmt::Continue | Stmt::Goto(_) | Stmt::Label(_) => vec![],
+        }
+    };
+}
+
+/// The lists of statements in `$stmt`, borrowed the way that `$stmt` is.
+macro_rules! bodies {
+    ($stmt:expr) => {
+        match $stmt {
+            Stmt::For(For { body, .. })
+            | Stmt::Map(Map { body, .. })
+            | Stmt::Scan(Scan { body, .. })
+            | Stmt::While(_, body) => vec![body],
+            Stmt::If(_, then, otherwise) => vec![then, otherwise],
+            _ => vec![],
+        }
+    };
+}
+
+impl Stmt {
+    pub fn set(var: Var, value: impl Into<Expr>) -> Self {
+        Self::Assign(Target::Var(var), value.into())
+    }
+
+    pub fn store(element: Element, value: impl Into<Expr>) -> Self {
+        Self::Assign(Target::Element(element), value.into())
+    }
+
+    /// The statement's own outermost expressions, subscripts of what it writes included.
+    pub fn exprs(&self) -> Vec<&Expr> {
+        exprs!(self, iter, indices, exprs, as_ref)
+    }
+
+    pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        exprs!(self, iter_mut, indices_mut, exprs_mut, as_mut)
+    }
+
+    pub fn bodies(&self) -> Vec<&Vec<Self>> {
+        bodies!(self)
+    }
+
+    pub fn bodies_mut(&mut self) -> Vec<&mut Vec<Self>> {
+        bodies!(self)
+    }
+
+    /// The axes that the statement runs its body over.
+    pub fn axes(&self) -> &[Axis] {
+        match self {
+            Self::For(For { axis, .. }) | Self::Scan(Scan { axis, .. }) => std::slice::from_ref(axis),
+            Self::Map(map) => &map.axes,
+            _ => &[],
+        }
+    }
+
+    /// Visits this statement and then those inside it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        self.bodies().into_iter().flatten().for_each(|inner| inner.walk(visit));
+    }
+
+    /// Visits this statement and then those inside it.
+    pub fn walk_mut(&mut self, edit: &mut impl FnMut(&mut Self)) {
+        edit(self);
+        self.bodies_mut().into_iter().flatten().for_each(|inner| inner.walk_mut(edit));
+    }
+
+    /// Whether this statement, or one inside it, passes the test.
+    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.bodies().into_iter().flatten().any(|inner| inner.any(test))
+    }
+}

@@ -1,0 +1,1 @@
+//! Load a dataflow graph, offload it, compile it and call it.

@@ -1,0 +1,1 @@
+//! Compiles, caches, loads and calls programs; the emulator and the graph interpreter.

@@ -1,0 +1,1 @@
+//! Graph passes: simplification, parallelisation and offload.
