@@ -4,6 +4,8 @@
 
 pub mod affine;
 pub mod alias;
+pub mod allocation;
+pub mod connectors;
 pub mod data;
 pub mod diagnostic;
 pub mod expr;
