@@ -10,6 +10,7 @@ pub mod data;
 pub mod diagnostic;
 pub mod expr;
 pub mod graph;
+mod output;
 pub mod signature;
 pub mod subset;
 pub mod types;
@@ -18,6 +19,7 @@ pub use data::{Container, ContainerKind, Lifetime, Storage};
 pub use diagnostic::{Diagnostic, Fault, Place, Result};
 pub use expr::Expr;
 pub use graph::Sdfg;
+pub use output::write_whole;
 pub use subset::{Range, Subset};
 pub use types::{DataType, Scalar};
 
