@@ -11,6 +11,7 @@ pub mod diagnostic;
 pub mod expr;
 pub mod graph;
 mod output;
+pub mod sides;
 pub mod signature;
 pub mod subset;
 pub mod types;

@@ -1,6 +1,8 @@
 //! What a caller passes to a program.
 
-use crate::{Container, DataType, Name};
+use crate::expr::cpp_text;
+use crate::{Container, ContainerKind, DataType, Name, Scalar, Sdfg};
+use std::collections::BTreeSet;
 
 /// The arguments of a program, in the order that its compiled entry point takes them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,4 +24,62 @@ pub enum ParameterKind {
     Scalar(DataType),
     /// Passed by value; it may be solved from the arrays' shapes.
     Symbol(DataType),
+}
+
+impl Sdfg {
+    /// Arrays by name, then scalars and free symbols together by name.
+    pub fn signature(&self) -> Signature {
+        let written = self.written_containers();
+        let (mut arrays, mut values) = (vec![], vec![]);
+        for (name, container) in self.containers.iter().filter(|(_, container)| !container.transient) {
+            let name = name.clone();
+            if container.kind == ContainerKind::Scalar {
+                values.push(Parameter { name, kind: ParameterKind::Scalar(container.dtype.clone()) });
+            } else {
+                let (container, written) = (Box::new(container.clone()), written.contains(&name));
+                arrays.push(Parameter { name, kind: ParameterKind::Array { container, written } });
+            }
+        }
+        let defined_in_cpp = |name: &Name| {
+            self.snippets.global.values().any(|text| cpp_text::identifiers(text).any(|word| word == name))
+        };
+        for name in self.free_symbols() {
+            let declared = self.symbols.get(&name).cloned();
+            if !name.starts_with("__dace") && (declared.is_some() || !defined_in_cpp(&name)) {
+                values.push(Parameter { name, kind: ParameterKind::Symbol(declared.unwrap_or(Scalar::I64.into())) });
+            }
+        }
+        [&mut arrays, &mut values].into_iter().for_each(|list| list.sort_by(|a, b| a.name.cmp(&b.name)));
+        Signature { parameters: [arrays, values].concat() }
+    }
+
+    /// The containers that may be written, directly or through a view, a reference or a member.
+    pub fn written_containers(&self) -> BTreeSet<Name> {
+        let head = |path: &Name| Name::from(path.split('.').next().unwrap_or(path));
+        let is_view = |name: &Name| self.container(name).is_some_and(Container::is_view);
+        let (mut written, mut aliases) = (BTreeSet::new(), vec![]);
+        for state in self.body.states() {
+            let mut defining = BTreeSet::new();
+            for (id, node) in state.nodes() {
+                let Some(view) = node.data().filter(|name| is_view(name)) else { continue };
+                let Some(binding) = state.view_binding(id) else { continue };
+                defining.insert(binding.edge);
+                aliases.extend(state[binding.target].data().map(|target| (head(view), head(target))));
+            }
+            for link in state.links().iter().filter(|link| link.edge.memlet.is_some() && !defining.contains(&link.id)) {
+                let Some(name) = state[link.dst].data() else { continue };
+                if link.edge.dst_connector.as_deref() == Some("set") {
+                    let source = state[state.path_start(link.id).src].data();
+                    let source = source.or(link.edge.memlet.as_ref().map(|memlet| &memlet.data));
+                    aliases.extend(source.map(|source| (head(name), head(source))));
+                } else {
+                    written.insert(head(name));
+                }
+            }
+        }
+        while aliases.iter().filter(|(alias, target)| written.contains(alias) && written.insert(target.clone())).count()
+            > 0
+        {}
+        written
+    }
 }

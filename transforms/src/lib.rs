@@ -1,1 +1,11 @@
 //! Graph passes: simplification, parallelisation and offload.
+
+mod catalog;
+mod driver;
+mod offload;
+mod pass;
+
+pub use catalog::PASSES;
+pub use driver::{PassReport, Validation, run_passes};
+pub use offload::{OffloadOptions, prepare_for_host};
+pub use pass::{Notes, Options, Pass, Step, no_such};

@@ -5,6 +5,7 @@
 //! denominator. Tasklets, conditions and assignments follow the rules in [`typing`].
 
 mod code;
+pub mod cpp_text;
 mod display;
 mod function;
 pub mod polynomial;
@@ -206,6 +207,15 @@ impl Expr {
         let mut names = BTreeSet::new();
         self.walk(&mut |expr| names.extend(expr.as_name()));
         names
+    }
+
+    /// The names whose values are read: all but those that are only compared with `None`.
+    pub fn values_read(&self) -> Vec<&Name> {
+        match self {
+            Self::Name(name) => vec![name],
+            Self::Binary(_, a, b) if **a == Self::None || **b == Self::None => vec![],
+            _ => self.children().into_iter().flat_map(Self::values_read).collect(),
+        }
     }
 
     /// Replaces names, all at once.

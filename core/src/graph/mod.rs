@@ -3,8 +3,11 @@
 mod control;
 mod dataflow;
 mod digraph;
+mod exprs;
 mod library;
 mod state;
+mod substitute;
+mod symbols;
 
 pub use control::{Arm, Block, BlockId, BlockKind, Jump, JumpId, Loop, LoopTest, Region};
 pub use dataflow::{

@@ -1,0 +1,39 @@
+//! The passes that can be asked for by name.
+
+use crate::{Pass, Step, no_such};
+use offlow_core::{Diagnostic, Fault, Result};
+
+/// Every pass, in the order that `offlow passes` lists them.
+pub const PASSES: &[Pass] = &[];
+
+/// The passes that tidy a graph and find its parallelism, before it is placed or compiled.
+pub(crate) const SIMPLIFICATION: &[Pass] = &[];
+
+/// The passes that placement and code generation cannot do without. They run first, even with `--no-simplify`.
+pub(crate) const NORMALIZATION: &[Pass] = &[];
+
+/// Parses `NAME` or `NAME:KEY=VALUE,KEY=VALUE`. A pass that lists the key `*` takes any key.
+impl std::str::FromStr for Step {
+    type Err = Diagnostic;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, options) = text.split_once(':').unwrap_or((text, ""));
+        let unknown = || no_such("pass", name, PASSES.iter().map(|pass| pass.name));
+        let mut step = PASSES.iter().find(|pass| pass.name == name).ok_or_else(unknown)?.step();
+        let keys = step.pass.options.iter().map(|(key, _)| *key);
+        for option in options.split(',').filter(|option| !option.is_empty()) {
+            let Some((key, value)) = option.split_once('=') else {
+                let fault = Diagnostic::new(Fault::Option, format!("`{option}` in `{text}` is not `KEY=VALUE`"));
+                return Err(fault.help("commas separate options; join the items of a list with `+`"));
+            };
+            if !keys.clone().any(|known| known == key || known == "*") {
+                return Err(no_such(&format!("`{name}` option"), key, keys));
+            }
+            if step.options.text(key).is_some() {
+                return Err(Diagnostic::new(Fault::Option, format!("`{text}` gives `{key}` twice")));
+            }
+            step = step.with(key, value);
+        }
+        Ok(step)
+    }
+}
