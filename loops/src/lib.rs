@@ -1,3 +1,4 @@
 //! The loop form of a graph, its optimisations and its C++ printer.
 
+pub mod cpp;
 pub mod ir;

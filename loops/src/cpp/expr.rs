@@ -1,0 +1,235 @@
+//! Expressions, with no more parentheses than C++ and its readers need.
+
+use super::{Printer, scalar_name};
+use crate::ir::{BinaryOp, BufferKind, Element, Expr, Function, UnaryOp};
+use offlow_core::Scalar;
+
+/// How tightly a piece of text holds together, loosest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Level {
+    Select,
+    Or,
+    And,
+    Bits,
+    Comparison,
+    Sum,
+    Product,
+    Prefix,
+    Atom,
+}
+
+struct Text(Level, String);
+
+impl Text {
+    fn at(self, level: Level) -> String {
+        if self.0 < level { format!("({})", self.1) } else { self.1 }
+    }
+}
+
+impl Printer<'_> {
+    /// Text of exactly the expression's type, fit to be an argument.
+    pub fn expr(&self, expr: &Expr) -> String {
+        self.text(expr).1
+    }
+
+    /// Text for a place that converts it anyway, such as the right of an assignment. Small literals go unmarked.
+    pub fn value(&self, expr: &Expr) -> String {
+        self.unmarked(expr).1
+    }
+
+    /// Text that can stand next to any operator.
+    pub fn operand(&self, expr: &Expr) -> String {
+        self.unmarked(expr).at(Level::Atom)
+    }
+
+    /// Values with commas between them.
+    pub fn list<'e>(&self, values: impl IntoIterator<Item = &'e Expr>) -> String {
+        values.into_iter().map(|value| self.value(value)).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn element(&self, element: &Element) -> String {
+        let name = self.buffer(element.buffer);
+        if self.by_value.contains(&element.buffer) || (self.dumping && element.indices.is_empty()) {
+            name
+        } else if self.dumping {
+            format!("{name}[{}]", self.list(&element.indices))
+        } else {
+            format!("{name}[{}]", self.value(&self.program[element.buffer].offset(&element.indices)))
+        }
+    }
+
+    pub fn address(&self, element: &Element) -> String {
+        let buffer = &self.program[element.buffer];
+        let is_plain = !self.dumping && !self.by_value.contains(&element.buffer);
+        let address = if is_plain && buffer.offset(&element.indices).as_int() == Some(0) {
+            self.buffer(element.buffer)
+        } else {
+            format!("&{}", self.element(element))
+        };
+        match buffer.kind {
+            BufferKind::Constant(_) => format!("const_cast<{}*>({address})", self.type_name(element.buffer.ty)),
+            _ => address,
+        }
+    }
+
+    /// The expression as the right side of `<`.
+    pub(super) fn bound(&self, expr: &Expr) -> String {
+        self.unmarked(expr).at(Level::Sum)
+    }
+
+    fn unmarked(&self, expr: &Expr) -> Text {
+        match expr {
+            Expr::Int(value, Scalar::I64) if i32::try_from(*value).is_ok() => integer(*value, Scalar::I32),
+            _ => self.text(expr),
+        }
+    }
+
+    fn text(&self, expr: &Expr) -> Text {
+        match expr {
+            Expr::Var(var) => Text(Level::Atom, self.var(*var)),
+            Expr::Int(value, ty) => integer(*value, *ty),
+            Expr::Float(value, ty) => float(value.get(), *ty),
+            Expr::Load(element) => Text(Level::Atom, self.element(element)),
+            Expr::Address(element) => Text(Level::Prefix, self.address(element)),
+            Expr::Unary(op, operand) => {
+                let sign = match op {
+                    UnaryOp::Neg => "-",
+                    UnaryOp::Not => "!",
+                    UnaryOp::BitNot => "~",
+                };
+                let text = Text(Level::Prefix, format!("{sign}{}", self.text(operand).at(Level::Atom)));
+                if *op == UnaryOp::Not { text } else { narrowed(text, expr) }
+            }
+            Expr::Binary(op, a, b) => self.binary(*op, a, b, expr),
+            Expr::Select(condition, a, b) => {
+                let [condition, a, b] = [condition, a, b].map(|part| self.text(part).at(Level::Or));
+                Text(Level::Select, format!("{condition} ? {a} : {b}"))
+            }
+            Expr::Cast(to, operand) => match operand.ty().scalar() {
+                Some(from) if from.is_complex() && *to == Scalar::Bool => self.call("is_nonzero", [&**operand]),
+                Some(from) if from.is_complex() && !to.is_complex() => cast(*to, self.call("real", [&**operand])),
+                _ => cast(*to, self.text(operand)),
+            },
+            Expr::Call(Function::Other(name), arguments) => {
+                Text(Level::Atom, format!("{name}({})", self.list(arguments)))
+            }
+            Expr::Call(function, arguments) => self.call(&function.to_string(), arguments),
+            Expr::Intrinsic(template, _, arguments) => self.intrinsic(template, arguments),
+        }
+    }
+
+    fn binary(&self, op: BinaryOp, a: &Expr, b: &Expr, whole: &Expr) -> Text {
+        use BinaryOp::*;
+        use Level::{Bits, Comparison, Prefix, Product, Sum};
+        // The level of the result, and those that its left and right operands need.
+        let (sign, level, left, right) = match op {
+            Rem if a.ty().scalar().is_some_and(Scalar::is_float) => return self.call("fmod", [a, b]),
+            FloorDiv => return narrowed(self.call("floor_div", [a, b]), whole),
+            Mod => return narrowed(self.call("floor_mod", [a, b]), whole),
+            Pow => return narrowed(self.call("pow", [a, b]), whole),
+            Min => return self.call("min", [a, b]),
+            Max => return self.call("max", [a, b]),
+            Add => ("+", Sum, Sum, Product),
+            Sub => ("-", Sum, Sum, Product),
+            Mul => ("*", Product, Product, Prefix),
+            Div => ("/", Product, Product, Prefix),
+            Rem => ("%", Product, Product, Prefix),
+            BitAnd => ("&", Bits, Prefix, Prefix),
+            BitOr => ("|", Bits, Prefix, Prefix),
+            BitXor => ("^", Bits, Prefix, Prefix),
+            Shl => ("<<", Bits, Prefix, Prefix),
+            Shr => (">>", Bits, Prefix, Prefix),
+            Eq => ("==", Comparison, Sum, Sum),
+            Ne => ("!=", Comparison, Sum, Sum),
+            Lt => ("<", Comparison, Sum, Sum),
+            Le => ("<=", Comparison, Sum, Sum),
+            Gt => (">", Comparison, Sum, Sum),
+            Ge => (">=", Comparison, Sum, Sum),
+            And => ("&&", Level::And, Level::And, Comparison),
+            Or if matches!(a, Expr::Binary(Or, ..)) => ("||", Level::Or, Level::Or, Comparison),
+            Or => ("||", Level::Or, Comparison, Comparison),
+        };
+        // One marked operand is enough to give the operation its type.
+        let first = if matches!(op, Shl | Shr) || b.as_int().is_some() { self.text(a) } else { self.unmarked(a) };
+        let text = Text(level, format!("{} {sign} {}", first.at(left), self.unmarked(b).at(right)));
+        if op.is_comparison() || matches!(op, And | Or) { text } else { narrowed(text, whole) }
+    }
+
+    fn call<'e>(&self, name: &str, arguments: impl IntoIterator<Item = &'e Expr>) -> Text {
+        let arguments: Vec<_> = arguments.into_iter().map(|argument| self.expr(argument)).collect();
+        Text(Level::Atom, format!("offlow::{name}({})", arguments.join(", ")))
+    }
+
+    fn intrinsic(&self, template: &str, arguments: &[Expr]) -> Text {
+        let mut text = String::new();
+        let mut rest = template;
+        while let Some((before, after)) = rest.split_once('{') {
+            text.push_str(before);
+            let hole = after
+                .split_once('}')
+                .and_then(|(number, after)| Some((arguments.get(number.parse::<usize>().ok()?)?, after)));
+            let Some((argument, after)) = hole else {
+                text.push('{');
+                rest = after;
+                continue;
+            };
+            let delimited = text.trim_end().ends_with(['(', '[', '{', ',']) && after.starts_with([')', ']', '}', ',']);
+            text.push_str(&self.text(argument).at(if delimited { Level::Select } else { Level::Atom }));
+            rest = after;
+        }
+        text.push_str(rest);
+        Text(if is_atom(template) { Level::Atom } else { Level::Select }, text)
+    }
+}
+
+/// Whether a template has nothing but names, members, calls and subscripts outside its brackets.
+fn is_atom(template: &str) -> bool {
+    let mut depth = 0;
+    !template.starts_with('(')
+        && template.chars().all(|c| {
+            depth += i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
+            depth > 0 || c.is_alphanumeric() || "_.:)]}".contains(c)
+        })
+}
+
+/// Undoes C's promotion of narrow operands.
+fn narrowed(text: Text, expr: &Expr) -> Text {
+    match expr.ty().scalar() {
+        Some(ty) if ty != ty.promoted() => cast(ty, text),
+        _ => text,
+    }
+}
+
+fn cast(to: Scalar, operand: Text) -> Text {
+    match scalar_name(to) {
+        name if name.contains(' ') => Text(Level::Prefix, format!("({name}){}", operand.at(Level::Prefix))),
+        name => Text(Level::Atom, format!("{name}({})", operand.1)),
+    }
+}
+
+fn signed(text: String) -> Text {
+    Text(if text.starts_with('-') { Level::Prefix } else { Level::Atom }, text)
+}
+
+fn integer(value: i64, ty: Scalar) -> Text {
+    match ty {
+        Scalar::Bool => signed((value != 0).to_string()),
+        Scalar::I32 if value == i64::from(i32::MIN) => Text(Level::Sum, format!("{} - 1", value + 1)),
+        Scalar::I64 if value == i64::MIN => Text(Level::Sum, format!("{}LL - 1", value + 1)),
+        Scalar::I32 => signed(value.to_string()),
+        Scalar::I64 => signed(format!("{value}LL")),
+        Scalar::U32 => signed(format!("{}U", value as u32)),
+        Scalar::U64 => signed(format!("{}ULL", value as u64)),
+        _ => cast(ty, signed(value.to_string())),
+    }
+}
+
+fn float(value: f64, ty: Scalar) -> Text {
+    let text = match ty {
+        _ if value.is_nan() => signed("OFFLOW_NAN".into()),
+        _ if value.is_infinite() => signed(format!("{}OFFLOW_INFINITY", if value < 0.0 { "-" } else { "" })),
+        Scalar::F32 if (value as f32).is_finite() => return signed(format!("{:?}f", value as f32)),
+        _ => signed(format!("{value:?}")),
+    };
+    if ty == Scalar::F64 { text } else { cast(ty, text) }
+}

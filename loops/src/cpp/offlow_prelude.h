@@ -1,0 +1,252 @@
+// Numbers and their functions, for host code and kernels alike. It includes nothing, because parsing headers is most
+// of a build.
+#ifndef OFFLOW_PRELUDE
+#define OFFLOW_PRELUDE
+
+#if defined(__CUDACC_RTC__)
+#define OFFLOW_INLINE __device__ __forceinline__
+#define OFFLOW_MATH(name) ::name
+#elif defined(__CUDACC__)
+#define OFFLOW_INLINE __host__ __device__ __forceinline__
+#define OFFLOW_MATH(name) ::name
+#else
+#define OFFLOW_INLINE inline
+#define OFFLOW_MATH(name) __builtin_##name
+#endif
+
+#ifdef __CUDACC_RTC__
+#define OFFLOW_INFINITY __builtin_bit_cast(double, 0x7ff0000000000000ULL)
+#define OFFLOW_NAN __builtin_bit_cast(double, 0x7ff8000000000000ULL)
+#else
+#define OFFLOW_INFINITY __builtin_huge_val()
+#define OFFLOW_NAN __builtin_nan("")
+#endif
+
+namespace offlow {
+
+template <class To, class From> OFFLOW_INLINE To bits_as(From value) {
+    union { From from; To to; } both = {value};
+    return both.to;
+}
+
+// ---- Real numbers
+
+#define OFFLOW_UNARY(name) \
+    OFFLOW_INLINE float name(float x) { return OFFLOW_MATH(name##f)(x); } \
+    OFFLOW_INLINE double name(double x) { return OFFLOW_MATH(name)(x); }
+#define OFFLOW_BINARY(name) \
+    OFFLOW_INLINE float name(float x, float y) { return OFFLOW_MATH(name##f)(x, y); } \
+    OFFLOW_INLINE double name(double x, double y) { return OFFLOW_MATH(name)(x, y); }
+
+OFFLOW_UNARY(fabs) OFFLOW_UNARY(sqrt) OFFLOW_UNARY(cbrt) OFFLOW_UNARY(exp) OFFLOW_UNARY(exp2) OFFLOW_UNARY(expm1)
+OFFLOW_UNARY(log) OFFLOW_UNARY(log2) OFFLOW_UNARY(log10) OFFLOW_UNARY(log1p) OFFLOW_UNARY(sin) OFFLOW_UNARY(cos)
+OFFLOW_UNARY(tan) OFFLOW_UNARY(asin) OFFLOW_UNARY(acos) OFFLOW_UNARY(atan) OFFLOW_UNARY(sinh) OFFLOW_UNARY(cosh)
+OFFLOW_UNARY(tanh) OFFLOW_UNARY(asinh) OFFLOW_UNARY(acosh) OFFLOW_UNARY(atanh) OFFLOW_UNARY(erf) OFFLOW_UNARY(erfc)
+OFFLOW_UNARY(tgamma) OFFLOW_UNARY(lgamma) OFFLOW_UNARY(floor) OFFLOW_UNARY(ceil) OFFLOW_UNARY(trunc) OFFLOW_UNARY(round)
+OFFLOW_BINARY(atan2) OFFLOW_BINARY(hypot) OFFLOW_BINARY(fmin) OFFLOW_BINARY(fmax) OFFLOW_BINARY(fmod)
+OFFLOW_BINARY(copysign) OFFLOW_BINARY(nextafter) OFFLOW_BINARY(pow)
+
+OFFLOW_INLINE float ldexp(float x, float n) { return OFFLOW_MATH(ldexpf)(x, int(n)); }
+OFFLOW_INLINE double ldexp(double x, double n) { return OFFLOW_MATH(ldexp)(x, int(n)); }
+OFFLOW_INLINE float abs(float x) { return fabs(x); }
+OFFLOW_INLINE double abs(double x) { return fabs(x); }
+
+template <class T> OFFLOW_INLINE T abs(T x) { return x > 0 ? x : T(0 - x); }
+template <class T> OFFLOW_INLINE T min(T a, T b) { return b < a ? b : a; }
+template <class T> OFFLOW_INLINE T max(T a, T b) { return a < b ? b : a; }
+template <class T> OFFLOW_INLINE T sign(T x) { return x != x ? x : T((T(0) < x) - (x < T(0))); }
+template <class T> OFFLOW_INLINE T heaviside(T x, T at_zero) { return x != x ? x : x == 0 ? at_zero : T(x > 0); }
+template <class T> OFFLOW_INLINE T real(T x) { return x; }
+template <class T> OFFLOW_INLINE T imag(T) { return T(0); }
+template <class T> OFFLOW_INLINE T conj(T x) { return x; }
+template <class T> OFFLOW_INLINE bool isnan(T x) { return x != x; }
+template <class T> OFFLOW_INLINE bool isinf(T x) { return fabs(x) == T(OFFLOW_INFINITY); }
+template <class T> OFFLOW_INLINE bool isfinite(T x) { return fabs(x) < T(OFFLOW_INFINITY); }
+template <class T> OFFLOW_INLINE bool signbit(T x) { return copysign(T(1), x) < 0; }
+
+// ---- Division that rounds down, and powers of integers
+
+template <class T> OFFLOW_INLINE T floor_div(T a, T b) { return a / b - T(a % b != 0 && (a < T(0)) != (b < T(0))); }
+
+template <class T> OFFLOW_INLINE T floor_mod(T a, T b) {
+    const T rest = a % b;
+    return rest != 0 && (rest < T(0)) != (b < T(0)) ? rest + b : rest;
+}
+
+template <class T> OFFLOW_INLINE T real_floor_mod(T a, T b) {
+    const T rest = fmod(a, b);
+    return rest == 0 ? copysign(T(0), b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// The quotient that goes with the exact remainder: floor(a / b) is one too high where a / b rounds up to a whole number.
+template <class T> OFFLOW_INLINE T real_floor_div(T a, T b) {
+    return b == 0 ? a / b : round((a - fmod(a, b)) / b) - T(fmod(a, b) != 0 && (a < 0) != (b < 0));
+}
+
+OFFLOW_INLINE float floor_div(float a, float b) { return real_floor_div(a, b); }
+OFFLOW_INLINE double floor_div(double a, double b) { return real_floor_div(a, b); }
+OFFLOW_INLINE float floor_mod(float a, float b) { return real_floor_mod(a, b); }
+OFFLOW_INLINE double floor_mod(double a, double b) { return real_floor_mod(a, b); }
+
+template <class T> OFFLOW_INLINE T pow(T base, T exponent) {
+    if (exponent < T(0)) return base == T(1) || base == T(-1) ? (exponent % 2 ? base : T(1)) : T(0);
+    unsigned long long result = 1, square = base;
+    for (; exponent; exponent /= 2, square *= square) {
+        if (exponent % 2) result *= square;
+    }
+    return T(result);
+}
+
+template <class T> OFFLOW_INLINE T gcd(T a, T b) {
+    while (b != 0) {
+        const T rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return abs(a);
+}
+
+template <class T> OFFLOW_INLINE T lcm(T a, T b) { return a == 0 || b == 0 ? T(0) : abs(T(a / gcd(a, b) * b)); }
+
+// ---- Half precision, for storage: arithmetic is done in float
+
+struct float16 {
+    unsigned short bits;
+
+    float16() = default;
+    template <class T> OFFLOW_INLINE constexpr float16(T value) : bits(nearest(double(value))) {}
+
+    OFFLOW_INLINE operator float() const {
+        const unsigned sign = (bits & 0x8000u) << 16, rest = (bits & 0x7fffu) << 13;
+        if (rest >= 0x0f800000u) return bits_as<float>(sign | 0x7f800000u | rest);
+        return bits_as<float>(sign | rest) * 5.192296858534828e33f;  // 2^112 moves the exponent's bias
+    }
+
+    // Ties go to even.
+    static OFFLOW_INLINE constexpr unsigned short nearest(double value) {
+        if (value != value) return 0x7e00;
+        const unsigned sign = value < 0 ? 0x8000 : 0;
+        double units = (value < 0 ? -value : value) * 16777216.0;
+        if (units >= 65520 * 16777216.0) return sign | 0x7c00;
+        unsigned exponent = 0;
+        for (; units >= 2048; units *= 0.5) ++exponent;
+        const unsigned whole = unsigned(units);
+        const bool up = units - whole > 0.5 || (units - whole == 0.5 && whole % 2);
+        return sign | ((exponent << 10) + whole + up);
+    }
+};
+
+// ---- Complex numbers
+
+template <class T> struct alignas(2 * sizeof(T)) complex {
+    T re, im;
+
+    complex() = default;
+    OFFLOW_INLINE constexpr complex(T re, T im = 0) : re(re), im(im) {}
+    template <class U> OFFLOW_INLINE constexpr complex(complex<U> z) : re(T(z.re)), im(T(z.im)) {}
+
+    OFFLOW_INLINE T real() const { return re; }
+    OFFLOW_INLINE T imag() const { return im; }
+    OFFLOW_INLINE complex operator-() const { return {-re, -im}; }
+    OFFLOW_INLINE complex& operator+=(complex z) { return *this = *this + z; }
+    OFFLOW_INLINE complex& operator-=(complex z) { return *this = *this - z; }
+    OFFLOW_INLINE complex& operator*=(complex z) { return *this = *this * z; }
+    OFFLOW_INLINE complex& operator/=(complex z) { return *this = *this / z; }
+
+    friend OFFLOW_INLINE complex operator+(complex a, complex b) { return {a.re + b.re, a.im + b.im}; }
+    friend OFFLOW_INLINE complex operator-(complex a, complex b) { return {a.re - b.re, a.im - b.im}; }
+    friend OFFLOW_INLINE complex operator*(complex a, complex b) {
+        return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+    }
+    // Scaled by the larger part of the divisor, so that its square cannot overflow.
+    friend OFFLOW_INLINE complex operator/(complex a, complex b) {
+        if (b.im == 0) return {a.re / b.re, a.im / b.re};
+        if (fabs(b.re) < fabs(b.im)) a = {a.im, -a.re}, b = {b.im, -b.re};
+        const T ratio = b.im / b.re, scale = b.re + b.im * ratio;
+        return {(a.re + a.im * ratio) / scale, (a.im - a.re * ratio) / scale};
+    }
+    friend OFFLOW_INLINE bool operator==(complex a, complex b) { return a.re == b.re && a.im == b.im; }
+    friend OFFLOW_INLINE bool operator!=(complex a, complex b) { return !(a == b); }
+};
+
+typedef complex<float> complex64;
+typedef complex<double> complex128;
+
+#define OFFLOW_COMPLEX template <class T> OFFLOW_INLINE complex<T>
+
+template <class T> OFFLOW_INLINE T real(complex<T> z) { return z.re; }
+template <class T> OFFLOW_INLINE T imag(complex<T> z) { return z.im; }
+template <class T> OFFLOW_INLINE T abs(complex<T> z) { return hypot(z.re, z.im); }
+template <class T> OFFLOW_INLINE bool is_nonzero(complex<T> z) { return z.re != 0 || z.im != 0; }
+template <class T> OFFLOW_INLINE bool isnan(complex<T> z) { return isnan(z.re) || isnan(z.im); }
+template <class T> OFFLOW_INLINE bool isinf(complex<T> z) { return isinf(z.re) || isinf(z.im); }
+template <class T> OFFLOW_INLINE bool isfinite(complex<T> z) { return isfinite(z.re) && isfinite(z.im); }
+
+OFFLOW_COMPLEX conj(complex<T> z) { return {z.re, -z.im}; }
+OFFLOW_COMPLEX times_i(complex<T> z) { return {-z.im, z.re}; }
+OFFLOW_COMPLEX sign(complex<T> z) { return is_nonzero(z) ? z / abs(z) : z; }
+OFFLOW_COMPLEX exp(complex<T> z) { return {exp(z.re) * cos(z.im), z.im == 0 ? z.im : exp(z.re) * sin(z.im)}; }
+OFFLOW_COMPLEX exp2(complex<T> z) { return exp(z * log(T(2))); }
+OFFLOW_COMPLEX expm1(complex<T> z) { return exp(z) - T(1); }
+OFFLOW_COMPLEX log(complex<T> z) { return {log(abs(z)), atan2(z.im, z.re)}; }
+OFFLOW_COMPLEX log2(complex<T> z) { return log(z) / log(T(2)); }
+OFFLOW_COMPLEX log10(complex<T> z) { return log(z) / log(T(10)); }
+OFFLOW_COMPLEX log1p(complex<T> z) { return log(z + T(1)); }
+OFFLOW_COMPLEX pow(complex<T> z, complex<T> w) { return is_nonzero(z) ? exp(w * log(z)) : T(!is_nonzero(w)); }
+OFFLOW_COMPLEX sinh(complex<T> z) { return {sinh(z.re) * cos(z.im), cosh(z.re) * sin(z.im)}; }
+OFFLOW_COMPLEX cosh(complex<T> z) { return {cosh(z.re) * cos(z.im), sinh(z.re) * sin(z.im)}; }
+OFFLOW_COMPLEX tanh(complex<T> z) { return complex<T>(tanh(z.re), tan(z.im)) / complex<T>(1, tanh(z.re) * tan(z.im)); }
+OFFLOW_COMPLEX sin(complex<T> z) { return -times_i(sinh(times_i(z))); }
+OFFLOW_COMPLEX cos(complex<T> z) { return cosh(times_i(z)); }
+OFFLOW_COMPLEX tan(complex<T> z) { return -times_i(tanh(times_i(z))); }
+
+OFFLOW_COMPLEX sqrt(complex<T> z) {
+    if (!is_nonzero(z)) return {0, z.im};
+    const T larger = sqrt((abs(z) + fabs(z.re)) / 2), smaller = fabs(z.im) / (2 * larger);
+    return {z.re < 0 ? smaller : larger, copysign(z.re < 0 ? larger : smaller, z.im)};
+}
+
+OFFLOW_COMPLEX asinh(complex<T> z) { return z.re < 0 ? -log(sqrt(z * z + T(1)) - z) : log(z + sqrt(z * z + T(1))); }
+OFFLOW_COMPLEX acosh(complex<T> z) { return log(z + sqrt(z + T(1)) * sqrt(z - T(1))); }
+OFFLOW_COMPLEX atanh(complex<T> z) { return (log(T(1) + z) - log(T(1) - z)) / T(2); }
+OFFLOW_COMPLEX asin(complex<T> z) { return -times_i(asinh(times_i(z))); }
+OFFLOW_COMPLEX acos(complex<T> z) { return T(1.5707963267948966) - asin(z); }
+OFFLOW_COMPLEX atan(complex<T> z) { return -times_i(atanh(times_i(z))); }
+
+// ---- Short vectors, whose arithmetic goes lane by lane
+
+#define OFFLOW_LANEWISE(op) \
+    friend OFFLOW_INLINE vector operator op(vector a, vector b) { \
+        for (int lane = 0; lane < N; ++lane) a[lane] = a[lane] op b[lane]; \
+        return a; \
+    } \
+    OFFLOW_INLINE vector& operator op##=(vector b) { return *this = *this op b; }
+
+template <class T, int N> struct vector {
+    T lanes[N];
+
+    vector() = default;
+    OFFLOW_INLINE vector(T value) {
+        for (int lane = 0; lane < N; ++lane) lanes[lane] = value;
+    }
+
+    OFFLOW_INLINE T& operator[](long long lane) { return lanes[lane]; }
+    OFFLOW_INLINE const T& operator[](long long lane) const { return lanes[lane]; }
+    OFFLOW_INLINE vector operator-() const { return *this * T(-1); }
+    OFFLOW_LANEWISE(+) OFFLOW_LANEWISE(-) OFFLOW_LANEWISE(*) OFFLOW_LANEWISE(/)
+};
+
+// ---- What streams need
+
+// Adds to a counter that other threads add to, and returns its value from before.
+OFFLOW_INLINE long long fetch_add(long long* counter, long long amount) {
+#ifdef __CUDA_ARCH__
+    return (long long)atomicAdd((unsigned long long*)counter, (unsigned long long)amount);
+#else
+    return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+#endif
+}
+
+}  // namespace offlow
+
+#endif

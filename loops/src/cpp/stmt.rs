@@ -1,0 +1,248 @@
+//! Statements, as one thread runs them.
+
+use super::locals::{self, Form, Local};
+use super::{Backend, Printer};
+use crate::ir::{Axis, Binding, BufferId, Combine, Expr, Raw, Reduction, Scan, Stmt, Target, Update};
+use offlow_core::{Diagnostic, Fault, Result};
+
+impl Printer<'_> {
+    /// Prints the statements of a function, and declares the variables that have no name yet.
+    pub fn body(&mut self, body: &[Stmt], backend: &mut dyn Backend) -> Result<()> {
+        let is_named = |local| self.is_named(local);
+        self.declarations.push(locals::plan(self.program, body, is_named, is_named));
+        self.planned(body, backend)
+    }
+
+    /// Prints the body of a map, and declares the variables that it assigns.
+    pub fn iteration(&mut self, body: &[Stmt], backend: &mut dyn Backend) -> Result<()> {
+        self.declarations.push(locals::plan(self.program, body, |_| false, |local| self.is_named(local)));
+        self.planned(body, backend)
+    }
+
+    /// Prints the body of a `For`, a `While` or an `If`, whose variables have been planned already.
+    pub fn block(&mut self, list: &[Stmt], backend: &mut dyn Backend) -> Result<()> {
+        let has_labels = list.iter().any(|stmt| matches!(stmt, Stmt::Label(_)));
+        for stmt in list {
+            if !self.declare_locals(stmt) {
+                self.among_labels = has_labels;
+                backend.statement(self, stmt)?;
+            }
+        }
+        self.among_labels = false;
+        Ok(())
+    }
+
+    /// Prints a statement as plain C++. Maps and scans become loops, atomic updates are not atomic, and a buffer
+    /// becomes a local array. Transfers, calls and launches have no plain form.
+    pub fn statement(&mut self, stmt: &Stmt, backend: &mut dyn Backend) -> Result<()> {
+        match stmt {
+            Stmt::Assign(to, value) => self.line(format!("{} = {};", self.expr(&to.value()), self.value(value))),
+            Stmt::Update(update) => self.update(update),
+            Stmt::Declare(buffer) => self.local_array(*buffer)?,
+            Stmt::Aim(alias, _) => self.line(format!("{} = {};", self.buffer(*alias), self.assigned_value(stmt))),
+            Stmt::For(repeated) => {
+                self.comment(&repeated.origin);
+                repeated.unroll.iter().for_each(|count| self.line(format!("#pragma unroll {count}")));
+                self.open_loop(&repeated.axis, &repeated.body);
+                self.block(&repeated.body, backend)?;
+                self.close();
+            }
+            Stmt::Map(map) => {
+                self.comment(&map.origin);
+                map.axes.iter().for_each(|axis| self.open_loop(axis, &map.body));
+                if map.axes.is_empty() {
+                    self.open("");
+                }
+                self.iteration(&map.body, backend)?;
+                (0..map.axes.len().max(1)).for_each(|_| self.close());
+            }
+            Stmt::Scan(scan) => self.scan(scan, backend)?,
+            Stmt::While(condition, body) => {
+                self.open(format!("while ({})", self.value(condition)));
+                self.block(body, backend)?;
+                self.close();
+            }
+            Stmt::If(condition, then, otherwise) => {
+                self.open(format!("if ({})", self.value(condition)));
+                self.branches(then, otherwise, backend)?;
+            }
+            Stmt::Break => self.line("break;"),
+            Stmt::Continue => self.line("continue;"),
+            Stmt::Goto(label) => self.line(format!("goto block_{};", label.0)),
+            Stmt::Label(label) => self.line(format!("block_{}:;", label.0)),
+            Stmt::Raw(raw) => self.raw(raw),
+            Stmt::Effect(call) => self.line(format!("{};", self.expr(call))),
+            Stmt::Transfer(..) | Stmt::Call(_) | Stmt::Launch(_) => {
+                let message = "a copy between host and device, a library call or a launch stands inside a kernel";
+                return Err(Diagnostic::new(Fault::Placement, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens a loop over an axis. The end is kept in a variable if `body` could change it.
+    pub fn open_loop(&mut self, axis: &Axis, body: &[Stmt]) {
+        let changes_end = |stmt: &Stmt| {
+            let is_used = |local: &Local| matches!(local, Local::Var(var) if axis.end.uses(*var));
+            matches!(stmt, Stmt::Update(Update { to: Target::Var(var), .. }) if axis.end.uses(*var))
+                || locals::assigned(stmt).iter().any(is_used)
+        };
+        let is_steady = axis.end.as_int().is_some()
+            || !(axis.end.any(&|expr| matches!(expr, Expr::Load(_))) || body.iter().any(|stmt| stmt.any(&changes_end)));
+        let (ty, start, end) = (self.type_name(axis.var.ty), self.value(&axis.start), self.bound(&axis.end));
+        self.names.get_mut().enter();
+        let name = self.introduce(Local::Var(axis.var));
+        if is_steady || self.dumping {
+            self.indent(&format!("for ({ty} {name} = {start}; {name} < {end}; ++{name})"));
+        } else {
+            let last = self.fresh(&format!("{name}_end"));
+            self.indent(&format!("for ({ty} {name} = {start}, {last} = {end}; {name} < {last}; ++{name})"));
+        }
+    }
+
+    /// The value that an update leaves, as C++ in `old` and `new`, which are names or other atoms.
+    pub fn combined(&self, update: &Update, old: &str, new: &str) -> String {
+        let text = |text: &str| Expr::Intrinsic(text.into(), update.value.ty(), vec![]);
+        self.expr(&combination(&update.combine, text(old), text(new)))
+    }
+
+    fn planned(&mut self, body: &[Stmt], backend: &mut dyn Backend) -> Result<()> {
+        self.block(body, backend)?;
+        self.declarations.pop();
+        Ok(())
+    }
+
+    /// Returns whether that printed the statement too.
+    fn declare_locals(&mut self, stmt: &Stmt) -> bool {
+        let planned = self.declarations.last_mut().and_then(|plan| plan.remove(&std::ptr::from_ref(stmt)));
+        let (before, with): (Vec<_>, Vec<_>) =
+            planned.into_iter().flatten().partition(|(_, form)| *form == Form::Before);
+        for &(local, form) in before.iter().chain(&with) {
+            let value = if form == Form::Before { "{}".into() } else { self.assigned_value(stmt) };
+            let ty = match (local, form) {
+                (Local::Var(var), Form::Constant) if var.ty.scalar().is_some() => {
+                    format!("const {}", self.type_name(var.ty))
+                }
+                (Local::Var(var), _) => self.type_name(var.ty).to_owned(),
+                (Local::Buffer(alias), _) => format!("{}*", self.type_name(alias.ty)),
+            };
+            self.line(format!("{ty} {} = {value};", self.introduce(local)));
+        }
+        !with.is_empty()
+    }
+
+    fn assigned_value(&self, stmt: &Stmt) -> String {
+        match stmt {
+            Stmt::Assign(_, value) => self.value(value),
+            Stmt::Aim(alias, at) if alias.ty == at.buffer.ty => self.address(at),
+            Stmt::Aim(alias, at) => format!("reinterpret_cast<{}*>({})", self.type_name(alias.ty), self.address(at)),
+            _ => String::new(),
+        }
+    }
+
+    fn branches(&mut self, then: &[Stmt], otherwise: &[Stmt], backend: &mut dyn Backend) -> Result<()> {
+        self.block(then, backend)?;
+        if otherwise.is_empty() {
+            self.close();
+            return Ok(());
+        }
+        self.names.get_mut().leave();
+        self.depth -= 1;
+        let declares = |stmt| self.declarations.last().is_some_and(|plan| plan.contains_key(&std::ptr::from_ref(stmt)));
+        match otherwise {
+            [next @ Stmt::If(condition, then, otherwise)] if !declares(next) => {
+                self.open(format!("}} else if ({})", self.value(condition)));
+                self.branches(then, otherwise, backend)
+            }
+            _ => {
+                self.open("} else");
+                self.branches(otherwise, &[], backend)
+            }
+        }
+    }
+
+    fn update(&mut self, Update { to, combine, value, .. }: &Update) {
+        let target = self.expr(&to.value());
+        let is_wide = value.ty().scalar().is_none_or(|ty| ty == ty.promoted());
+        self.line(match combine {
+            Combine::Known(Reduction::Sum) if is_wide => format!("{target} += {};", self.value(value)),
+            Combine::Known(Reduction::Product) if is_wide => format!("{target} *= {};", self.value(value)),
+            _ => format!("{target} = {};", self.value(&combination(combine, to.value(), value.clone()))),
+        });
+    }
+
+    fn local_array(&mut self, id: BufferId) -> Result<()> {
+        let buffer = &self.program[id];
+        let len = buffer.len.as_int().ok_or_else(|| {
+            Diagnostic::unsupported(format!("`{}` is private to a thread, but its size is not a constant", buffer.name))
+        })?;
+        let (ty, name) = (self.type_name(id.ty), self.introduce(Local::Buffer(id)));
+        if buffer.shape.is_empty() {
+            self.hold_by_value(id);
+            self.line(format!("{ty} {name};"));
+        } else {
+            self.line(format!("{ty} {name}[{}];", len.max(1)));
+        }
+        Ok(())
+    }
+
+    fn scan(&mut self, scan: &Scan, backend: &mut dyn Backend) -> Result<()> {
+        let ty = scan.to.buffer.ty;
+        let number = ty.scalar().ok_or_else(|| Diagnostic::unsupported("a scan over values that are not numbers"))?;
+        self.comment(&scan.origin);
+        self.open("");
+        let total = self.fresh("total");
+        self.line(format!("{} {total} = {};", self.type_name(ty), self.value(&Expr::identity(scan.reduction, number))));
+        let total = Expr::Intrinsic(total.into(), ty, vec![]);
+        let next = combination(&Combine::Known(scan.reduction), total.clone(), scan.value.clone());
+        let advance = Stmt::Effect(Expr::Intrinsic("{0} = {1}".into(), ty, vec![total.clone(), next]));
+        let body: Vec<_> = scan.body.iter().cloned().chain([advance, Stmt::store(scan.to.clone(), total)]).collect();
+        self.open_loop(&scan.axis, &body);
+        self.iteration(&body, backend)?;
+        self.close();
+        self.close();
+        Ok(())
+    }
+
+    /// The code is the body of a lambda, so its names cannot meet ours.
+    fn raw(&mut self, raw: &Raw) {
+        let (mut constants, mut parameters, mut arguments) = (vec![], vec![], vec![]);
+        for (name, binding) in &raw.bindings {
+            let (ty, argument) = match binding {
+                Binding::Value(value @ (Expr::Int(..) | Expr::Float(..))) => {
+                    constants.push(format!("{} {name} = {};", self.type_name(value.ty()), self.value(value)));
+                    continue;
+                }
+                Binding::Value(value) => (self.type_name(value.ty()).to_owned(), self.value(value)),
+                Binding::Variable(var) => (format!("{}&", self.type_name(var.ty)), self.var(*var)),
+                Binding::Pointer { at, .. } => (format!("{}*", self.type_name(at.buffer.ty)), self.address(at)),
+            };
+            parameters.push(format!("{ty} {name}"));
+            arguments.push(argument);
+        }
+        self.comment(&raw.origin);
+        self.open(format!("[]({})", parameters.join(", ")));
+        constants.into_iter().for_each(|constant| self.line(format!("const {constant}")));
+        raw.code.trim_matches('\n').lines().for_each(|line| self.line(line));
+        if !raw.code.trim_end().ends_with(';') {
+            self.line(";");
+        }
+        self.close_with(format!("}}({});", arguments.join(", ")));
+    }
+}
+
+fn combination(combine: &Combine, before: Expr, value: Expr) -> Expr {
+    match combine {
+        Combine::Known(reduction) => Expr::binary(reduction.operator(), before, value),
+        Combine::Custom { old, new, result } => {
+            let mut result = result.as_ref().clone();
+            result.substitute(&|var| {
+                [(*old, &before), (*new, &value)]
+                    .into_iter()
+                    .find(|(own, _)| *own == var)
+                    .map(|(_, value)| value.clone())
+            });
+            result
+        }
+    }
+}
