@@ -9,8 +9,10 @@ pub mod connectors;
 pub mod data;
 pub mod diagnostic;
 pub mod expr;
+pub mod file;
 pub mod graph;
 mod output;
+pub mod parse;
 pub mod sides;
 pub mod signature;
 pub mod subset;
@@ -29,7 +31,7 @@ pub type Name = smol_str::SmolStr;
 
 /// What a file held that offlow gives no meaning to. It is written back unchanged.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Extra(Option<Box<serde_json::Map<String, serde_json::Value>>>);
+pub struct Extra(Option<std::sync::Arc<serde_json::Map<String, serde_json::Value>>>);
 
 impl Extra {
     pub fn get(&self, key: &str) -> Option<&serde_json::Value> {
@@ -37,11 +39,11 @@ impl Extra {
     }
 
     pub fn insert(&mut self, key: impl Into<String>, value: serde_json::Value) {
-        self.0.get_or_insert_default().insert(key.into(), value);
+        std::sync::Arc::make_mut(self.0.get_or_insert_default()).insert(key.into(), value);
     }
 
     pub fn remove(&mut self, key: &str) -> Option<serde_json::Value> {
-        self.0.as_mut()?.shift_remove(key)
+        std::sync::Arc::make_mut(self.0.as_mut()?).shift_remove(key)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&String, &serde_json::Value)> {

@@ -232,9 +232,15 @@ impl Memlet {
         Self { other_subset: Some(to), ..Self::new(source, from) }
     }
 
+    /// Whether `data` is this container, or a member of it.
+    pub fn names(&self, container: &str) -> bool {
+        self.data.strip_prefix(container).is_some_and(|member| member.is_empty() || member.starts_with('.'))
+    }
+
     /// The regions at the source and at the destination of a path between access nodes of these containers.
     pub fn ends(&self, source: &str, destination: &str) -> (Option<&Subset>, Option<&Subset>) {
-        let from_data = if source == destination { self.data_is_source } else { self.data == source };
+        let from_data =
+            if source == destination { self.data_is_source } else { self.data != destination && self.names(source) };
         let (own, other) = (Some(&self.subset), self.other_subset.as_ref());
         if from_data { (own, other) } else { (other, own) }
     }

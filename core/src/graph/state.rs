@@ -166,6 +166,24 @@ impl State {
         Some(ViewBinding { edge: link.id, target, region: region.cloned() })
     }
 
+    /// Renames a node's input or output, on the node and on its edges.
+    pub fn rename_connector(&mut self, id: NodeId, old: &str, new: &str) {
+        let node = &mut self[id];
+        for connectors in [&mut node.inputs, &mut node.outputs] {
+            if let Some((position, _, dtype)) = connectors.shift_remove_full(old) {
+                connectors.insert_before(position, new.into(), dtype);
+            }
+        }
+        let links = self.incoming(id).into_iter().chain(self.outgoing(id));
+        for (edge, is_input) in links.map(|link| (link.id, link.dst == id)).collect::<Vec<_>>() {
+            let edge = self.edge_mut(edge);
+            let connector = if is_input { &mut edge.dst_connector } else { &mut edge.src_connector };
+            if connector.as_deref() == Some(old) {
+                *connector = Some(new.into());
+            }
+        }
+    }
+
     /// The access nodes of each container.
     pub fn accesses(&self) -> BTreeMap<&Name, Vec<NodeId>> {
         let mut accesses: BTreeMap<_, Vec<_>> = BTreeMap::new();

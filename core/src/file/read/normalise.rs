@@ -1,0 +1,143 @@
+//! Spells out what a release leaves implicit, so that a graph in memory means the same whichever one wrote it.
+
+use crate::expr::{BinaryOp, UnaryOp};
+use crate::graph::{Block, BlockKind, Edge, Generation, Jump, LibraryOp, Memlet, Node, NodeKind, Region, State};
+use crate::{Container, ContainerKind, Expr, Name, Range, Sdfg, Subset};
+
+pub(super) fn graph(sdfg: &mut Sdfg) {
+    let mut body = std::mem::take(&mut sdfg.body);
+    for state in body.states_mut() {
+        rename_library_connectors(state);
+        store_between_tasklets(state, sdfg);
+        complete_copies(state, sdfg);
+    }
+    if sdfg.generation == Generation::Dace1 {
+        body.blocks.nodes_mut().flat_map(Block::regions_mut).for_each(return_if_no_jump_matches);
+    }
+    sdfg.body = body;
+}
+
+fn rename_library_connectors(state: &mut State) {
+    for id in state.node_ids() {
+        let NodeKind::Library(library) = &state[id].kind else { continue };
+        let (old, new) = match library.op {
+            LibraryOp::Gemm(_) | LibraryOp::MatMul(_) => ("_cin", "_c"),
+            LibraryOp::Fill { .. } => ("_mset_out", "_fill_out"),
+            _ => continue,
+        };
+        state.rename_connector(id, old, new);
+    }
+}
+
+/// DaCe 1 lets an edge carry a value straight from one tasklet to another.
+fn store_between_tasklets(state: &mut State, sdfg: &mut Sdfg) {
+    let is_tasklet = |id| matches!(state[id].kind, NodeKind::Tasklet(_));
+    let mut direct = vec![];
+    for link in state.links().into_iter().filter(|link| is_tasklet(link.src) && is_tasklet(link.dst)) {
+        let (Some(output), Some(input)) = (&link.edge.src_connector, &link.edge.dst_connector) else { continue };
+        let declared = [state[link.src].outputs.get(output), state[link.dst].inputs.get(input)];
+        let carried = link.edge.memlet.as_ref().and_then(|memlet| sdfg.container(&memlet.data));
+        let dtype = declared.into_iter().flatten().flatten().next().or(carried.map(|container| &container.dtype));
+        direct.extend(dtype.map(|dtype| (link.id, link.src, link.dst, output.clone(), input.clone(), dtype.clone())));
+    }
+    for (edge, src, dst, output, input, dtype) in direct {
+        let name = sdfg.fresh_name(&format!("{output}_to_{input}"));
+        sdfg.containers.insert(name.clone(), Container::scalar(dtype).transient());
+        let memlet = Memlet::new(name.clone(), Subset::point([Expr::Int(0)]));
+        let between = state.add_node(Node::access(name));
+        state.remove_edge(edge);
+        state.add_edge(src, between, Edge::new(Some(&output), None, memlet.clone()));
+        state.add_edge(between, dst, Edge::new(None, Some(&input), memlet));
+    }
+}
+
+/// Gives the innermost edge of every path between two access nodes both of its subsets.
+fn complete_copies(state: &mut State, sdfg: &Sdfg) {
+    // Paths have no ends in a cycle, which validation reports.
+    if state.topological_order().is_none() {
+        return;
+    }
+    let mut completed = vec![];
+    for link in state.links() {
+        let Some(memlet) = link.edge.memlet.as_ref().filter(|memlet| memlet.other_subset.is_none()) else { continue };
+        let (src, dst) = (&state[link.src], &state[link.dst]);
+        if !((src.data().is_some() && !dst.is_entry()) || (dst.data().is_some() && !src.is_exit())) {
+            continue;
+        }
+        let (first, last) = (state.path_start(link.id), state.path_end(link.id));
+        let Some((source, destination)) = state[first.src].data().zip(state[last.dst].data()) else { continue };
+        let other = if memlet.ends(source, destination).0.is_some() { destination } else { source };
+        let Some(container) = sdfg.container(other) else { continue };
+        let is_stream =
+            |name: &Name| sdfg.container(name).is_some_and(|c| matches!(c.kind, ContainerKind::Stream { .. }));
+        let binds = |node, edge| {
+            state[node].data().and_then(|name| sdfg.container(name)).is_some_and(Container::is_view)
+                && state.view_binding(node).is_some_and(|binding| binding.edge == edge)
+        };
+        let moves_nothing =
+            last.edge.dst_connector.as_deref() == Some("set") || binds(first.src, first.id) || binds(last.dst, last.id);
+        let region = match moves_nothing || is_stream(source) || is_stream(destination) {
+            true => container.whole(),
+            false => implied_region(&memlet.subset, container, sdfg.generation),
+        };
+        completed.push((link.id, region));
+    }
+    for (edge, region) in completed {
+        state.edge_mut(edge).memlet.iter_mut().for_each(|memlet| memlet.other_subset = Some(region.clone()));
+    }
+}
+
+/// The region of `other` that a copy uses when its memlet gives only `known`.
+fn implied_region(known: &Subset, other: &Container, generation: Generation) -> Subset {
+    let whole = other.whole();
+    let same_rank = known.rank() == whole.rank();
+    match (known.volume() - whole.volume()).simplified().as_int() {
+        Some(0) => return whole,
+        Some(_) if generation == Generation::Dace2 && same_rank => return known.clone(),
+        _ => {}
+    }
+    let mut sizes = known.sizes();
+    if !same_rank {
+        // Dimensions pair up from the innermost, leaving out those of size 1.
+        sizes.retain(|size| *size != Expr::Int(1));
+        let mut next = |extent: &Expr| sizes.pop_if(|_| *extent != Expr::Int(1)).unwrap_or(Expr::Int(1));
+        let spread: Vec<_> = other.shape.iter().rev().map(&mut next).collect();
+        if !sizes.is_empty() {
+            return whole;
+        }
+        sizes = spread.into_iter().rev().collect();
+    }
+    Subset(whole.starts().into_iter().zip(sizes).map(|(start, size)| Range::sized(start, size)).collect())
+}
+
+/// In DaCe 1 the whole graph ends when a block has jumps and none is taken.
+fn return_if_no_jump_matches(region: &mut Region) {
+    region.blocks.nodes_mut().flat_map(Block::regions_mut).for_each(return_if_no_jump_matches);
+    for id in region.blocks.node_ids() {
+        if region.may_find_no_jump(id) {
+            let end =
+                region.blocks.add_node(Block::new(format!("{}_return", region.blocks[id].label), BlockKind::Return));
+            region.blocks.add_edge(id, end, Jump::default());
+        }
+    }
+}
+
+impl Region {
+    /// Whether a block has jumps that do not evidently cover every case.
+    pub(in crate::file) fn may_find_no_jump(&self, block: crate::graph::BlockId) -> bool {
+        let jumps = self.blocks.outgoing(block);
+        let covered = |a: &Jump| a.is_unconditional() || jumps.iter().any(|b| negates(&a.condition, &b.edge.condition));
+        !jumps.is_empty() && !jumps.iter().any(|link| covered(link.edge))
+    }
+}
+
+fn negates(a: &Expr, b: &Expr) -> bool {
+    use BinaryOp::*;
+    match (a, b) {
+        (Expr::Unary(UnaryOp::Not, a), b) => **a == *b,
+        (Expr::Binary(p, a, b), Expr::Binary(q, c, d)) => {
+            matches!((p, q), (Eq, Ne) | (Lt, Ge) | (Le, Gt)) && (a, b) == (c, d)
+        }
+        _ => false,
+    }
+}

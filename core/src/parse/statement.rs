@@ -1,0 +1,175 @@
+//! The statements of Python tasklets.
+
+use super::calls::{scalar_named, unqualified};
+use super::expression::Parser;
+use super::token::Kind;
+use crate::expr::{Function, Statement};
+use crate::{DataType, Expr, Result};
+
+/// Functions of one or two values that write two results to their last arguments.
+const WRITERS: [(&str, usize, [&str; 2]); 4] = [
+    ("py_divmod", 2, ["a // b", "py_mod(a, b)"]),
+    ("cpp_divmod", 2, ["a / b", "a % b"]),
+    ("np_modf", 1, ["trunc(a)", "copysign(0 if isinf(a) else a - trunc(a), a)"]),
+    ("np_frexp", 1, ["ldexp(a, -b)", "b"]),
+];
+
+/// The exponent that `frexp` gives. The last term mends a logarithm that was rounded up to a whole number.
+const EXPONENT: &str =
+    "int32(floor(log2(abs(a)))) + (abs(ldexp(a, -int32(floor(log2(abs(a)))))) >= 1) if isfinite(a) and a != 0 else 0";
+
+impl Parser<'_> {
+    /// The lines that are indented like the next one.
+    pub(super) fn block(&mut self) -> Result<Vec<Statement>> {
+        let indent = self.peek().indent.unwrap_or(0);
+        let mut body = vec![];
+        while self.peek().kind != Kind::End && self.peek().indent == Some(indent) {
+            if self.eat_anywhere("if") {
+                body.push(self.branch(indent)?);
+            } else if self.eat_anywhere("while") {
+                body.push(Statement::While { condition: self.expression()?, body: self.suite(indent)? });
+            } else if self.eat_anywhere("for") {
+                body.push(self.counted(indent)?);
+            } else {
+                body.extend(self.line()?);
+            }
+        }
+        if self.peek().indent.is_some_and(|next| next > indent) {
+            return Err(self.fault("unexpected indentation"));
+        }
+        Ok(body)
+    }
+
+    /// A colon, and the body of a statement at `indent`.
+    fn suite(&mut self, indent: usize) -> Result<Vec<Statement>> {
+        self.expect(":")?;
+        match self.peek().indent {
+            None => self.line(),
+            Some(inner) if inner > indent => self.nested(Self::block),
+            Some(_) => Err(self.fault("expected an indented block")),
+        }
+    }
+
+    fn branch(&mut self, indent: usize) -> Result<Statement> {
+        let (condition, then) = (self.expression()?, self.suite(indent)?);
+        let aligned = self.peek().indent == Some(indent);
+        let otherwise = if aligned && self.eat_anywhere("elif") {
+            vec![self.nested(|parser| parser.branch(indent))?]
+        } else if aligned && self.eat_anywhere("else") {
+            self.suite(indent)?
+        } else {
+            vec![]
+        };
+        Ok(Statement::If { condition, then, otherwise })
+    }
+
+    fn counted(&mut self, indent: usize) -> Result<Statement> {
+        let variable = self.name()?;
+        self.expect("in")?;
+        let bounds = match self.expression()? {
+            Expr::Call(Function::Other(name), bounds) if name == "range" => bounds,
+            _ => vec![],
+        };
+        let (start, end, step) = match bounds.as_slice() {
+            [end] => (Expr::Int(0), end.clone(), Expr::Int(1)),
+            [start, end] => (start.clone(), end.clone(), Expr::Int(1)),
+            [start, end, step] => (start.clone(), end.clone(), step.clone()),
+            _ => return Err(self.fault("a loop can only run over `range(...)`")),
+        };
+        Ok(Statement::For { variable, start, end, step, body: self.suite(indent)? })
+    }
+
+    fn line(&mut self) -> Result<Vec<Statement>> {
+        let mut body = self.simple()?;
+        while self.eat(";") && self.peek().indent.is_none() {
+            body.extend(self.simple()?);
+        }
+        if self.peek().indent.is_none() { Err(self.unexpected()) } else { Ok(body) }
+    }
+
+    fn simple(&mut self) -> Result<Vec<Statement>> {
+        if self.peek().kind == Kind::Quoted || self.peek().text == "pass" {
+            self.advance();
+            return Ok(vec![]);
+        } else if self.eat_anywhere("break") {
+            return Ok(vec![Statement::Break]);
+        } else if self.eat_anywhere("continue") {
+            return Ok(vec![Statement::Continue]);
+        }
+        let mut sides = vec![self.tuple()?];
+        while self.eat("=") {
+            sides.push(self.tuple()?);
+        }
+        let mut values = sides.pop().unwrap_or_default();
+        if !sides.is_empty() {
+            return self.assignments(sides, values);
+        }
+        let only = values.pop().filter(|_| values.is_empty()).ok_or_else(|| self.fault("expected `=`"))?;
+        if self.eat(":") {
+            return self.declaration(only).map(|declaration| vec![declaration]);
+        }
+        let augmented = self.peek().text.strip_suffix('=').and_then(|spelling| self.infix(spelling));
+        if let Some(op) = augmented {
+            self.advance();
+            let value = Expr::binary(op, only.clone(), self.expression()?);
+            return self.assignments(vec![vec![only]], vec![value]);
+        }
+        self.effect(only)
+    }
+
+    fn tuple(&mut self) -> Result<Vec<Expr>> {
+        let bracketed = self.at_tuple() && self.eat_anywhere("(");
+        let mut items = vec![self.expression()?];
+        while self.eat(",") && self.peek().text != ")" {
+            items.push(self.expression()?);
+        }
+        if bracketed {
+            self.expect(")")?;
+        }
+        Ok(items)
+    }
+
+    /// `a = b = x` and `a, b = x, y` go through temporaries.
+    fn assignments(&mut self, sides: Vec<Vec<Expr>>, mut values: Vec<Expr>) -> Result<Vec<Statement>> {
+        let mut body = vec![];
+        if sides.len() > 1 || values.len() > 1 {
+            for (position, value) in values.iter_mut().enumerate() {
+                let temporary = format!("__value_{}_{position}", self.peek().offset);
+                body.push(Statement::assign(&temporary, std::mem::replace(value, Expr::name(&temporary))));
+            }
+        }
+        for targets in sides {
+            let is_place = |target: &Expr| matches!(target, Expr::Name(_) | Expr::Index(..) | Expr::Member(..));
+            if targets.len() != values.len() || !targets.iter().all(is_place) {
+                return Err(self.fault("an assignment needs one name, element or member for each value"));
+            }
+            let assign = |(target, value)| Statement::Assign { target, declared: None, value };
+            body.extend(targets.into_iter().zip(values.iter().cloned()).map(assign));
+        }
+        Ok(body)
+    }
+
+    fn declaration(&mut self, target: Expr) -> Result<Statement> {
+        let annotation = self.expression()?;
+        let (Expr::Name(name), Some(scalar)) = (&target, unqualified(&annotation).and_then(scalar_named)) else {
+            return Err(self.fault("only a name can be declared, and only with a numeric type"));
+        };
+        let dtype = DataType::Scalar(scalar);
+        Ok(match self.eat("=") {
+            true => Statement::Assign { target, declared: Some(dtype), value: self.expression()? },
+            false => Statement::Declare { name: name.clone(), dtype },
+        })
+    }
+
+    fn effect(&mut self, expr: Expr) -> Result<Vec<Statement>> {
+        let Expr::Call(Function::Other(name), arguments) = &expr else { return Ok(vec![Statement::Evaluate(expr)]) };
+        let writer = WRITERS.iter().find(|(known, inputs, _)| name == known && arguments.len() == inputs + 2);
+        let Some((_, inputs, formulas)) = writer else { return Ok(vec![Statement::Evaluate(expr)]) };
+        let (mut inputs, targets) = (arguments[..*inputs].to_vec(), arguments[*inputs..].to_vec());
+        if name == "np_frexp" {
+            inputs.push(self.formula(EXPONENT, &inputs)?);
+        }
+        let values = formulas.iter().map(|formula| self.formula(formula, &inputs)).collect::<Result<_>>()?;
+        self.assignments(vec![targets], values)
+    }
+}
