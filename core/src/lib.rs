@@ -16,7 +16,9 @@ pub mod parse;
 pub mod sides;
 pub mod signature;
 pub mod subset;
+pub mod text;
 pub mod types;
+pub mod validate;
 
 pub use data::{Container, ContainerKind, Lifetime, Storage};
 pub use diagnostic::{Diagnostic, Fault, Place, Result};
