@@ -1,13 +1,17 @@
 //! The passes that can be asked for by name.
 
-use crate::{Pass, Step, no_such};
+use crate::{Pass, Step, no_such, simplify};
+use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result};
 
 /// Every pass, in the order that `offlow passes` lists them.
-pub const PASSES: &[Pass] = &[];
+pub const PASSES: &[Pass] = &[simplify::SIMPLIFY, simplify::RAISE_CONTROL_FLOW];
 
-/// The passes that tidy a graph and find its parallelism, before it is placed or compiled.
-pub(crate) const SIMPLIFICATION: &[Pass] = &[];
+/// The steps that tidy a graph and find the parallelism that suits one side, before it is placed or compiled.
+/// `reorder` lets floating-point sums change their order.
+pub(crate) fn simplification(_side: Side, _reorder: bool) -> Vec<Step> {
+    vec![simplify::SIMPLIFY.step()]
+}
 
 /// The passes that placement and code generation cannot do without. They run first, even with `--no-simplify`.
 pub(crate) const NORMALIZATION: &[Pass] = &[];

@@ -4,6 +4,7 @@ mod catalog;
 mod driver;
 mod offload;
 mod pass;
+mod simplify;
 
 pub use catalog::PASSES;
 pub use driver::{PassReport, Validation, run_passes};
