@@ -2,3 +2,6 @@
 
 pub mod cpp;
 pub mod ir;
+mod lower;
+
+pub use lower::{LowerOptions, lower};

@@ -11,6 +11,7 @@ mod names;
 mod stmt;
 
 pub use locals::{Local, mentions};
+pub(crate) use names::is_reserved;
 
 use crate::ir::{Binding, BufferId, BufferKind, Origin, Program, Side, Stmt, Type, Var};
 use locals::Declarations;

@@ -19,6 +19,10 @@ static RESERVED: LazyLock<HashSet<&str>> = LazyLock::new(|| {
         .collect()
 });
 
+pub(crate) fn is_reserved(word: &str) -> bool {
+    RESERVED.contains(word)
+}
+
 #[derive(Default)]
 pub(super) struct Names {
     bound: HashMap<Local, String>,

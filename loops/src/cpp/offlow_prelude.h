@@ -29,6 +29,8 @@ template <class To, class From> OFFLOW_INLINE To bits_as(From value) {
     return both.to;
 }
 
+template <class T> OFFLOW_INLINE T zero() { return T(); }
+
 // ---- Real numbers
 
 #define OFFLOW_UNARY(name) \
@@ -232,6 +234,11 @@ template <class T, int N> struct vector {
 
     OFFLOW_INLINE T& operator[](long long lane) { return lanes[lane]; }
     OFFLOW_INLINE const T& operator[](long long lane) const { return lanes[lane]; }
+    OFFLOW_INLINE vector with(long long lane, T value) const {
+        vector changed = *this;
+        changed[lane] = value;
+        return changed;
+    }
     OFFLOW_INLINE vector operator-() const { return *this * T(-1); }
     OFFLOW_LANEWISE(+) OFFLOW_LANEWISE(-) OFFLOW_LANEWISE(*) OFFLOW_LANEWISE(/)
 };
@@ -246,6 +253,21 @@ OFFLOW_INLINE long long fetch_add(long long* counter, long long amount) {
     return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
 #endif
 }
+
+#ifdef __CUDACC_RTC__
+OFFLOW_INLINE void fail(const char*) { __trap(); }
+#else
+// The first fault that host code has met. The program reports it when it ends.
+[[maybe_unused]] static const char* fault;
+
+OFFLOW_INLINE void fail(const char* message) {
+#if defined(__CUDA_ARCH__)
+    __trap();
+#else
+    if (!fault) fault = message;
+#endif
+}
+#endif
 
 }  // namespace offlow
 

@@ -1,0 +1,258 @@
+//! The graph's own C++: tasklets, functions that Python tasklets call, and code for file scope, init and exit.
+//!
+//! Init code runs at the start of every call, and exit code at its end.
+
+use super::Lowerer;
+use super::frame::Named;
+use super::tasklet::Plug;
+use super::types::identifier;
+use crate::cpp::{GRAPH_CODE_SUPPORT, is_reserved};
+use crate::ir::{Binding, Combine, Expr, Function, Origin, Raw, Side, Stmt};
+use indexmap::IndexSet;
+use offlow_core::connectors::Mode;
+use offlow_core::expr::cpp_text::identifiers;
+use offlow_core::graph::Tasklet;
+use offlow_core::{ContainerKind, Diagnostic, Expr as Source, Name, Result, Scalar};
+use std::collections::HashSet;
+
+#[derive(Default)]
+pub(super) struct ForeignCode {
+    host: FileScope,
+    device: FileScope,
+    /// Members of the object that the code knows as `__state`.
+    state_fields: IndexSet<String>,
+}
+
+#[derive(Default)]
+struct FileScope {
+    parts: IndexSet<String>,
+    defined: HashSet<Name>,
+    /// The unbound names in the code that runs on this side. `None` if there is no such code.
+    needed: Option<HashSet<Name>>,
+}
+
+impl FileScope {
+    fn add(&mut self, code: &str) {
+        if !code.trim().is_empty() && self.parts.insert(code.trim().to_owned()) {
+            self.defined.extend(identifiers(code).map(Name::from));
+        }
+    }
+
+    fn text(&self) -> String {
+        self.parts.iter().map(|part| format!("{part}\n")).collect()
+    }
+}
+
+impl ForeignCode {
+    pub fn defines(&self, name: &str) -> bool {
+        self.host.defined.contains(name) || self.device.defined.contains(name)
+    }
+
+    fn on(&mut self, side: Side) -> &mut FileScope {
+        if side == Side::Host { &mut self.host } else { &mut self.device }
+    }
+
+    fn need<'a>(&mut self, side: Side, names: impl IntoIterator<Item = &'a str>) {
+        self.on(side).needed.get_or_insert_default().extend(names.into_iter().map(Name::from));
+    }
+}
+
+impl<'g> Lowerer<'g> {
+    pub(super) fn graph_snippets(&mut self) -> Result<()> {
+        let sdfg = self.frame.sdfg;
+        let host_only = self.options.host_only;
+        let applies = |target: &str| !(host_only && target == "cuda");
+        for (target, code) in sdfg.snippets.global.iter().filter(|(target, _)| applies(target)) {
+            self.foreign.on(if target == "cuda" { Side::Device } else { Side::Host }).add(code);
+        }
+        let [init, exit] = [&sdfg.snippets.init, &sdfg.snippets.exit].map(|snippets| {
+            snippets
+                .iter()
+                .filter(|(target, _)| applies(target))
+                .map(|(_, code)| format!("{code}\n"))
+                .collect::<String>()
+        });
+        self.init_and_exit(&init, &exit, &Origin::new(sdfg.name.clone(), ""));
+        Ok(())
+    }
+
+    pub(super) fn tasklet_snippets(&mut self, tasklet: &Tasklet, origin: &Origin) -> Result<()> {
+        self.foreign.on(self.side).add(&tasklet.code_global);
+        self.foreign.state_fields.extend(tasklet.state_fields.iter().cloned());
+        self.init_and_exit(&tasklet.code_init, &tasklet.code_exit, origin);
+        Ok(())
+    }
+
+    fn init_and_exit(&mut self, init: &str, exit: &str, origin: &Origin) {
+        let [init, exit] = [init, exit].map(|code| {
+            let is_at_hand =
+                |expr: &Expr| !expr.any(&|part| matches!(part, Expr::Var(var) if !self.parameters.contains(var)));
+            let mut bindings = self.free_bindings(code, &[]);
+            bindings.retain(|(_, binding)| match binding {
+                Binding::Value(value) => is_at_hand(value) && !value.any(&|part| matches!(part, Expr::Load(_))),
+                Binding::Pointer { at, .. } => {
+                    self.program.parameters.contains(&crate::ir::Parameter::Buffer(at.buffer))
+                }
+                Binding::Variable(_) => false,
+            });
+            (!code.trim().is_empty()).then(|| self.raw(code, bindings, true, origin.clone(), Side::Host))
+        });
+        self.prologue.extend(init);
+        self.epilogue.extend(exit);
+    }
+
+    pub(super) fn cpp_tasklet(
+        &mut self,
+        code: &str,
+        side_effects: bool,
+        plugs: Vec<Plug<'g>>,
+        origin: Origin,
+    ) -> Result<()> {
+        let (mut bindings, mut results, mut opening) = (Vec::<(Name, Binding)>::new(), vec![], String::new());
+        for plug in &plugs {
+            let (name, pointer, written) = (plug.port.connector, &plug.pointer, plug.port.is_output);
+            identifier(name)?;
+            let is_stream = self.queues.contains_key(&pointer.region.origin.buffer);
+            if is_stream && plug.mode != Mode::Value {
+                return Err(Diagnostic::unsupported(format!("a C++ tasklet uses the stream at `{name}`")));
+            }
+            let stores_at_once = plug.mode == Mode::Immediate && pointer.combine.is_none();
+            if plug.mode == Mode::Pointer || stores_at_once {
+                let mut region = pointer.region.clone();
+                if pointer.ty != region.origin.buffer.ty {
+                    region = self.reinterpreted(name, &region, pointer.ty);
+                }
+                let is_scalar = self.frame.container(&plug.port.memlet.data)?.kind == ContainerKind::Scalar;
+                let mut bound = name.clone();
+                if stores_at_once && (is_scalar || plug.port.is_typed) {
+                    bound = format!("{name}_address").into();
+                    opening += &format!("auto& {name} = *{bound};\n");
+                }
+                bindings.retain(|(other, _)| *other != bound);
+                bindings.push((bound, Binding::Pointer { at: region.origin, written }));
+            } else if !written {
+                bindings.push((name.clone(), Binding::Value(self.input_value(plug)?)));
+            } else {
+                let earlier = bindings.iter().position(|(other, _)| other == name).map(|at| bindings.remove(at).1);
+                let var = match (earlier, &pointer.combine, pointer.ty.scalar()) {
+                    (Some(Binding::Variable(var)), ..) => var,
+                    (Some(Binding::Value(value)), ..) => self.hold(name.clone(), value),
+                    (_, Some(Combine::Known(reduction)), Some(ty)) => {
+                        self.hold(name.clone(), Expr::identity(*reduction, ty))
+                    }
+                    _ => self.hold(name.clone(), self.zero(pointer.ty)),
+                };
+                bindings.push((name.clone(), Binding::Variable(var)));
+                results.push((var, pointer));
+            }
+        }
+        let connectors: Vec<_> = plugs.iter().map(|plug| plug.port.connector).collect();
+        let free = self.free_bindings(code, &connectors);
+        // The code may declare a local with the name of a symbol that it does not use.
+        let code = if free.is_empty() { code.to_owned() } else { format!("{{\n{}\n;}}", code.trim_matches('\n')) };
+        bindings.extend(free);
+        let side_effects = side_effects || plugs.iter().all(|plug| !plug.port.is_output) || code.contains("__state");
+        let raw = self.raw(&(opening + &code), bindings, side_effects, origin, self.side);
+        self.emit(raw);
+        results.into_iter().try_for_each(|(var, to)| self.write(to.region.origin.clone(), var.into(), &to.combine))
+    }
+
+    /// The symbols, constants and containers that this code may name.
+    fn free_bindings(&self, code: &str, connectors: &[&Name]) -> Vec<(Name, Binding)> {
+        let names: IndexSet<_> = identifiers(code).filter(|name| connectors.iter().all(|own| own != name)).collect();
+        let binding = |name: &str| {
+            let declared = self.frame.sdfg.symbols.get(name).and_then(|dtype| dtype.scalar());
+            let as_declared = |value: Expr| match declared.filter(|_| value.ty().scalar().is_some()) {
+                Some(ty) => Binding::Value(value.cast(ty).simplified()),
+                None => Binding::Value(value),
+            };
+            Some(match self.frame.get(name).filter(|_| !is_reserved(name))? {
+                Named::Value(value) | Named::Known(_, value) => as_declared(value.clone()),
+                Named::Variable(var) => as_declared((*var).into()),
+                Named::Data(slab) if self.is_constant(slab) => {
+                    Binding::Pointer { at: slab.origin.clone(), written: false }
+                }
+                Named::Data(slab)
+                    if !self.frame.container(name).ok()?.transient && self.side_of(slab) == Some(self.side) =>
+                {
+                    match slab.origin.indices.is_empty() {
+                        true => Binding::Value(Expr::Load(slab.origin.clone())),
+                        false => Binding::Pointer { at: slab.origin.clone(), written: false },
+                    }
+                }
+                Named::Data(_) | Named::Pointer(_) => return None,
+            })
+        };
+        names.into_iter().filter_map(|name| Some((name.into(), binding(name)?))).collect()
+    }
+
+    fn raw(
+        &mut self,
+        code: &str,
+        bindings: Vec<(Name, Binding)>,
+        side_effects: bool,
+        origin: Origin,
+        side: Side,
+    ) -> Stmt {
+        self.foreign.need(side, identifiers(code).filter(|word| bindings.iter().all(|(name, _)| name != word)));
+        Stmt::Raw(Raw { code: code.to_owned(), bindings, side_effects, origin })
+    }
+
+    /// A call in a Python tasklet that is made for its effect.
+    pub(super) fn foreign_statement(&mut self, call: &Source) -> Result<()> {
+        let Source::Call(Function::Other(name), arguments) = call else { return Ok(()) };
+        let (callee, mut bindings) = (self.foreign_function(name)?, vec![]);
+        for (position, argument) in arguments.iter().enumerate() {
+            let binding = match argument.as_name().and_then(|name| self.frame.get(name)) {
+                Some(Named::Pointer(pointer)) => Binding::Pointer { at: pointer.region.origin.clone(), written: true },
+                Some(Named::Variable(var)) if !self.symbols.contains(var) => Binding::Variable(*var),
+                _ => Binding::Value(self.value(argument)?),
+            };
+            bindings.push((Name::from(format!("argument_{position}")), binding));
+        }
+        let names: Vec<_> = bindings.iter().map(|(name, _)| name.as_str()).collect();
+        let code = format!("{callee}({});", names.join(", "));
+        let raw = self.raw(&code, bindings, true, Origin::default(), self.side);
+        self.emit(raw);
+        Ok(())
+    }
+
+    /// The C++ name of a function that offlow does not know.
+    pub(super) fn foreign_function(&mut self, name: &Name) -> Result<String> {
+        if self.frame.get(name).is_some() || self.frame.sdfg.symbols.contains_key(name) {
+            return Err(Diagnostic::unsupported(format!("`{name}` is a callback into Python")));
+        }
+        let parts: Vec<_> = name.split('.').map(Name::from).collect();
+        let parts = parts.iter().map(identifier).collect::<Result<Vec<_>>>()?;
+        self.foreign.need(self.side, parts.iter().copied());
+        Ok(parts.join("::"))
+    }
+
+    /// A number that the graph's own C++ defines.
+    pub(super) fn foreign_value(&mut self, name: &Name) -> Expr {
+        self.foreign.need(self.side, [name.as_str()]);
+        Expr::Intrinsic(format!("double({name})").into(), Scalar::F64.into(), vec![])
+    }
+
+    pub(super) fn finish_foreign_code(&mut self) {
+        let ForeignCode { host, device, state_fields } = &self.foreign;
+        let has_opaque_types = self.program.types.iter().any(|named| named.definition.is_empty());
+        if let Some(needed) = host.needed.as_ref().or(has_opaque_types.then_some(&host.defined)) {
+            self.program.host_code = format!("{GRAPH_CODE_SUPPORT}{}", host.text());
+            if needed.contains("__state") {
+                let fields: String = state_fields.iter().map(|field| format!("    {field};\n")).collect();
+                self.program.host_code +=
+                    &format!("static struct {{\n{fields}}} offlow_state, *const __state = &offlow_state;\n");
+            }
+        }
+        if let Some(needed) = &device.needed {
+            let is_the_hosts =
+                |name: &Name| !is_reserved(name) && host.defined.contains(name) && !device.defined.contains(name);
+            let shared = if needed.iter().any(is_the_hosts) { host.text() } else { String::new() };
+            // Kernels are compiled with no headers at hand.
+            let text = shared + &device.text();
+            let lines = text.lines().filter(|line| !line.trim_start().starts_with("#include <"));
+            self.program.device_code = lines.fold(GRAPH_CODE_SUPPORT.to_owned(), |code, line| code + line + "\n");
+        }
+    }
+}

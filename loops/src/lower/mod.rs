@@ -1,0 +1,212 @@
+//! From a graph to its loop form.
+//!
+//! It needs a valid graph whose structures are flattened. Nested graphs are inlined, and views become subscripts of
+//! what they point into wherever they can. The outcome is plain: making it fast is the job of the loop passes.
+
+mod control;
+mod copy;
+mod counted;
+mod dataflow;
+mod expr;
+mod foreign;
+mod frame;
+mod late;
+mod library;
+mod maps;
+mod products;
+mod storage;
+mod streams;
+mod tasklet;
+mod types;
+mod views;
+
+use crate::ir::{Axis, BufferId, Expr, For, Label, Map, Origin, Program, Side, Stmt, Target, Type, Var};
+use frame::Frame;
+use offlow_core::graph::{NodeKind, Schedule, State};
+use offlow_core::{DataType, Name, Result, Sdfg, Storage, sides};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+#[derive(Clone, Debug, Default)]
+pub struct LowerOptions {
+    /// Values of symbols, to be compiled in.
+    pub constants: BTreeMap<Name, i64>,
+    /// Everything runs and lives on the host, whatever the graph says.
+    pub host_only: bool,
+}
+
+pub fn lower(sdfg: &Sdfg, options: &LowerOptions) -> Result<Program> {
+    if options.host_only || !has_defaults(sdfg) {
+        return Lowerer::new(sdfg, options).program();
+    }
+    let mut resolved = sdfg.clone();
+    sides::resolve_defaults(&mut resolved);
+    Lowerer::new(&resolved, options).program()
+}
+
+fn has_defaults(sdfg: &Sdfg) -> bool {
+    sdfg.containers.values().any(|container| container.storage == Storage::Default)
+        || sdfg.body.states().flat_map(State::nodes).any(|(_, node)| match &node.kind {
+            NodeKind::Nested(nested) => has_defaults(&nested.sdfg),
+            _ => node.schedule() == Some(&Schedule::Default),
+        })
+}
+
+struct Lowerer<'g> {
+    options: &'g LowerOptions,
+    program: Program,
+    /// The graph that is being lowered.
+    frame: Frame<'g>,
+    /// The list of statements that is being written.
+    out: Vec<Stmt>,
+    /// Where those statements run.
+    side: Side,
+    in_map: bool,
+    /// What runs before and after the graph's body.
+    prologue: Vec<Stmt>,
+    epilogue: Vec<Stmt>,
+    /// The variables that keep one value for the whole call.
+    parameters: HashSet<Var>,
+    /// The variables of assigned symbols.
+    symbols: HashSet<Var>,
+    /// What each of the program's named types stands for.
+    types: Vec<DataType>,
+    /// By the buffer that holds their elements.
+    queues: HashMap<BufferId, streams::Queue>,
+    foreign: foreign::ForeignCode,
+    labels: u32,
+}
+
+impl<'g> Lowerer<'g> {
+    fn new(sdfg: &'g Sdfg, options: &'g LowerOptions) -> Self {
+        Self {
+            options,
+            program: Program::new(sdfg.name.clone()),
+            frame: Frame::new(sdfg),
+            out: vec![],
+            side: Side::Host,
+            in_map: false,
+            prologue: vec![],
+            epilogue: vec![],
+            parameters: HashSet::new(),
+            symbols: HashSet::new(),
+            types: vec![],
+            queues: HashMap::new(),
+            foreign: foreign::ForeignCode::default(),
+            labels: 0,
+        }
+    }
+
+    fn program(mut self) -> Result<Program> {
+        self.prologue = self.capture(Self::bind_signature)?;
+        self.graph_body()?;
+        self.finish_foreign_code();
+        views::resolve_alias_targets(&mut self.program);
+        self.program.body = [self.prologue, self.out, self.epilogue].into_iter().flatten().collect();
+        drop_unread(&mut self.program, self.symbols);
+        Ok(self.program)
+    }
+
+    fn emit(&mut self, stmt: Stmt) {
+        self.out.push(stmt);
+    }
+
+    /// The statements that `write` emits, as a list of their own.
+    fn capture(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Stmt>> {
+        let outer = std::mem::take(&mut self.out);
+        write(self)?;
+        Ok(std::mem::replace(&mut self.out, outer))
+    }
+
+    /// Like [`Self::capture`], for the body of a map on `side`.
+    fn iteration(&mut self, side: Side, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Stmt>> {
+        let outer = (self.side, self.in_map);
+        (self.side, self.in_map) = (side, true);
+        let body = self.capture(write);
+        (self.side, self.in_map) = outer;
+        body
+    }
+
+    /// Emits a map over a box. `write` gets the position along each extent.
+    fn over(
+        &mut self,
+        extents: &[Expr],
+        side: Side,
+        origin: &Origin,
+        write: impl FnOnce(&mut Self, &[Expr]) -> Result<()>,
+    ) -> Result<()> {
+        let (axes, positions) = self.axes_over(extents);
+        let side = side.max(self.side);
+        if axes.is_empty() && side == self.side {
+            return write(self, &positions);
+        }
+        let body = self.iteration(side, |this| write(this, &positions))?;
+        self.emit(Stmt::Map(Map { axes, body, side, origin: origin.clone(), block_size: None }));
+        Ok(())
+    }
+
+    /// Extents of 1 get no axis.
+    fn axes_over(&mut self, extents: &[Expr]) -> (Vec<Axis>, Vec<Expr>) {
+        let mut axes = vec![];
+        let position = |extent: &Expr| {
+            if extent.as_int() == Some(1) {
+                return Expr::index(0);
+            }
+            let var = self.program.add_var(format!("i{}", axes.len()), Type::INDEX);
+            axes.push(Axis { var, start: 0.into(), end: extent.clone() });
+            var.into()
+        };
+        let positions = extents.iter().map(position).collect();
+        (axes, positions)
+    }
+
+    /// Emits `body` inside one sequential loop for each axis.
+    fn emit_loops(&mut self, axes: Vec<Axis>, body: Vec<Stmt>, origin: &Origin) {
+        let nest = axes.into_iter().enumerate().rfold(body, |body, (depth, axis)| {
+            let origin = if depth == 0 { origin.clone() } else { Origin::default() };
+            vec![Stmt::For(For { axis, body, origin, unroll: None })]
+        });
+        self.out.extend(nest);
+    }
+
+    /// A new variable with this value.
+    fn hold(&mut self, name: impl Into<Name>, value: Expr) -> Var {
+        let var = self.program.add_var(name, value.ty());
+        self.emit(Stmt::set(var, value));
+        var
+    }
+
+    /// The value as it is now, in a form that no later write to memory can change.
+    fn pinned(&mut self, name: &str, value: Expr) -> Expr {
+        if value.any(&|part| matches!(part, Expr::Load(_))) { self.hold(name, value).into() } else { value }
+    }
+
+    fn new_label(&mut self) -> Label {
+        self.labels += 1;
+        Label(self.labels)
+    }
+
+    /// Where a map or a library node with this schedule runs.
+    fn side_for(&self, schedule: &Schedule) -> Side {
+        if schedule.is_device() && !self.options.host_only { Side::Device } else { self.side }
+    }
+}
+
+/// Removes the assignments to those of `candidates` that nothing reads, such as the last values of loop variables.
+fn drop_unread(program: &mut Program, mut candidates: HashSet<Var>) {
+    fn drop_from(list: &mut Vec<Stmt>, unread: &HashSet<Var>) {
+        list.retain(|stmt| !matches!(stmt, Stmt::Assign(Target::Var(var), _) if unread.contains(var)));
+        list.iter_mut().flat_map(Stmt::bodies_mut).for_each(|body| drop_from(body, unread));
+    }
+    let mut note = |expr: &Expr| {
+        expr.walk(&mut |part| {
+            if let Expr::Var(var) = part {
+                candidates.remove(var);
+            }
+        })
+    };
+    program.body.iter().for_each(|stmt| stmt.walk(&mut |stmt| stmt.exprs().into_iter().for_each(&mut note)));
+    for buffer in program.buffers_mut() {
+        buffer.shape.iter().chain(&buffer.strides).chain([&buffer.len]).for_each(&mut note);
+    }
+    drop_from(&mut program.body, &candidates);
+}
