@@ -8,6 +8,7 @@ pub mod allocation;
 pub mod connectors;
 pub mod data;
 pub mod diagnostic;
+pub mod expand;
 pub mod expr;
 pub mod file;
 pub mod graph;

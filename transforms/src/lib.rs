@@ -2,6 +2,7 @@
 
 mod catalog;
 mod driver;
+mod expand_library_nodes;
 mod offload;
 mod pass;
 mod simplify;

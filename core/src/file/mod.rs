@@ -2,16 +2,23 @@
 //!
 //! DaCe's JSON shapes, and the differences between its releases, end here.
 
+mod adapt;
 mod json;
 mod read;
 mod unpack;
+mod write;
 
-use crate::{Diagnostic, Fault, Result, Sdfg};
-use std::io::Read;
+use crate::graph::Generation;
+use crate::{Diagnostic, Fault, Result, Sdfg, write_whole};
+use std::io::{Read, Write};
 use std::path::Path;
 
 /// Marks a key of [`crate::Extra`] that stood beside an element's `attributes`, rather than among them.
 const OUTER: &str = "^";
+/// DaCe 1's mark of a graph with regions. The reader leaves it on an outermost graph that has any.
+const STRUCTURED: &str = "using_experimental_blocks";
+/// Where a saved member of a flattened structure keeps its name. DaCe ignores what begins with `_meta`.
+const DOTTED_NAME: &str = "_meta_dotted_name";
 
 /// Reads a graph from a file, or from standard input if the path is `-`. The suffix plays no part.
 pub fn load(path: &Path) -> Result<Sdfg> {
@@ -31,6 +38,29 @@ pub fn load(path: &Path) -> Result<Sdfg> {
 /// Reads a graph from the contents of a file, compressed or not.
 pub fn from_bytes(bytes: &[u8]) -> Result<Sdfg> {
     read::graph(&unpack::text(bytes.into())?)
+}
+
+/// Writes a graph, whole or not at all, for this generation of DaCe or else for the one that it came from.
+///
+/// A name that ends in `.sdfgz` or `.gz` gets gzip, and one that ends in `.zst` gets zstd.
+pub fn save(sdfg: &Sdfg, path: &Path, generation: Option<Generation>) -> Result<()> {
+    let text = to_json(sdfg, generation)?;
+    let suffix = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    write_whole(path, |file| match &*suffix {
+        "sdfgz" | "gz" => {
+            let mut encoder = flate2::write::GzEncoder::new(file, flate2::Compression::default());
+            encoder.write_all(text.as_bytes()).and_then(|()| encoder.try_finish())
+        }
+        "zst" | "zstd" => zstd::stream::copy_encode(text.as_bytes(), file, zstd::DEFAULT_COMPRESSION_LEVEL),
+        _ => file.write_all(text.as_bytes()),
+    })
+}
+
+/// The contents of a plain file, as [`save`] would write them.
+pub fn to_json(sdfg: &Sdfg, generation: Option<Generation>) -> Result<String> {
+    let (mut adapted, generation) = (sdfg.clone(), generation.unwrap_or(sdfg.generation));
+    adapt::graph(&mut adapted, generation)?;
+    Ok(write::graph(&adapted, generation))
 }
 
 fn malformed(message: impl Into<String>) -> Diagnostic {

@@ -9,7 +9,7 @@ mod library;
 mod normalise;
 
 use super::json::{self, Json, Object};
-use super::{OUTER, malformed};
+use super::{OUTER, STRUCTURED, malformed};
 use crate::graph::{Generation, Passing, Snippets};
 use crate::{Container, DataType, Expr, Extra, Name, Range, Result, Sdfg, Subset, parse};
 use indexmap::IndexMap;
@@ -85,7 +85,9 @@ pub(super) fn graph(text: &str) -> Result<Sdfg> {
         _ => "",
     });
     let (symbolic, dtypes, members) = Default::default();
-    Reader { generation, passing, symbolic, dtypes, members }.sdfg(Json::Object(root))
+    let mut sdfg = Reader { generation, passing, symbolic, dtypes, members }.sdfg(Json::Object(root))?;
+    normalise::outermost(&mut sdfg);
+    Ok(sdfg)
 }
 
 /// What a `dace_version` implies. GT4Py's builds carry an epoch and a date, and branched off before DaCe 2.
@@ -157,7 +159,7 @@ impl<'a> Reader<'a> {
     fn sdfg(&mut self, json: Json<'a>) -> Result<Sdfg> {
         let mut element = Element::new(json)?;
         let attributes = &mut element.attributes;
-        attributes.discard(&["hash", "using_experimental_blocks", "using_explicit_control_flow"]);
+        attributes.discard(&["hash", STRUCTURED, "using_explicit_control_flow"]);
         let mut sdfg = Sdfg::new(attributes.need("name", Json::name)?);
         sdfg.generation = self.generation;
         sdfg.arg_names = attributes.or_default("arg_names", |names| names.each(Json::name))?;

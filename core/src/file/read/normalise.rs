@@ -1,10 +1,29 @@
 //! Spells out what a release leaves implicit, so that a graph in memory means the same whichever one wrote it.
 
 use crate::expr::{BinaryOp, UnaryOp};
+use crate::file::{DOTTED_NAME, STRUCTURED};
 use crate::graph::{Block, BlockKind, Edge, Generation, Jump, LibraryOp, Memlet, Node, NodeKind, Region, State};
 use crate::{Container, ContainerKind, Expr, Name, Range, Sdfg, Subset};
+use std::collections::HashMap;
+
+pub(super) fn outermost(sdfg: &mut Sdfg) {
+    fn has_regions(sdfg: &Sdfg) -> bool {
+        sdfg.body.is_structured() || sdfg.nested().any(|nested| has_regions(&nested.sdfg))
+    }
+    if sdfg.generation == Generation::Dace1 && has_regions(sdfg) {
+        sdfg.extra.insert(STRUCTURED, true.into());
+    }
+    let dotted = |(name, container): (&Name, &mut Container)| {
+        Some((name.clone(), Name::from(container.extra.remove(DOTTED_NAME)?.as_str()?)))
+    };
+    let renamed: HashMap<_, _> = sdfg.containers.iter_mut().filter_map(dotted).collect();
+    if !renamed.is_empty() {
+        sdfg.rename(&|name| renamed.get(name).cloned());
+    }
+}
 
 pub(super) fn graph(sdfg: &mut Sdfg) {
+    merge_scalars_into_symbols(sdfg);
     let mut body = std::mem::take(&mut sdfg.body);
     for state in body.states_mut() {
         rename_library_connectors(state);
@@ -15,6 +34,16 @@ pub(super) fn graph(sdfg: &mut Sdfg) {
         body.blocks.nodes_mut().flat_map(Block::regions_mut).for_each(return_if_no_jump_matches);
     }
     sdfg.body = body;
+}
+
+/// Early releases list a size both as a symbol and as a scalar argument. If no node accesses it, it is a symbol.
+fn merge_scalars_into_symbols(sdfg: &mut Sdfg) {
+    let Sdfg { containers, symbols, body, .. } = sdfg;
+    let is_accessed = |name| body.states().flat_map(State::nodes).any(|(_, node)| node.data() == Some(name));
+    let twins =
+        containers.iter().filter(|(name, data)| data.kind == ContainerKind::Scalar && symbols.contains_key(*name));
+    let unused: Vec<Name> = twins.map(|(name, _)| name).filter(|name| !is_accessed(name)).cloned().collect();
+    containers.retain(|name, _| !unused.contains(name));
 }
 
 fn rename_library_connectors(state: &mut State) {
@@ -123,6 +152,11 @@ fn return_if_no_jump_matches(region: &mut Region) {
 }
 
 impl Region {
+    /// Whether any block is more than a state.
+    pub(in crate::file) fn is_structured(&self) -> bool {
+        self.blocks.nodes().any(|(_, block)| block.state().is_none())
+    }
+
     /// Whether a block has jumps that do not evidently cover every case.
     pub(in crate::file) fn may_find_no_jump(&self, block: crate::graph::BlockId) -> bool {
         let jumps = self.blocks.outgoing(block);
