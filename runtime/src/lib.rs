@@ -1,10 +1,29 @@
 //! Compiles, caches, loads and calls programs; the emulator and the graph interpreter.
 
+#![allow(unsafe_code, reason = "this crate calls compiled code and drivers")]
+
 mod arguments;
 mod array;
+mod compile;
+mod cuda;
+mod emulator;
+mod executable;
+mod host;
 pub mod npz;
 mod number;
+mod parallel;
+mod processor;
+mod table;
 
 pub use arguments::{Arguments, Random};
 pub use array::{Array, Arrays, Layout};
+pub use compile::{
+    Binary, Cache, CacheEntry, Cxx, HostFlags, Nvrtc, Toolchain, act_as_command, file_stem, set_command, write_into,
+};
+pub use cuda::driver::{Gpu, local_rank, version as driver_version};
+pub use cuda::libraries::{CudaLibrary, set_python_path};
+pub use executable::{Backend, Costs, Executable, Kernel, Kernels, Runs, Sources, Timing};
+pub use host::{processor_name, system_blas};
 pub use number::Number;
+pub use processor::readable_bytes;
+pub use table::{Activity, Counters, ProfileEntry};

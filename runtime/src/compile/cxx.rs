@@ -1,0 +1,128 @@
+//! The system's C++ compiler.
+
+use super::{Binary, Compiler, Job, Toolchain, file_stem, fingerprint, variable};
+use offlow_core::{Diagnostic, Fault, Result};
+use std::ffi::OsString;
+use std::io::BufRead;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+/// What host code is compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostFlags {
+    /// A quick compile: for code that runs briefly.
+    Quick,
+    /// Code that mostly steers a device.
+    Steering,
+    /// Speed on this very processor.
+    Native { strict_fp: bool },
+    /// Speed on any processor of this architecture.
+    Portable { strict_fp: bool },
+}
+
+const NATIVE: &str = if cfg!(target_arch = "x86_64") { "-march=native" } else { "-mcpu=native" };
+
+#[derive(Clone, Debug)]
+pub struct Cxx {
+    pub path: PathBuf,
+    /// The words of `CXX` after the first.
+    arguments: Vec<String>,
+}
+
+impl Cxx {
+    /// The one that `CXX` names, or else the first of `c++`, `g++` and `clang++` on the path.
+    pub fn find() -> Result<Self> {
+        let missing = |message| {
+            Diagnostic::new(Fault::Missing, message)
+                .help("install g++ or clang++, or set CXX to one; `--target interpret` needs no compiler")
+        };
+        let Some(chosen) = variable("CXX") else {
+            let path = ["c++", "g++", "clang++"].into_iter().find_map(locate);
+            let path = path.ok_or_else(|| missing("no C++ compiler was found".to_string()))?;
+            return Ok(Self { path, arguments: vec![] });
+        };
+        let chosen = chosen.to_string_lossy();
+        let with_arguments = || {
+            let mut words = chosen.split_whitespace();
+            Some(Self { path: locate(words.next()?)?, arguments: words.map(String::from).collect() })
+        };
+        let found = locate(&chosen).map(|path| Self { path, arguments: vec![] }).or_else(with_arguments);
+        found.ok_or_else(|| missing(format!("the C++ compiler `{chosen}`, which CXX names, was not found")))
+    }
+
+    /// The first line that it prints of itself.
+    pub fn version(&self) -> Option<String> {
+        let output = std::process::Command::new(&self.path).args(&self.arguments).arg("--version").output().ok()?;
+        output.stdout.lines().next()?.ok()
+    }
+}
+
+fn locate(program: &str) -> Option<PathBuf> {
+    let runs =
+        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    if program.contains('/') {
+        return Some(PathBuf::from(program)).filter(runs);
+    }
+    std::env::split_paths(&variable("PATH")?).map(|folder| folder.join(program)).find(runs)
+}
+
+impl Compiler for Cxx {
+    fn identity(&self, flags: &[String]) -> String {
+        // The nodes of a cluster share a home folder, but not always a processor.
+        static PROCESSOR: LazyLock<String> = LazyLock::new(|| {
+            ["model name", "flags", "Features", "CPU part"]
+                .map(crate::host::processor_field)
+                .map(Option::unwrap_or_default)
+                .concat()
+        });
+        let processor = if flags.iter().any(|flag| flag == NATIVE) { PROCESSOR.as_str() } else { "" };
+        let wrapped: String =
+            self.arguments.iter().filter_map(|word| locate(word)).map(|path| fingerprint(&path)).collect();
+        format!("{} {:?} {wrapped} {} {processor}", fingerprint(&self.path), self.arguments, std::env::consts::ARCH)
+    }
+
+    fn command(&self, flags: &[String], source: &Path, output: &Path) -> Vec<OsString> {
+        let mut words = vec![self.path.clone().into()];
+        words.extend(self.arguments.iter().map(OsString::from));
+        words.extend([source.into(), "-o".into(), output.into()]);
+        words.extend(flags.iter().map(OsString::from));
+        words
+    }
+}
+
+impl HostFlags {
+    fn for_source(self, source: &str) -> Vec<String> {
+        let mut flags = vec!["-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fno-math-errno"];
+        let has_threads = source.contains("#pragma omp") && self != Self::Quick;
+        flags.extend(match self {
+            Self::Quick => &["-O0"][..],
+            Self::Steering if !has_threads => &["-O1"],
+            Self::Steering | Self::Portable { .. } => &["-O3", "-fno-trapping-math"],
+            Self::Native { .. } => &["-O3", "-fno-trapping-math", NATIVE],
+        });
+        flags.push(match self {
+            Self::Native { strict_fp: false } | Self::Portable { strict_fp: false } => "-ffp-contract=fast",
+            _ => "-ffp-contract=off",
+        });
+        if has_threads {
+            flags.push("-fopenmp");
+        } else if cfg!(target_os = "linux") && !source.contains("#include") {
+            // Such code needs no C++ library, and reading that library's symbols is much of a link.
+            flags.extend(["-fno-exceptions", "-fno-threadsafe-statics", "-nodefaultlibs", "-lm", "-lc", "-lgcc"]);
+        }
+        if source.contains("<dlfcn.h>") {
+            flags.push("-ldl");
+        }
+        let extra = variable("OFFLOW_CXXFLAGS").unwrap_or_default();
+        flags.into_iter().chain(extra.to_string_lossy().split_whitespace()).map(String::from).collect()
+    }
+}
+
+impl Toolchain {
+    /// Compiles one C++ file to a shared library.
+    pub fn shared_object(&self, name: &str, source: &str, flags: HostFlags) -> Result<Binary> {
+        let (file, subject) = (format!("{}.cpp", file_stem(name)), format!("the host code of `{name}`"));
+        self.compile(&Job { file, subject, source, compiler: &Cxx::find()?, flags: flags.for_source(source) })
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs compilers as child processes, which, unlike threads, can be stopped.
+
+use offlow_core::Result;
+use std::ffi::OsString;
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{OnceLock, mpsc};
+use std::time::Duration;
+
+pub(super) enum Failure {
+    NotStarted(String),
+    TimedOut,
+    /// With what the compiler said.
+    Refused(String),
+}
+
+/// The `offlow` command, if this process knows where it is.
+static COMMAND: OnceLock<PathBuf> = OnceLock::new();
+
+/// The process groups of running compilers, where a signal handler can read them. A free place holds 0.
+static RUNNING: [AtomicI32; 256] = [const { AtomicI32::new(0) }; 256];
+
+/// Makes this process the `offlow` command. Call it first in `main`.
+///
+/// If the process was started to run NVRTC, this does so and exits. Otherwise, kernels will be compiled by further
+/// copies of this executable, and an interrupt will stop them and end the process with a message.
+pub fn act_as_command() {
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_some_and(|verb| verb == super::nvrtc::VERB) {
+        std::process::exit(super::nvrtc::serve(&arguments.collect::<Vec<_>>()));
+    }
+    if let Ok(path) = std::env::current_exe() {
+        set_command(path);
+    }
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        // SAFETY: the handler calls only functions that are safe in one. An ignored signal stays ignored.
+        unsafe {
+            if libc::signal(signal, stop as *const () as libc::sighandler_t) == libc::SIG_IGN {
+                libc::signal(signal, libc::SIG_IGN);
+            }
+        }
+    }
+}
+
+/// Says where the `offlow` command is. Without one, NVRTC runs in a thread, which a timeout can only abandon.
+pub fn set_command(path: PathBuf) {
+    let _ = COMMAND.set(path);
+}
+
+pub(super) fn command() -> Option<&'static Path> {
+    COMMAND.get().map(PathBuf::as_path).filter(|path| path.is_file())
+}
+
+extern "C" fn stop(signal: libc::c_int) {
+    const MESSAGE: &[u8] = b"\nerror: interrupted\n";
+    RUNNING.iter().map(|group| group.load(Ordering::SeqCst)).filter(|&group| group != 0).for_each(kill);
+    // SAFETY: all three are safe in a signal handler. Dying of the signal lets a calling shell stop too.
+    unsafe {
+        libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}
+
+fn kill(group: i32) {
+    // SAFETY: it touches no memory. The group's leader has not been reaped, so the number is still ours.
+    unsafe { libc::kill(-group, libc::SIGKILL) };
+}
+
+/// Runs a program to its end, or stops it along with all that it started.
+pub(super) fn run(words: &[OsString], timeout: Duration) -> Result<(), Failure> {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
+    let mut child = command
+        .spawn()
+        .map_err(|error| Failure::NotStarted(format!("cannot start `{}`: {error}", words[0].display())))?;
+    let group = child.id() as i32;
+    let place =
+        RUNNING.iter().find(|place| place.compare_exchange(0, group, Ordering::SeqCst, Ordering::SeqCst).is_ok());
+    let mut pipe = child.stderr.take().expect("it was piped");
+    let log = within(timeout, move || {
+        let mut log = vec![];
+        let _ = pipe.read_to_end(&mut log);
+        String::from_utf8_lossy(&log).into_owned()
+    });
+    if log.is_none() {
+        kill(group);
+    }
+    place.inspect(|place| place.store(0, Ordering::SeqCst));
+    match (log, child.wait()) {
+        (None, _) => Err(Failure::TimedOut),
+        (Some(_), Ok(status)) if status.success() => Ok(()),
+        (Some(log), Ok(status)) if log.trim().is_empty() => Err(Failure::Refused(status.to_string())),
+        (Some(log), _) => Err(Failure::Refused(log)),
+    }
+}
+
+/// The result of `work`, unless it takes too long, in which case its thread is left to finish alone.
+pub(super) fn within<T: Send + 'static>(timeout: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    // As much as a compiler gets as a process's main thread, and more.
+    const STACK_BYTES: usize = 64 << 20;
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || sender.send(work())).ok()?;
+    receiver.recv_timeout(timeout).ok()
+}

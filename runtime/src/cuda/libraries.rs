@@ -1,0 +1,157 @@
+//! Finds and loads NVIDIA's libraries, from a toolkit, the system or Python wheels.
+
+use crate::compile::{reason, variable};
+use libloading::os::unix::Library;
+use offlow_core::{Diagnostic, Fault, Result};
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, OnceLock};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CudaLibrary {
+    Nvrtc,
+    Blas,
+    Solver,
+    Fft,
+}
+
+/// The package folders of the Python that this process is.
+static PYTHON_PATH: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Has NVIDIA's wheels in these folders of Python packages found before any toolkit.
+pub fn set_python_path(folders: Vec<PathBuf>) {
+    let _ = PYTHON_PATH.set(folders);
+}
+
+impl CudaLibrary {
+    pub const ALL: [Self; 4] = [Self::Nvrtc, Self::Blas, Self::Solver, Self::Fft];
+
+    pub fn title(self) -> &'static str {
+        ["NVRTC", "cuBLAS", "cuSOLVER", "cuFFT"][self as usize]
+    }
+
+    fn wheel(self) -> &'static str {
+        ["cuda-nvrtc", "cublas", "cusolver", "cufft"][self as usize]
+    }
+
+    /// Its file's names in the releases of CUDA that the driver can run, newest first.
+    fn file_names(self) -> Vec<String> {
+        let (stem, lag) = [("nvrtc", 0), ("cublas", 0), ("cusolver", 1), ("cufft", 1)][self as usize];
+        let newest = super::driver::version().map_or(13, |(major, _)| major.clamp(12, 13));
+        (12..=newest).rev().map(|release| format!("lib{stem}.so.{}", release - lag)).collect()
+    }
+
+    /// Looks without loading anything. `OFFLOW_CUDA_PATH`, if set, is the only place looked in.
+    pub fn find(self) -> Result<PathBuf> {
+        static LIKELY: LazyLock<Vec<PathBuf>> = LazyLock::new(likely_folders);
+        static SLOW_TO_LIST: LazyLock<Vec<PathBuf>> = LazyLock::new(folders_by_asking);
+        let names = self.file_names();
+        let among = |folders: &[PathBuf]| {
+            folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name))).find(|path| path.is_file())
+        };
+        let (title, wheel) = (self.title(), self.wheel());
+        let missing =
+            |place: &str| Diagnostic::new(Fault::Missing, format!("{title} ({}) was not found{place}", names[0]));
+        if variable("OFFLOW_CUDA_PATH").is_some() {
+            let folders: Vec<_> = listed("OFFLOW_CUDA_PATH").into_iter().flat_map(within_toolkit).collect();
+            return among(&folders).ok_or_else(|| missing(" in OFFLOW_CUDA_PATH"));
+        }
+        among(&LIKELY).or_else(|| among(&SLOW_TO_LIST)).ok_or_else(|| {
+            let suffix = if names.len() == 1 { "-cu12" } else { "" };
+            missing("").help(format!("run `pip install nvidia-{wheel}{suffix}`, or set CUDA_HOME to a CUDA toolkit"))
+        })
+    }
+
+    /// A copy that the process has already, as PyTorch's, is preferred: two releases of one library do not mix.
+    pub(crate) fn load(self) -> Result<Loaded> {
+        let present =
+            self.file_names().into_iter().find_map(|name| Loaded::with(name.as_ref(), libc::RTLD_NOLOAD).ok());
+        present.map_or_else(|| Loaded::open(&self.find()?), Ok)
+    }
+}
+
+fn likely_folders() -> Vec<PathBuf> {
+    let mut folders: Vec<_> = PYTHON_PATH.get().into_iter().flatten().flat_map(|packages| wheels(packages)).collect();
+    let above = |path: PathBuf, levels| path.ancestors().nth(levels).map(Path::to_owned);
+    folders.extend(std::env::current_exe().ok().and_then(|own| above(own, 2)).into_iter().flat_map(wheels_of_prefix));
+    folders.extend(["CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(listed).flat_map(within_toolkit));
+    folders.extend(listed("LD_LIBRARY_PATH"));
+    let environments = || ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().flat_map(listed);
+    folders.extend(environments().flat_map(wheels_of_prefix));
+    folders.extend(environments().map(|prefix| prefix.join("lib")));
+    folders.extend(["/usr/local/cuda", "/opt/cuda", "/usr"].map(PathBuf::from).into_iter().flat_map(within_toolkit));
+    folders.push(format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH).into());
+    for prefix in listed("PATH").into_iter().filter_map(|bin| above(bin, 1)) {
+        folders.extend(wheels_of_prefix(prefix.clone()).into_iter().chain([prefix.join("lib64")]));
+    }
+    folders
+}
+
+/// Where the dynamic loader and `python3` say that they look.
+fn folders_by_asking() -> Vec<PathBuf> {
+    let ask = |program: &str, arguments: &[&str]| {
+        let output = std::process::Command::new(program).args(arguments).output();
+        output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+    };
+    let (loader, python) =
+        (ask("/sbin/ldconfig", &["-p"]), ask("python3", &["-c", "import sys; print(*sys.path, sep='\\n')"]));
+    let known = loader.lines().filter(|line| line.contains("libcu") || line.contains("libnvrtc"));
+    let known = known.filter_map(|line| Some(Path::new(line.split_once("=> ")?.1).parent()?.to_owned()));
+    known.chain(python.lines().map(Path::new).filter(|path| path.is_absolute()).flat_map(wheels)).collect()
+}
+
+/// The folders in an environment variable. A relative one would let the current folder supply code.
+fn listed(name: &str) -> Vec<PathBuf> {
+    let folders = variable(name).map(|list| std::env::split_paths(&list).collect::<Vec<_>>());
+    folders.into_iter().flatten().filter(|folder| folder.is_absolute()).collect()
+}
+
+fn within_toolkit(root: PathBuf) -> [PathBuf; 3] {
+    [root.join("lib64"), root.join("lib"), root]
+}
+
+fn wheels_of_prefix(prefix: PathBuf) -> Vec<PathBuf> {
+    let pythons = children(&prefix.join("lib"), "python3");
+    pythons
+        .iter()
+        .flat_map(|python| ["site-packages", "dist-packages"].map(|name| wheels(&python.join(name))))
+        .flatten()
+        .collect()
+}
+
+fn wheels(packages: &Path) -> Vec<PathBuf> {
+    children(&packages.join("nvidia"), "cu").into_iter().map(|wheel| wheel.join("lib")).collect()
+}
+
+/// What a folder holds under names that start with `prefix`, in order.
+pub(crate) fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
+        .map(|entry| entry.path())
+        .collect();
+    paths.sort();
+    paths
+}
+
+/// A shared library that is never unloaded, so that its functions can be kept.
+pub(crate) struct Loaded(Library);
+
+impl Loaded {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::with(path, 0)
+    }
+
+    fn with(path: &Path, flags: libc::c_int) -> Result<Self> {
+        // SAFETY: only libraries of numerical routines are opened, whose initialisers ask nothing of the caller.
+        let library = unsafe { Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NODELETE | flags) };
+        library.map(Self).map_err(|error| Diagnostic::new(Fault::Missing, format!("cannot load {}", reason(&error))))
+    }
+
+    /// # Safety
+    /// `F` must be the type of a pointer to that function.
+    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
+        // SAFETY: the caller vouches for the type.
+        let symbol = unsafe { self.0.get::<F>(name) };
+        symbol.map(|symbol| *symbol).map_err(|error| Diagnostic::new(Fault::Missing, reason(&error)))
+    }
+}

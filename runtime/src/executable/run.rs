@@ -1,0 +1,112 @@
+//! Timed runs on arrays that offlow holds on the host.
+
+use super::{Backend, Executable};
+use crate::processor::{Address, Rows};
+use crate::table::{Counters, Profile, ProfileEntry, Slot};
+use crate::{Arguments, Array};
+use offlow_core::signature::{Parameter, ParameterKind};
+use offlow_core::{Diagnostic, Fault, Name, Result};
+use std::time::Instant;
+
+#[derive(Clone, Debug, Default)]
+pub struct Runs {
+    /// Of each run, from the call until the device is idle.
+    pub run_ms: Vec<f64>,
+    /// Of the last run.
+    pub counters: Counters,
+    pub peak_device_bytes: u64,
+    pub profile: Option<Vec<ProfileEntry>>,
+}
+
+/// An argument, and where the program finds it.
+struct Placed<'a> {
+    name: &'a Name,
+    array: &'a mut Array,
+    written: bool,
+    on_device: Option<Address>,
+    /// What a written array on the host held at first, if there is to be another run.
+    original: Option<Vec<u8>>,
+}
+
+impl Placed<'_> {
+    fn host(&mut self) -> Address {
+        self.array.bytes_mut().as_mut_ptr() as Address
+    }
+
+    /// All of it, if it has a twin on the device.
+    fn rows(&mut self) -> Option<Rows> {
+        let bytes = self.array.bytes().len();
+        self.on_device.filter(|_| bytes > 0).map(|device| Rows::one(device, self.host(), bytes))
+    }
+}
+
+impl Executable {
+    /// Runs `repeat` times, and once more if `profile`, each time from the inputs as they were given. What the program
+    /// takes on the device is put there before the clock starts, and read back after it stops.
+    ///
+    /// The arguments must have been bound to this program's graph, with the sizes that were compiled in.
+    pub fn run(&mut self, arguments: &mut Arguments, repeat: usize, profile: bool) -> Result<Runs> {
+        let _entered = self.enter()?;
+        let rounds = repeat + usize::from(profile);
+        let mut given: std::collections::HashMap<_, _> = arguments.iter_mut().collect();
+        let (mut placed, mut addresses) = (vec![], vec![]);
+        for (position, Parameter { name, kind }) in self.signature.parameters.iter().enumerate() {
+            let Some((name, array)) = given.remove_entry(name) else {
+                return Err(Diagnostic::new(Fault::Argument, format!("input `{name}` is missing")));
+            };
+            let (written, is_device) = match kind {
+                ParameterKind::Array { container, written } => (*written, container.storage.is_device()),
+                _ => (false, false),
+            };
+            let mut twin = || self.session.device()?.reserve(Slot::Argument(position), array.bytes().len(), false);
+            let on_device = (is_device && !matches!(self.backend, Backend::Host)).then(&mut twin).transpose()?;
+            let original = (written && on_device.is_none() && rounds > 1).then(|| array.bytes().to_vec());
+            let mut argument = Placed { name, array, written, on_device, original };
+            addresses.push(on_device.unwrap_or(argument.host()));
+            placed.push(argument);
+        }
+        let extent = |argument: &mut Placed<'_>| argument.host()..argument.host() + argument.array.bytes().len();
+        self.session.named = placed.iter_mut().map(|argument| (argument.name.clone(), extent(argument))).collect();
+        let mut runs = Runs::default();
+        for round in 0..rounds {
+            self.restore(&mut placed, round == 0)?;
+            self.session.profile = (round == repeat).then(Profile::default);
+            let started = Instant::now();
+            // SAFETY: binding gave each argument the type and the layout of its parameter.
+            let outcome = unsafe { self.session.call(self.entry, &addresses) }.and_then(|()| self.wait());
+            match self.session.profile.take() {
+                None => runs.run_ms.push(started.elapsed().as_secs_f64() * 1e3),
+                Some(profile) => {
+                    let peak = if let Backend::Cuda(gpu) = &self.backend { Some(gpu.peak_gb_per_s) } else { None };
+                    runs.profile = Some(profile.finish(peak));
+                }
+            }
+            outcome?;
+        }
+        for rows in placed.iter_mut().filter(|argument| argument.written).filter_map(Placed::rows) {
+            // SAFETY: the twin was reserved at the array's size.
+            unsafe { self.session.device()?.processor.download(rows)? };
+        }
+        let peak_device_bytes = self.session.device.as_ref().map_or(0, |device| device.peak_bytes as u64);
+        Ok(Runs { counters: self.session.counters, peak_device_bytes, ..runs })
+    }
+
+    /// Puts the inputs in place, and drops what an earlier run left for later ones.
+    fn restore(&mut self, placed: &mut [Placed<'_>], is_first: bool) -> Result<()> {
+        self.session.host.reset()?;
+        if let Some(device) = &mut self.session.device {
+            // SAFETY: the default stream always exists.
+            unsafe { device.processor.use_stream(0)? };
+            device.reset()?;
+        }
+        for argument in placed.iter_mut().filter(|argument| is_first || argument.written) {
+            if let Some(rows) = argument.rows() {
+                // SAFETY: the twin was reserved at the array's size.
+                unsafe { self.session.device()?.processor.upload(rows)? };
+            } else if let Some(original) = argument.original.as_ref().filter(|_| !is_first) {
+                argument.array.bytes_mut().copy_from_slice(original);
+            }
+        }
+        self.wait()
+    }
+}
