@@ -1,1 +1,83 @@
-//! The host program: control flow, copies, launches and OpenMP maps.
+//! The host program: control flow, copies, launches and OpenMP maps. It edits nothing and does no I/O.
+
+mod calls;
+mod host;
+mod slots;
+mod threads;
+
+use offlow_core::Result;
+use offlow_loops::cpp::{self, Printer};
+use offlow_loops::ir::{BufferKind, Parameter, Program, Side};
+
+/// `offlow_runtime.h`: the table of functions that a host program calls.
+pub const RUNTIME_HEADER: &str = include_str!("offlow_runtime.h");
+
+/// Shorthands for calling that table, and atomics.
+const HOST_SUPPORT: &str = include_str!("offlow_host.h");
+
+#[derive(Clone, Debug, Default)]
+pub struct HostOptions {
+    /// Floating-point sums keep their order.
+    pub strict_fp: bool,
+}
+
+/// C++ that defines `offlow_run`. It includes `offlow_runtime.h` and `offlow_prelude.h`.
+///
+/// Device work must have been turned into launches.
+pub fn generate(program: &Program, options: &HostOptions) -> Result<String> {
+    Ok(format!("{INCLUDES}{HOST_SUPPORT}\n{}", definitions(program, options)?))
+}
+
+const INCLUDES: &str = "#include \"offlow_runtime.h\"\n#include \"offlow_prelude.h\"\n";
+
+fn definitions(program: &Program, options: &HostOptions) -> Result<String> {
+    let mut printer = Printer::new(program, &program.body);
+    let (mut parameters, mut arguments) =
+        (vec!["const offlow_runtime* offlow_rt".to_owned()], vec!["runtime".to_owned()]);
+    for (position, parameter) in program.parameters.iter().enumerate() {
+        let (parameter, argument) = match *parameter {
+            Parameter::Buffer(buffer) => {
+                let ty = printer.type_name(buffer.ty);
+                let is_alone = program[buffer].kind == BufferKind::Argument { may_alias: false };
+                let promise = if is_alone && program[buffer].side == Side::Host { " __restrict" } else { "" };
+                (format!("{ty}*{promise} {}", printer.buffer(buffer)), format!("({ty}*)arguments[{position}]"))
+            }
+            Parameter::Value { var, passed } => (
+                format!("{} {}", printer.type_name(var.ty), printer.var(var)),
+                format!("*({}*)arguments[{position}]", printer.type_name(passed)),
+            ),
+            Parameter::Unused => continue,
+        };
+        parameters.push(parameter);
+        arguments.push(argument);
+    }
+    printer.line(format!("// {}", cpp::harmless(&program.name)));
+    printer.open(format!("static int offlow_program({})", wrapped(&parameters)));
+    printer.constants(&program.body);
+    let mut host = host::Host::new(program, options);
+    host.reserve_pool(&mut printer);
+    printer.body(&program.body, &mut host)?;
+    printer.line("return 0;");
+    printer.close();
+    printer.line("");
+    printer.open("extern \"C\" int offlow_run(const offlow_runtime* runtime, void* const* arguments)");
+    printer.line(format!("return offlow::finish(runtime, offlow_program({}));", wrapped(&arguments)));
+    printer.close();
+    Ok(cpp::preamble(program, Side::Host) + &printer.finish())
+}
+
+/// A list with commas, on as many lines as it needs.
+fn wrapped(items: &[String]) -> String {
+    let (mut text, mut column) = (String::new(), 40);
+    for item in items {
+        if !text.is_empty() && column + item.len() > 116 {
+            text += ",\n        ";
+            column = 8;
+        } else if !text.is_empty() {
+            text += ", ";
+        }
+        text += item;
+        column += item.len() + 2;
+    }
+    text
+}

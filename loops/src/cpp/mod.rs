@@ -154,6 +154,11 @@ impl<'p> Printer<'p> {
         self.local(Local::Buffer(buffer))
     }
 
+    /// A new name for a buffer, which hides any from an earlier declaration.
+    pub fn declare_buffer(&self, buffer: BufferId) -> String {
+        self.introduce(Local::Buffer(buffer))
+    }
+
     /// A name that nothing else in scope has.
     pub fn fresh(&self, hint: &str) -> String {
         self.names.borrow_mut().fresh(hint)

@@ -1,0 +1,94 @@
+// Shorthands for calling the runtime, and what threads need. Like the prelude, it includes nothing.
+
+namespace offlow {
+
+template <class T> inline T* reserve(const offlow_runtime* runtime, int slot, int side, offlow_int bytes, int zeroed = 0) {
+    return (T*)runtime->reserve(runtime->context, slot, side, bytes < 1 ? 1 : bytes, zeroed);
+}
+
+template <int Rank>
+inline int transfer(const offlow_runtime* runtime, int to_side, int element_bytes, const offlow_int (&extents)[Rank],
+                    const void* from, const offlow_int (&from_strides)[Rank], void* to,
+                    const offlow_int (&to_strides)[Rank]) {
+    for (offlow_int extent : extents) {
+        if (extent <= 0) return 0;
+    }
+    return runtime->transfer(runtime->context, to_side, to, to_strides, from, from_strides, extents, Rank, element_bytes);
+}
+
+struct launch_shape {
+    offlow_int grid[3];
+    int block[3];
+    int shared_bytes;
+    bool cooperative;
+};
+
+template <class... Arguments>
+inline int launch(const offlow_runtime* runtime, int kernel, const launch_shape& shape, Arguments... arguments) {
+    void* addresses[] = {&arguments..., nullptr};
+    return runtime->launch(runtime->context, kernel, shape.grid, shape.block, shape.shared_bytes, shape.cooperative,
+                           addresses);
+}
+
+typedef const offlow_matrices& matrices;
+
+template <class T>
+inline int gemm(const offlow_runtime* runtime, int side, int type, T alpha, matrices a, matrices b, T beta, matrices c) {
+    return runtime->gemm(runtime->context, side, type, &alpha, &a, &b, &beta, &c);
+}
+
+inline int cholesky(const offlow_runtime* runtime, int side, int type, matrices a, bool lower) {
+    return runtime->cholesky(runtime->context, side, type, &a, lower);
+}
+
+inline int solve(const offlow_runtime* runtime, int side, int type, matrices a, matrices b) {
+    return runtime->solve(runtime->context, side, type, &a, &b);
+}
+
+inline int fft(const offlow_runtime* runtime, int side, int type, matrices from, matrices to, bool inverse) {
+    return runtime->fft(runtime->context, side, type, &from, &to, inverse);
+}
+
+static inline int finish(const offlow_runtime* runtime, int status) {
+    const char* message = fault;
+    fault = nullptr;
+    return status || !message ? status : runtime->fail(runtime->context, message);
+}
+
+// Memory that one thread reuses from one iteration to the next.
+struct scratch {
+    void* memory = nullptr;
+    offlow_int size = -1;
+
+    ~scratch() { __builtin_free(memory); }
+
+    void* reserve(offlow_int bytes) {
+        if (bytes > size || !memory) {
+            __builtin_free(memory);
+            size = bytes < 1 ? 1 : bytes;
+            memory = __builtin_malloc(size);
+            if (!memory) fail("a thread ran out of memory");
+        }
+        return memory;
+    }
+};
+
+// `to = combine(to)`, at once.
+template <class T, class Combine> inline void atomically(T& to, Combine combine) {
+    if constexpr (sizeof(T) <= 8 && alignof(T) == sizeof(T)) {
+        T before, after;
+        __atomic_load(&to, &before, __ATOMIC_RELAXED);
+        do {
+            after = combine(before);
+            if (__builtin_memcmp(&before, &after, sizeof(T)) == 0) return;
+        } while (!__atomic_compare_exchange(&to, &before, &after, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    } else {
+        static bool locks[1024];
+        bool* lock = &locks[(unsigned long long)&to / sizeof(T) * 67 % 1024];
+        while (__atomic_test_and_set(lock, __ATOMIC_ACQUIRE)) {}
+        to = combine(to);
+        __atomic_clear(lock, __ATOMIC_RELEASE);
+    }
+}
+
+}  // namespace offlow
