@@ -1,0 +1,102 @@
+//! Resolves a graph's names and types into a [`Program`].
+
+mod containers;
+mod control;
+mod copies;
+mod dataflow;
+mod expression;
+mod library;
+mod names;
+mod tasklet;
+mod value;
+
+use super::machine::Machine;
+use super::program::{Form, Program, Step, Term};
+use crate::Arguments;
+use names::{Meaning, Names};
+use offlow_core::allocation::Allocations;
+use offlow_core::{Name, Result, Sdfg};
+use std::collections::BTreeSet;
+
+/// Prepares one graph. A nested graph has a preparer of its own.
+struct Preparer<'a> {
+    sdfg: &'a Sdfg,
+    machine: &'a mut Machine,
+    names: Names<'a>,
+    /// Those of the graphs around this one too.
+    constants: Vec<(Name, Meaning<'a>)>,
+    allocations: Allocations,
+    /// Transients that outlive a state, but whose size is known only when a state that uses them starts.
+    late: BTreeSet<Name>,
+}
+
+/// Also puts the arguments into the machine.
+pub fn program(sdfg: &Sdfg, arguments: &Arguments, machine: &mut Machine) -> Result<Program> {
+    let mut preparer = Preparer::new(sdfg, machine, vec![])?;
+    let mut outputs = vec![];
+    for (name, container) in sdfg.containers.iter().filter(|(_, container)| !container.transient) {
+        preparer.install_argument(name, container, arguments, &mut outputs)?;
+    }
+    let mut steps = vec![];
+    for name in sdfg.free_symbols() {
+        let Some(array) = arguments.get(&name) else { continue };
+        let Some(number) = array.only_value() else { continue };
+        preparer.set_symbol(&name, Term { ty: array.dtype(), form: Form::Constant(number) }.into(), &mut steps)?;
+    }
+    steps.push(preparer.body()?);
+    Ok(Program { steps, outputs })
+}
+
+impl<'a> Preparer<'a> {
+    fn new(sdfg: &'a Sdfg, machine: &'a mut Machine, constants: Vec<(Name, Meaning<'a>)>) -> Result<Self> {
+        let (names, allocations, late) = (Names::default(), Allocations::of(sdfg), BTreeSet::new());
+        let mut preparer = Self { sdfg, machine, names, constants, allocations, late };
+        for (name, dtype) in sdfg.symbol_types() {
+            // A symbol of a type that cannot be computed with is a fault only where it is used.
+            if let Ok(variable) = preparer.variable(&name, &dtype) {
+                preparer.names.define(&name, Meaning::Variable(variable));
+            }
+        }
+        for (name, meaning) in &preparer.constants {
+            preparer.names.define(name, meaning.clone());
+        }
+        for (name, container) in &sdfg.containers {
+            let meaning = preparer.declare(name, container);
+            preparer.names.define(name, meaning);
+        }
+        for (name, constant) in &sdfg.constants {
+            if let Some(meaning) = preparer.constant(name, constant)? {
+                preparer.names.define(name, meaning.clone());
+                preparer.constants.push((name.clone(), meaning));
+            }
+        }
+        Ok(preparer)
+    }
+
+    fn body(&mut self) -> Result<Step> {
+        let mut steps = vec![];
+        self.allocate_for_graph(&mut steps)?;
+        steps.push(self.region(&self.sdfg.body)?);
+        Ok(Step::Graph(steps))
+    }
+
+    /// Names that `work` defines are forgotten afterwards.
+    fn scoped<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mark = self.names.mark();
+        let result = work(self);
+        self.names.restore(mark);
+        result
+    }
+
+    /// Faults in preparing or in running the steps that `fill` adds are placed within this element.
+    fn within(
+        &mut self,
+        label: &str,
+        guid: &Name,
+        fill: impl FnOnce(&mut Self, &mut Vec<Step>) -> Result<()>,
+    ) -> Result<Step> {
+        let mut steps = vec![];
+        fill(self, &mut steps).map_err(|fault| fault.within(label, guid))?;
+        Ok(Step::Within { label: label.into(), guid: guid.clone(), steps })
+    }
+}
