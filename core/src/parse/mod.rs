@@ -83,6 +83,7 @@ pub(crate) fn expression_in(text: &str, generation: Generation) -> Result<Expr> 
 
 pub(crate) fn statements_in(text: &str, generation: Generation) -> Result<Vec<Statement>> {
     let mut parser = Parser::new(text, Dialect { symbolic: false, generation })?;
+    parser.in_tasklet = true;
     let body = parser.block()?;
     parser.finish(body)
 }

@@ -49,7 +49,11 @@ impl Machine {
     fn step(&mut self, step: &Step) -> Run<Flow> {
         match step {
             Step::Assign(target, value) => self.assign(target, self.evaluate(value)?)?,
-            Step::TryAssign(variable, value) => self.variables[variable.0] = self.evaluate(value).ok(),
+            Step::TryAssign(target, value) => match (self.evaluate(value), &target.form) {
+                (Ok(value), _) => self.assign(target, value)?,
+                (Err(_), Form::Variable(variable)) => self.variables[variable.0] = None,
+                (Err(_), _) => {}
+            },
             Step::Allocate(allocation) => self.allocate(allocation)?,
             Step::Release(window) => self.memory.windows[window.0].buffer = None,
             Step::Point(window, target) => self.memory.windows[window.0] = self.window_at(&target.0, &target.1)?,
@@ -57,6 +61,7 @@ impl Machine {
             Step::Pop(stream) => self.pop(stream)?,
             Step::Transfer(transfer) => self.transfer(transfer)?,
             Step::Library(call) => call.run(self)?,
+            Step::Foreign(tasklet) => tasklet.run(self)?,
             Step::Branch(arms) => {
                 for (condition, body) in arms {
                     if self.evaluate(condition)?.is_true() {

@@ -4,6 +4,7 @@
 //! every access. Device memory is memory like any other. Transients start as all ones, which is NaN or -1.
 
 mod arithmetic;
+mod foreign;
 mod library;
 mod machine;
 mod memory;

@@ -1,5 +1,6 @@
 //! A graph with its names and types resolved. Graphs do not recurse, so everything has one fixed slot.
 
+use super::foreign::Foreign;
 use super::library::Call;
 use crate::Number;
 use offlow_core::expr::{BinaryOp, Function, UnaryOp};
@@ -155,8 +156,8 @@ pub struct Repeat {
 pub enum Step {
     /// The target is a variable or a stored number, of the value's type.
     Assign(Term, Term),
-    /// As `Assign`, but a value that cannot be read leaves the variable without one.
-    TryAssign(VariableId, Term),
+    /// As `Assign`, but a value that cannot be read is no fault yet: a variable is left without one.
+    TryAssign(Term, Term),
     Allocate(Box<Allocation>),
     Release(WindowId),
     /// Aims a window at an element.
@@ -166,6 +167,7 @@ pub enum Step {
     Pop(Rc<Element>),
     Transfer(Box<Transfer>),
     Library(Box<Call>),
+    Foreign(Box<Foreign>),
     /// The first arm whose condition holds.
     Branch(Vec<(Term, Vec<Step>)>),
     Repeat(Box<Repeat>),

@@ -220,6 +220,7 @@ impl<'a> Preparer<'a> {
             }
         }
         let mut inner = Preparer::new(&nested.sdfg, self.machine, self.constants.clone())?;
+        inner.global_code.insert_str(0, &format!("{}\n", self.global_code));
         for (name, value) in symbols {
             // A mapping may pass on a symbol that has no value yet, and that the graph never reads.
             match inner.names.get(name) {

@@ -3,6 +3,7 @@
 mod containers;
 mod control;
 mod copies;
+mod cpp;
 mod dataflow;
 mod expression;
 mod library;
@@ -25,6 +26,8 @@ struct Preparer<'a> {
     names: Names<'a>,
     /// Those of the graphs around this one too.
     constants: Vec<(Name, Meaning<'a>)>,
+    /// The C++ for file scope of this graph and of those around it.
+    global_code: String,
     allocations: Allocations,
     /// Transients that outlive a state, but whose size is known only when a state that uses them starts.
     late: BTreeSet<Name>,
@@ -50,7 +53,8 @@ pub fn program(sdfg: &Sdfg, arguments: &Arguments, machine: &mut Machine) -> Res
 impl<'a> Preparer<'a> {
     fn new(sdfg: &'a Sdfg, machine: &'a mut Machine, constants: Vec<(Name, Meaning<'a>)>) -> Result<Self> {
         let (names, allocations, late) = (Names::default(), Allocations::of(sdfg), BTreeSet::new());
-        let mut preparer = Self { sdfg, machine, names, constants, allocations, late };
+        let global_code = sdfg.snippets.global.get("frame").cloned().unwrap_or_default();
+        let mut preparer = Self { sdfg, machine, names, constants, global_code, allocations, late };
         for (name, dtype) in sdfg.symbol_types() {
             // A symbol of a type that cannot be computed with is a fault only where it is used.
             if let Ok(variable) = preparer.variable(&name, &dtype) {

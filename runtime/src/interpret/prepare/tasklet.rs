@@ -9,7 +9,7 @@ use crate::interpret::program::{Bounds, Form, Repeat, Step, Term};
 use offlow_core::connectors::{Connector, Mode};
 use offlow_core::expr::{BinaryOp, Code, Function, Statement};
 use offlow_core::graph::{LoopTest, NodeId, Tasklet};
-use offlow_core::{DataType, Diagnostic, Expr, Name, Result, Scalar};
+use offlow_core::{ContainerKind, DataType, Diagnostic, Expr, Name, Result, Scalar};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -55,6 +55,12 @@ impl<'a> Preparer<'a> {
             let declared = node.outputs.get(&name).and_then(Option::as_ref);
             let Connector { mode, dtype } = Connector::output(declared, memlet, port.data.container);
             let port = Port { dtype, ..port };
+            // C++ cannot combine or push as it assigns, so that is done afterwards.
+            let at_once_in_cpp = mode == Mode::Immediate && matches!(tasklet.code, Code::Cpp(_));
+            let mode =
+                if at_once_in_cpp && (memlet.wcr.is_some() || port.data.is_stream()) { Mode::Value } else { mode };
+            let is_reference =
+                at_once_in_cpp && (declared.is_some() || port.data.container.kind == ContainerKind::Scalar);
             match (mode, written.get(&name).cloned()) {
                 (_, Some(Meaning::Variable(value))) => stores.push((port.target(vec![])?, value)),
                 (_, Some(_)) => body.echoes.push((name, Rc::new(port))),
@@ -67,6 +73,7 @@ impl<'a> Preparer<'a> {
                     stores.push((port.target(vec![])?, value.clone()));
                     written.insert(name, Meaning::Variable(value));
                 }
+                (_, None) if is_reference => _ = written.insert(name, Meaning::Variable(port.target(vec![])?.value)),
                 (_, None) => _ = written.insert(name, Meaning::Port(Rc::new(port))),
             }
         }
@@ -78,7 +85,7 @@ impl<'a> Preparer<'a> {
                 Code::Python(statements) => {
                     this.statements(statements, &mut body).map(|mut own| steps.append(&mut own))
                 }
-                Code::Cpp(_) => Err(Diagnostic::unsupported("the interpreter cannot run C++ tasklets")),
+                Code::Cpp(text) => this.cpp_tasklet(tasklet, text, &body.connectors, steps),
                 Code::Unsupported { reason, .. } => Err(Diagnostic::unsupported(reason)),
             }
         })?;

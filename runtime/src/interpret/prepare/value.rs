@@ -86,10 +86,7 @@ impl Value {
 
     /// Steps that set this variable, or leave it without a value if `value` cannot be read.
     pub fn try_assign(&self, value: Self) -> Result<Vec<Step>> {
-        let step = |(target, part): (&Term, Term)| match target.form {
-            Form::Variable(variable) => Step::TryAssign(variable, part),
-            _ => Step::Assign(target.clone(), part),
-        };
+        let step = |(target, part): (&Term, Term)| Step::TryAssign(target.clone(), part);
         Ok(self.parts.iter().zip(value.to(&self.dtype)?.parts).map(step).collect())
     }
 
