@@ -2,8 +2,11 @@
 
 mod calls;
 mod host;
+mod project;
 mod slots;
 mod threads;
+
+pub use project::{Interface, Kernels, Project, STANDALONE_HOST, project};
 
 use offlow_core::Result;
 use offlow_loops::cpp::{self, Printer};

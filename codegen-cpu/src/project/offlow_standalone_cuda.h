@@ -1,0 +1,255 @@
+// The runtime table over the CUDA runtime, on the current device and its default stream. cuBLAS, cuSOLVER and cuFFT
+// come in where OFFLOW_WITH_CUBLAS and its kin are defined.
+#pragma once
+#include "offlow_standalone.h"
+
+#include <cuda_runtime.h>
+#ifdef OFFLOW_WITH_CUBLAS
+#include <cublas_v2.h>
+#endif
+#ifdef OFFLOW_WITH_CUSOLVER
+#include <cusolverDn.h>
+#endif
+#ifdef OFFLOW_WITH_CUFFT
+#include <array>
+#include <cufft.h>
+#include <map>
+#endif
+
+namespace offlow {
+namespace standalone {
+
+// Elements are moved as `words` words each. With `lower`, those above the diagonal become zeros.
+static __global__ void copy_matrices(offlow_matrices from, offlow_matrices to, int words, bool lower) {
+    const offlow_int rows = to.extents[1], columns = to.extents[2], count = to.extents[0] * rows * columns;
+    for (offlow_int n = blockIdx.x * blockDim.x + threadIdx.x; n < count; n += gridDim.x * blockDim.x) {
+        const offlow_int i = n % rows, j = n / rows % columns, batch = n / rows / columns;
+        const int* source = (int*)from.data + words * (batch * from.strides[0] + i * from.strides[1] + j * from.strides[2]);
+        int* target = (int*)to.data + words * (batch * to.strides[0] + i * to.strides[1] + j * to.strides[2]);
+        for (int word = 0; word < words; ++word) target[word] = lower && j > i ? 0 : source[word];
+    }
+}
+
+inline int bytes_of(int type) { return type == OFFLOW_FLOAT32 ? 4 : type == OFFLOW_COMPLEX128 ? 16 : 8; }
+
+inline cudaDataType cuda_type(int type) {
+    const cudaDataType types[] = {CUDA_R_32F, CUDA_R_64F, CUDA_C_32F, CUDA_C_64F};
+    return types[type];
+}
+
+// In bytes, but for the extent.
+struct box_axis {
+    offlow_int extent, to_stride, from_stride;
+};
+
+// Copies runs of `run` bytes. The axes go from the innermost outwards.
+inline cudaError_t copy_box(char* to, const char* from, offlow_int run, const box_axis* axes, int rank, cudaMemcpyKind kind) {
+    if (rank == 0) return cudaMemcpy(to, from, run, kind);
+    const box_axis outer = axes[rank - 1];
+    const auto is_pitch = [&](offlow_int stride) { return stride >= run && stride <= 0x7fffffff; };
+    if (rank == 1 && is_pitch(outer.to_stride) && is_pitch(outer.from_stride)) {
+        return cudaMemcpy2D(to, outer.to_stride, from, outer.from_stride, run, outer.extent, kind);
+    }
+    cudaError_t status = cudaSuccess;
+    for (offlow_int i = 0; i < outer.extent && status == cudaSuccess; ++i) {
+        status = copy_box(to + i * outer.to_stride, from + i * outer.from_stride, run, axes, rank - 1, kind);
+    }
+    return status;
+}
+
+}  // namespace standalone
+
+class cuda_session : public host_session {
+public:
+    explicit cuda_session(const void* const* kernels) : kernels(kernels) {}
+
+    ~cuda_session() override {
+        for (const slot& held : slots[OFFLOW_DEVICE]) cudaFree(held.memory);
+        for (const slot& held : workspaces) cudaFree(held.memory);
+#ifdef OFFLOW_WITH_CUBLAS
+        if (blas) cublasDestroy(blas);
+#endif
+#ifdef OFFLOW_WITH_CUSOLVER
+        if (solver) cusolverDnDestroy(solver);
+#endif
+#ifdef OFFLOW_WITH_CUFFT
+        for (const auto& plan : plans) cufftDestroy(plan.second);
+#endif
+    }
+
+private:
+    const void* const* kernels;
+    slot workspaces[4];
+
+    int check(cudaError_t status) { return status == cudaSuccess ? 0 : fail(cudaGetErrorString(status)); }
+
+    int check(int status, const char* library) {
+        return status == 0 ? 0 : fail((library + (" failed with status " + std::to_string(status))).c_str());
+    }
+
+    int start() override {
+        int device = 0, count = 0;
+        if (!check(cudaGetDevice(&device))) check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
+        return count;
+    }
+
+    int wait() override { return check(cudaStreamSynchronize(0)); }
+
+    void* replace(void* old, int side, offlow_int bytes, bool zeroed) override {
+        if (side == OFFLOW_HOST) return host_session::replace(old, side, bytes, zeroed);
+        void* memory = nullptr;
+        if (check(cudaFree(old)) || check(cudaMalloc(&memory, bytes))) return nullptr;
+        return zeroed && check(cudaMemset(memory, 0, bytes)) ? nullptr : memory;
+    }
+
+    int transfer(int to_side, void* to, const offlow_int* to_strides, const void* from, const offlow_int* from_strides,
+                 const offlow_int* extents, int rank, int element_bytes) override {
+        std::vector<standalone::box_axis> axes;
+        for (int d = 0; d < rank; ++d) {
+            if (extents[d] != 1) axes.push_back({extents[d], to_strides[d] * element_bytes, from_strides[d] * element_bytes});
+        }
+        std::sort(axes.begin(), axes.end(), [](auto a, auto b) { return a.to_stride < b.to_stride; });
+        offlow_int run = element_bytes;
+        while (!axes.empty() && axes[0].to_stride == run && axes[0].from_stride == run) {
+            run *= axes[0].extent;
+            axes.erase(axes.begin());
+        }
+        const cudaMemcpyKind kind = to_side == OFFLOW_HOST ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice;
+        return check(standalone::copy_box((char*)to, (const char*)from, run, axes.data(), int(axes.size()), kind));
+    }
+
+    int launch(int kernel, const offlow_int* grid, const int* block, int shared_bytes, int cooperative, void** arguments) override {
+        if (grid[0] <= 0 || grid[1] <= 0 || grid[2] <= 0) return 0;
+        if (grid[0] > 0x7fffffff || grid[1] > 0xffff || grid[2] > 0xffff) return fail("a grid is too large for the device");
+        const dim3 blocks(grid[0], grid[1], grid[2]), threads(block[0], block[1], block[2]);
+        const void* function = kernels[kernel];
+        const auto most_shared = cudaFuncAttributeMaxDynamicSharedMemorySize;
+        if (shared_bytes > 48 << 10 && check(cudaFuncSetAttribute(function, most_shared, shared_bytes))) return 1;
+        return check(cooperative ? cudaLaunchCooperativeKernel(function, blocks, threads, arguments, shared_bytes, 0)
+                                 : cudaLaunchKernel(function, blocks, threads, arguments, shared_bytes, 0));
+    }
+
+    // Null if there is no room.
+    void* workspace(int number, offlow_int bytes) {
+        slot& held = workspaces[number];
+        if (!held.memory || held.bytes < bytes) held = {replace(held.memory, OFFLOW_DEVICE, bytes + 1, false), bytes};
+        return held.memory;
+    }
+
+    int copy(int type, const offlow_matrices& from, const offlow_matrices& to, bool lower = false) {
+        standalone::copy_matrices<<<1024, 256>>>(from, to, standalone::bytes_of(type) / 4, lower);
+        return check(cudaGetLastError());
+    }
+
+    // A dense, column-major copy in a workspace. Its data is null after a failure.
+    offlow_matrices packed(int number, int type, const offlow_matrices& m) {
+        const offlow_int rows = std::max<offlow_int>(m.extents[1], 1), size = rows * m.extents[2];
+        offlow_matrices dense = {workspace(number, m.extents[0] * size * standalone::bytes_of(type)),
+                                 {m.extents[0], m.extents[1], m.extents[2]},
+                                 {size, 1, rows}};
+        if (dense.data && copy(type, m, dense)) dense.data = nullptr;
+        return dense;
+    }
+
+#ifdef OFFLOW_WITH_CUBLAS
+    cublasHandle_t blas = nullptr;
+
+    int gemm(int side, int type, const void* alpha, matrices a, matrices b, const void* beta, matrices c) override {
+        using standalone::leading_dimension, standalone::transposed;
+        if (side == OFFLOW_HOST || standalone::is_empty(*c)) return host_session::gemm(side, type, alpha, a, b, beta, c);
+        const auto is_usable = [](const offlow_matrices& m) { return leading_dimension(m) || leading_dimension(transposed(m)); };
+        if (!leading_dimension(*c) && is_usable(*c)) {
+            const offlow_matrices left = transposed(*b), right = transposed(*a), result = transposed(*c);
+            return gemm(side, type, alpha, &left, &right, beta, &result);
+        }
+        const offlow_matrices left = is_usable(*a) ? *a : packed(0, type, *a), right = is_usable(*b) ? *b : packed(1, type, *b);
+        const offlow_matrices result = is_usable(*c) ? *c : packed(2, type, *c);
+        if (!error.empty() || (!blas && check(cublasCreate(&blas), "cuBLAS"))) return 1;
+        const auto operation = [](const offlow_matrices& m) { return leading_dimension(m) ? CUBLAS_OP_N : CUBLAS_OP_T; };
+        const auto leading = [](const offlow_matrices& m) { return leading_dimension(leading_dimension(m) ? m : transposed(m)); };
+        const cudaDataType data = standalone::cuda_type(type);
+        const bool is_single = type == OFFLOW_FLOAT32 || type == OFFLOW_COMPLEX64;
+        const int status = cublasGemmStridedBatchedEx(
+            blas, operation(left), operation(right), c->extents[1], c->extents[2], a->extents[2], alpha, left.data, data,
+            leading(left), left.strides[0], right.data, data, leading(right), right.strides[0], beta, result.data, data,
+            leading(result), result.strides[0], c->extents[0], is_single ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_64F,
+            CUBLAS_GEMM_DEFAULT);
+        return check(status, "cuBLAS") || (result.data != c->data && copy(type, result, *c));
+    }
+#endif
+
+#ifdef OFFLOW_WITH_CUSOLVER
+    cusolverDnHandle_t solver = nullptr;
+
+    // Factors one dense matrix in place: with `pivots` into LU, and otherwise into its lower Cholesky factor.
+    int factor(int type, void* a, offlow_int n, int64_t* pivots, int* info) {
+        if (!solver && check(cusolverDnCreate(&solver), "cuSOLVER")) return 1;
+        const cudaDataType data = standalone::cuda_type(type);
+        const cublasFillMode_t lower = CUBLAS_FILL_MODE_LOWER;
+        size_t on_device = 0, on_host = 0;
+        int status = pivots ? cusolverDnXgetrf_bufferSize(solver, nullptr, n, n, data, a, n, data, &on_device, &on_host)
+                            : cusolverDnXpotrf_bufferSize(solver, nullptr, lower, n, data, a, n, data, &on_device, &on_host);
+        void* room = workspace(3, on_device);
+        if (check(status, "cuSOLVER") || !room) return 1;
+        std::vector<char> host_room(on_host + 1);
+        status = pivots ? cusolverDnXgetrf(solver, nullptr, n, n, data, a, n, pivots, data, room, on_device, host_room.data(), on_host, info)
+                        : cusolverDnXpotrf(solver, nullptr, lower, n, data, a, n, data, room, on_device, host_room.data(), on_host, info);
+        int failed_at = 0;
+        if (check(status, "cuSOLVER") || check(cudaMemcpy(&failed_at, info, sizeof(int), cudaMemcpyDeviceToHost))) return 1;
+        return failed_at && fail(pivots ? "a matrix to be solved for is singular" : "a matrix to be factored is not positive definite");
+    }
+
+    static void* member(int type, const offlow_matrices& m, offlow_int batch) {
+        return (char*)m.data + batch * m.strides[0] * standalone::bytes_of(type);
+    }
+
+    int cholesky(int side, int type, matrices a, int lower) override {
+        if (side == OFFLOW_HOST || standalone::is_empty(*a)) return host_session::cholesky(side, type, a, lower);
+        const offlow_matrices wanted = lower ? *a : standalone::transposed(*a), dense = packed(0, type, wanted);
+        int* info = (int*)workspace(2, sizeof(int));
+        for (offlow_int batch = 0; batch < a->extents[0] && error.empty(); ++batch) {
+            factor(type, member(type, dense, batch), a->extents[1], nullptr, info);
+        }
+        return !error.empty() || copy(type, dense, wanted, true);
+    }
+
+    int solve(int side, int type, matrices a, matrices b) override {
+        if (side == OFFLOW_HOST || standalone::is_empty(*b)) return host_session::solve(side, type, a, b);
+        const offlow_matrices factors = packed(0, type, *a), sides = packed(1, type, *b);
+        const offlow_int n = a->extents[1];
+        int64_t* pivots = (int64_t*)workspace(2, (n + 1) * sizeof(int64_t));
+        const cudaDataType data = standalone::cuda_type(type);
+        for (offlow_int batch = 0; batch < b->extents[0] && error.empty(); ++batch) {
+            void* matrix = member(type, factors, batch);
+            if (factor(type, matrix, n, pivots, (int*)(pivots + n))) return 1;
+            check(cusolverDnXgetrs(solver, nullptr, CUBLAS_OP_N, n, b->extents[2], data, matrix, n, pivots, data,
+                                   member(type, sides, batch), n, (int*)(pivots + n)), "cuSOLVER");
+        }
+        return !error.empty() || copy(type, sides, *b);
+    }
+#endif
+
+#ifdef OFFLOW_WITH_CUFFT
+    // By type, length and number of rows.
+    std::map<std::array<offlow_int, 3>, cufftHandle> plans;
+
+    int fft(int side, int type, matrices from, matrices to, int inverse) override {
+        if (side == OFFLOW_HOST || standalone::is_empty(*to)) return host_session::fft(side, type, from, to, inverse);
+        const bool is_single = type == OFFLOW_COMPLEX64;
+        const std::array<offlow_int, 3> key = {type, to->extents[2], to->extents[0] * to->extents[1]};
+        if (!plans.count(key)) {
+            cufftHandle plan;
+            if (check(cufftPlan1d(&plan, int(key[1]), is_single ? CUFFT_C2C : CUFFT_Z2Z, int(key[2])), "cuFFT")) return 1;
+            plans[key] = plan;
+        }
+        const offlow_matrices rows = packed(0, type, standalone::transposed(*from));
+        if (!rows.data) return 1;
+        const int direction = inverse ? CUFFT_INVERSE : CUFFT_FORWARD;
+        const int status = is_single ? cufftExecC2C(plans[key], (cufftComplex*)rows.data, (cufftComplex*)rows.data, direction)
+                                     : cufftExecZ2Z(plans[key], (cufftDoubleComplex*)rows.data, (cufftDoubleComplex*)rows.data, direction);
+        return check(status, "cuFFT") || copy(type, rows, standalone::transposed(*to));
+    }
+#endif
+};
+
+}  // namespace offlow
