@@ -55,7 +55,10 @@ impl Sdfg {
 
     /// The containers that may be written, directly or through a view, a reference or a member.
     pub fn written_containers(&self) -> BTreeSet<Name> {
-        let head = |path: &Name| Name::from(path.split('.').next().unwrap_or(path));
+        let head = |path: &Name| match path.split_once('.') {
+            Some((structure, _)) if !self.containers.contains_key(path) => Name::from(structure),
+            _ => path.clone(),
+        };
         let is_view = |name: &Name| self.container(name).is_some_and(Container::is_view);
         let (mut written, mut aliases) = (BTreeSet::new(), vec![]);
         for state in self.body.states() {

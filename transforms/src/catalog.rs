@@ -1,11 +1,12 @@
 //! The passes that can be asked for by name.
 
-use crate::{Pass, Step, expand_library_nodes, no_such, simplify};
+use crate::{Pass, Step, expand_library_nodes, flatten_structures, no_such, simplify};
 use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result};
 
 /// Every pass, in the order that `offlow passes` lists them.
-pub const PASSES: &[Pass] = &[expand_library_nodes::PASS, simplify::SIMPLIFY, simplify::RAISE_CONTROL_FLOW];
+pub const PASSES: &[Pass] =
+    &[flatten_structures::PASS, expand_library_nodes::PASS, simplify::SIMPLIFY, simplify::RAISE_CONTROL_FLOW];
 
 /// The steps that tidy a graph and find the parallelism that suits one side, before it is placed or compiled.
 /// `reorder` lets floating-point sums change their order.
@@ -14,7 +15,7 @@ pub(crate) fn simplification(_side: Side, _reorder: bool) -> Vec<Step> {
 }
 
 /// The passes that placement and code generation cannot do without. They run first, even with `--no-simplify`.
-pub(crate) const NORMALIZATION: &[Pass] = &[expand_library_nodes::NEEDED];
+pub(crate) const NORMALIZATION: &[Pass] = &[flatten_structures::PASS, expand_library_nodes::NEEDED];
 
 /// Parses `NAME` or `NAME:KEY=VALUE,KEY=VALUE`. A pass that lists the key `*` takes any key.
 impl std::str::FromStr for Step {

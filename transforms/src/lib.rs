@@ -3,6 +3,7 @@
 mod catalog;
 mod driver;
 mod expand_library_nodes;
+mod flatten_structures;
 mod offload;
 mod pass;
 mod simplify;

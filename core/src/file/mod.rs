@@ -17,8 +17,8 @@ use std::path::Path;
 const OUTER: &str = "^";
 /// DaCe 1's mark of a graph with regions. The reader leaves it on an outermost graph that has any.
 const STRUCTURED: &str = "using_experimental_blocks";
-/// Where a saved member of a flattened structure keeps its name. DaCe ignores what begins with `_meta`.
-const DOTTED_NAME: &str = "_meta_dotted_name";
+/// Where a saved graph keeps the dotted names of flattened members. DaCe ignores what begins with `_meta`.
+const DOTTED_NAMES: &str = "_meta_dotted_names";
 
 /// Reads a graph from a file, or from standard input if the path is `-`. The suffix plays no part.
 pub fn load(path: &Path) -> Result<Sdfg> {

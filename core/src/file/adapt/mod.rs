@@ -16,6 +16,7 @@ pub(super) fn graph(sdfg: &mut Sdfg, generation: Generation) -> Result<()> {
     // DaCe 1 compiles regions poorly, so it gets them only where they came from it.
     let keeps_regions = generation == Generation::Dace2 || sdfg.extra.get(STRUCTURED).is_some();
     expand::library_nodes(sdfg, &|op| is_missing(op, generation))?;
+    names::undot(sdfg);
     names::legalise(sdfg, generation);
     within(sdfg, generation, keeps_regions);
     Ok(())

@@ -1,9 +1,9 @@
 //! DaCe's rules for names: identifiers only, and in DaCe 2 no connector that is named like a container or a symbol.
 
-use crate::file::DOTTED_NAME;
+use crate::file::DOTTED_NAMES;
 use crate::graph::{Generation, NodeKind};
 use crate::{Name, Sdfg};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn identifier(text: &str) -> Name {
     let name: String = text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
@@ -11,7 +11,6 @@ pub(super) fn identifier(text: &str) -> Name {
 }
 
 pub(super) fn legalise(sdfg: &mut Sdfg, generation: Generation) {
-    undot(sdfg);
     sdfg.name = identifier(&sdfg.name);
     let mut body = std::mem::take(&mut sdfg.body);
     for state in body.states_mut() {
@@ -22,6 +21,11 @@ pub(super) fn legalise(sdfg: &mut Sdfg, generation: Generation) {
                 NodeKind::Nested(nested) => {
                     nested.label = identifier(&nested.label);
                     let renamed = undot(&mut nested.sdfg);
+                    nested.sdfg.extra.remove(DOTTED_NAMES);
+                    let plain = |(name, value): (Name, _)| {
+                        (renamed.get(&name).cloned().unwrap_or_else(|| identifier(&name)), value)
+                    };
+                    nested.symbol_mapping = nested.symbol_mapping.drain(..).map(plain).collect();
                     legalise(&mut nested.sdfg, generation);
                     renamed.iter().for_each(|(old, new)| state.rename_connector(id, old, new));
                 }
@@ -45,19 +49,20 @@ pub(super) fn legalise(sdfg: &mut Sdfg, generation: Generation) {
 }
 
 /// Gives the members of flattened structures plain names. The reader restores those of the outermost graph.
-fn undot(sdfg: &mut Sdfg) -> HashMap<Name, Name> {
-    let dotted: Vec<Name> = sdfg.containers.keys().filter(|name| name.contains('.')).cloned().collect();
-    let (mut renamed, mut taken) = (HashMap::new(), std::collections::HashSet::new());
+pub(super) fn undot(sdfg: &mut Sdfg) -> BTreeMap<Name, Name> {
+    let declared = sdfg.containers.keys().chain(sdfg.symbols.keys()).cloned();
+    let dotted: BTreeSet<Name> = declared.chain(sdfg.free_symbols()).filter(|name| name.contains('.')).collect();
+    let (mut renamed, mut taken) = (BTreeMap::new(), BTreeSet::new());
     for old in dotted {
         let mut new = sdfg.fresh_name(&old.replace('.', "__"));
         while !taken.insert(new.clone()) {
             new = sdfg.fresh_name(&format!("{new}_"));
         }
-        sdfg.containers[&old].extra.insert(DOTTED_NAME, old.as_str().into());
         renamed.insert(old, new);
     }
     if !renamed.is_empty() {
         sdfg.rename(&|name| renamed.get(name).cloned());
+        sdfg.extra.insert(DOTTED_NAMES, renamed.iter().map(|(old, new)| (new.as_str(), old.as_str())).collect());
     }
     renamed
 }

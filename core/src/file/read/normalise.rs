@@ -1,10 +1,9 @@
 //! Spells out what a release leaves implicit, so that a graph in memory means the same whichever one wrote it.
 
 use crate::expr::{BinaryOp, UnaryOp};
-use crate::file::{DOTTED_NAME, STRUCTURED};
+use crate::file::{DOTTED_NAMES, STRUCTURED};
 use crate::graph::{Block, BlockKind, Edge, Generation, Jump, LibraryOp, Memlet, Node, NodeKind, Region, State};
 use crate::{Container, ContainerKind, Expr, Name, Range, Sdfg, Subset};
-use std::collections::HashMap;
 
 pub(super) fn outermost(sdfg: &mut Sdfg) {
     fn has_regions(sdfg: &Sdfg) -> bool {
@@ -13,12 +12,8 @@ pub(super) fn outermost(sdfg: &mut Sdfg) {
     if sdfg.generation == Generation::Dace1 && has_regions(sdfg) {
         sdfg.extra.insert(STRUCTURED, true.into());
     }
-    let dotted = |(name, container): (&Name, &mut Container)| {
-        Some((name.clone(), Name::from(container.extra.remove(DOTTED_NAME)?.as_str()?)))
-    };
-    let renamed: HashMap<_, _> = sdfg.containers.iter_mut().filter_map(dotted).collect();
-    if !renamed.is_empty() {
-        sdfg.rename(&|name| renamed.get(name).cloned());
+    if let Some(dotted) = sdfg.extra.remove(DOTTED_NAMES) {
+        sdfg.rename(&|name| dotted[name.as_str()].as_str().map(Name::from));
     }
 }
 
