@@ -22,6 +22,7 @@ struct Command {
 const STACK_BYTES: usize = 256 << 20;
 
 fn main() -> ExitCode {
+    offlow::act_as_command();
     let Command { verb, json } = Command::parse();
     let work = move || {
         verb.run(output::Output { json }).unwrap_or_else(|fault| {

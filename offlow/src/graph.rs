@@ -1,45 +1,86 @@
 //! A loaded graph.
 
-use crate::{Diagnostic, Fault, Generation, PassReport, Result, Signature, Step, Validation};
-use offlow_core::Sdfg;
+use crate::{Diagnostic, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step, Validation};
+use offlow_core::{Sdfg, file};
+#[cfg(false)] // PENDING-placement
+use offlow_transforms::Offloaded;
 use std::path::Path;
+use std::time::Instant;
 
+/// A dataflow graph (an SDFG).
 #[derive(Clone, Debug)]
 pub struct Graph {
     sdfg: Sdfg,
+    /// How long it took to read, which counts towards a build.
+    pub(crate) read_s: f64,
+}
+
+impl From<Sdfg> for Graph {
+    fn from(sdfg: Sdfg) -> Self {
+        Self { sdfg, read_s: 0.0 }
+    }
 }
 
 impl Graph {
+    /// Reads a file that DaCe or offlow saved, plain or compressed. The path `-` is standard input.
     pub fn load(path: &Path) -> Result<Self> {
-        offlow_core::file::load(path).map(|sdfg| Self { sdfg })
+        Self::read(|| file::load(path))
     }
 
+    /// As [`Self::load`], from the contents of such a file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::read(|| file::from_bytes(bytes))
+    }
+
+    fn read(read: impl FnOnce() -> Result<Sdfg>) -> Result<Self> {
+        let started = Instant::now();
+        read().map(|sdfg| Self { sdfg, read_s: started.elapsed().as_secs_f64() })
+    }
+
+    /// Writes the file whole or not at all. Compression follows the suffix, and the generation is by default the one
+    /// that was read.
     pub fn save(&self, path: &Path, generation: Option<Generation>) -> Result<()> {
-        offlow_core::file::save(&self.sdfg, path, generation)
+        file::save(&self.sdfg, path, generation)
     }
 
     pub fn sdfg(&self) -> &Sdfg {
         &self.sdfg
     }
 
+    /// What a caller passes to it.
     pub fn signature(&self) -> Signature {
         self.sdfg.signature()
     }
 
+    /// The whole graph, for people to read.
     pub fn text(&self) -> String {
         offlow_core::text::render(&self.sdfg)
     }
 
+    /// Every fault, with its place. A valid graph has none.
     pub fn validate(&self) -> Vec<Diagnostic> {
         offlow_core::validate::validate(&self.sdfg)
     }
 
-    pub fn transform(&mut self, steps: &[Step], validation: Validation) -> Result<Vec<PassReport>> {
-        self.require_valid()?;
-        offlow_transforms::run_passes(&mut self.sdfg, steps, validation)
+    /// Moves its parallel work to the GPU, with the copies that this needs. After an error the graph is unchanged.
+    #[cfg(false)] // PENDING-placement
+    pub fn offload(&mut self, options: &OffloadOptions) -> Result<Offloaded> {
+        self.edit(options.validation, |sdfg| offlow_transforms::offload(sdfg, options))
     }
 
-    pub(crate) fn require_valid(&self) -> Result<()> {
-        self.validate().into_iter().find(|fault| fault.fault != Fault::Placement).map_or(Ok(()), Err)
+    /// Runs passes, each parsed from `NAME` or `NAME:KEY=VALUE,...`. After an error the graph is unchanged.
+    pub fn transform(&mut self, steps: &[Step], validation: Validation) -> Result<Vec<PassReport>> {
+        self.edit(validation, |sdfg| offlow_transforms::run_passes(sdfg, steps, validation))
+    }
+
+    fn edit<T>(&mut self, validation: Validation, edit: impl FnOnce(&mut Sdfg) -> Result<T>) -> Result<T> {
+        let mut sdfg = self.valid_copy(validation)?;
+        edit(&mut sdfg).inspect(|_| self.sdfg = sdfg)
+    }
+
+    /// Work and data on different sides are no obstacle, since offload mends that.
+    pub(crate) fn valid_copy(&self, validation: Validation) -> Result<Sdfg> {
+        let faults = if validation == Validation::Never { vec![] } else { self.validate() };
+        faults.into_iter().find(|fault| fault.fault != Fault::Placement).map_or_else(|| Ok(self.sdfg.clone()), Err)
     }
 }

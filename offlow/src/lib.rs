@@ -1,14 +1,34 @@
 //! Load a dataflow graph, offload it, compile it and call it.
+//!
+//! ```no_run
+//! use offlow::{Arguments, CompileOptions, Graph, npz};
+//!
+//! let graph = Graph::load("model.sdfgz".as_ref())?;
+//! let mut arguments = Arguments::bind(&graph.signature(), npz::read("inputs.npz".as_ref())?)?;
+//! let options = CompileOptions { constants: arguments.symbols().clone(), ..CompileOptions::default() };
+//! let report = graph.compile(&options)?.run(&mut arguments, 1)?;
+//! println!("{} ms on {}", report.run_ms[0], report.device);
+//! # Ok::<(), offlow::Diagnostic>(())
+//! ```
 
+mod doctor;
+mod generate;
 mod graph;
+mod options;
 mod program;
 mod summary;
 
+pub use doctor::{Check, Machine, doctor};
+pub use generate::Build;
 pub use graph::Graph;
 pub use offlow_core::graph::Generation;
 pub use offlow_core::signature::{Parameter, ParameterKind, Signature};
-pub use offlow_core::{Diagnostic, Fault, Name, Result, Scalar, write_whole};
-pub use offlow_runtime::{Arguments, Array, Arrays, Number, npz};
+pub use offlow_core::{Diagnostic, Fault, Name, Place, Result, Scalar, write_whole};
+pub use offlow_runtime::{
+    Activity, Arguments, Array, Arrays, Cache, CacheEntry, Gpu, Number, ProfileEntry, Timing, Toolchain,
+    act_as_command, npz, readable_bytes,
+};
 pub use offlow_transforms::{OffloadOptions, PASSES, PassReport, Step, Validation, no_such};
-pub use program::{Build, CompileOptions, Program, Report, Target};
+pub use options::{CompileOptions, Target};
+pub use program::{Program, Report};
 pub use summary::{ParameterSummary, Summary};

@@ -111,6 +111,10 @@ impl HostFlags {
             // Such code needs no C++ library, and reading that library's symbols is much of a link.
             flags.extend(["-fno-exceptions", "-fno-threadsafe-statics", "-nodefaultlibs", "-lm", "-lc", "-lgcc"]);
         }
+        if cfg!(target_os = "linux") {
+            // The code's own names must never mean those of a library that was loaded before it.
+            flags.push("-Wl,-Bsymbolic");
+        }
         if source.contains("<dlfcn.h>") {
             flags.push("-ldl");
         }

@@ -136,7 +136,7 @@ impl Toolchain {
         let compiled = map_in_parallel(&groups, |group| {
             let part = if groups.len() == 1 { String::new() } else { format!(".{}", group.start) };
             let (file, subject) = (format!("{}{part}.cu", file_stem(name)), subject(&kernels.list[group.clone()]));
-            let source = &only(kernels, group);
+            let source = &kernels.source(group.clone());
             Ok((group.clone(), self.compile(&Job { file, subject, source, compiler: &nvrtc, flags: flags.clone() })?))
         });
         compiled.into_iter().collect()
@@ -145,11 +145,11 @@ impl Toolchain {
 
 /// Runs of kernels of about equal length, at most `most` of them.
 fn groups(kernels: &Kernels, most: usize) -> Vec<Range<usize>> {
-    let total: usize = kernels.list.iter().map(|kernel| kernel.text.len()).sum();
+    let total: usize = kernels.list.iter().map(|kernel| kernel.source.len()).sum();
     let share = if kernels.separable { total.div_ceil(most).max(BYTES_FOR_A_PROCESS) } else { usize::MAX };
     let (mut groups, mut start, mut bytes) = (vec![], 0, 0);
     for (position, kernel) in kernels.list.iter().enumerate() {
-        bytes += kernel.text.len();
+        bytes += kernel.source.len();
         if bytes >= share || position + 1 == kernels.list.len() {
             groups.push(start..position + 1);
             (start, bytes) = (position + 1, 0);
@@ -158,19 +158,9 @@ fn groups(kernels: &Kernels, most: usize) -> Vec<Range<usize>> {
     groups
 }
 
-/// The source without the kernels of other groups.
-fn only(kernels: &Kernels, group: &Range<usize>) -> String {
-    let (mut source, mut from) = (String::new(), 0);
-    for other in kernels.list[..group.start].iter().chain(&kernels.list[group.end..]) {
-        source += &kernels.source[from..other.text.start];
-        from = other.text.end;
-    }
-    source + &kernels.source[from..]
-}
-
 /// Names the longest kernel, which is the likeliest to be slow to compile.
 fn subject(group: &[Kernel]) -> String {
-    let longest = group.iter().max_by_key(|kernel| kernel.text.len()).map_or("", |kernel| &kernel.name);
+    let longest = group.iter().max_by_key(|kernel| kernel.source.len()).map_or("", |kernel| &kernel.name);
     match group.len() {
         1 => format!("the kernel `{longest}`"),
         count => format!("the kernel `{longest}` and {} shorter in its file", count - 1),

@@ -31,8 +31,8 @@ const SYRK_ROWS: i64 = 1024;
 /// The kernel that library calls need beside them.
 pub(crate) fn copy_kernel() -> Kernels {
     let parameter_types = ["Matrices", "Matrices", "int", "int"].map(String::from).into();
-    let kernel = Kernel { name: "offlow_copy_matrices".into(), parameter_types, ..Kernel::default() };
-    Kernels { source: include_str!("copy_matrices.cu").into(), list: vec![kernel], ..Kernels::default() }
+    let (name, source) = ("offlow_copy_matrices".into(), include_str!("copy_matrices.cu").into());
+    Kernels { list: vec![Kernel { name, source, parameter_types, ..Kernel::default() }], ..Kernels::default() }
 }
 
 struct Function {

@@ -1,0 +1,175 @@
+//! The way from a graph to source text.
+
+use crate::{CompileOptions, Diagnostic, Fault, Graph, PassReport, Result, Target, Timing};
+use offlow_codegen_cpu::{HostOptions, RUNTIME_HEADER};
+#[cfg(false)] // PENDING-lead
+use offlow_codegen_cuda::{CudaOptions, Module};
+use offlow_core::Sdfg;
+use offlow_loops::LowerOptions;
+use offlow_loops::cpp::PRELUDE;
+use offlow_loops::ir::{CallKind, Program, Side, Stmt};
+use offlow_runtime::{CudaLibrary, Kernel, Kernels, Sources, file_stem};
+use std::time::Instant;
+
+/// What happened on the way from a graph to code.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Build {
+    /// Lines that say what runs where and why, and what was fused or parallelised.
+    pub explanation: Vec<String>,
+    pub warnings: Vec<String>,
+    /// The labels of the maps that run on the host.
+    pub host_maps: Vec<String>,
+    /// Each pass and each compile. Compiles run side by side.
+    pub timings: Vec<Timing>,
+}
+
+impl Build {
+    pub(crate) fn time<T>(&mut self, stage: &str, work: impl FnOnce() -> T) -> T {
+        let (started, outcome) = (Instant::now(), work());
+        self.timings.push(Timing { stage: stage.into(), seconds: started.elapsed().as_secs_f64() });
+        outcome
+    }
+
+    fn add_passes(&mut self, passes: Vec<PassReport>, started: Instant) {
+        let rest = started.elapsed().as_secs_f64() - passes.iter().map(|report| report.seconds).sum::<f64>();
+        for PassReport { pass, seconds, notes, .. } in passes {
+            self.timings.push(Timing { stage: format!("pass {pass}"), seconds });
+            self.warnings.extend(notes.warnings);
+        }
+        self.timings.push(Timing { stage: "validate between passes".into(), seconds: rest });
+    }
+}
+
+impl Graph {
+    /// The sources for a target other than `Auto` and `Interpret`. They still include offlow's own headers.
+    pub(crate) fn generate(&self, target: Target, options: &CompileOptions, build: &mut Build) -> Result<Sources> {
+        let (host_only, strict_fp) = (target == Target::Cpu, options.strict_fp);
+        build.timings.push(Timing { stage: "read".into(), seconds: self.read_s });
+        let mut sdfg = build.time("validate", || self.valid_copy(options.offload.validation))?;
+        place(&mut sdfg, host_only, options, build)?;
+
+        let lowering = LowerOptions { constants: options.constants.clone(), host_only };
+        let mut program = build.time("lower", || offlow_loops::lower(&sdfg, &lowering))?;
+        let keep = |stage: &str, program: &Program| match options.toolchain.keep {
+            Some(_) => {
+                options.toolchain.keep_file(&format!("{}.{stage}.txt", file_stem(&program.name)), &program.to_string())
+            }
+            None => Ok(()),
+        };
+        keep("lowered", &program)?;
+        #[cfg(false)] // PENDING-lead
+        if switch("OFFLOW_NO_OPTIMIZE").is_none() {
+            let optimizing = offlow_loops::OptimizeOptions { strict_fp, ..Default::default() };
+            let notes = build.time("optimize", || offlow_loops::optimize(&mut program, &optimizing));
+            build.explanation.extend(notes);
+            keep("optimized", &program)?;
+        }
+
+        let mut kernels = Kernels { strict_fp, ..Kernels::default() };
+        if host_only {
+            build.host_maps = map_labels(&program);
+        }
+        #[cfg(false)] // PENDING-lead
+        if !host_only {
+            let cuda = cuda_options(options)?;
+            let module = build.time("generate kernels", || offlow_codegen_cuda::generate(&mut program, &cuda))?;
+            build.explanation.extend(module.notes.iter().cloned());
+            // The graph's own device code may define variables that its kernels share.
+            kernels = Kernels { separable: program.device_code.is_empty(), strict_fp, ..kernels_of(module) };
+        }
+        let host =
+            build.time("generate host code", || offlow_codegen_cpu::generate(&program, &HostOptions { strict_fp }))?;
+        Ok(Sources {
+            libraries: device_libraries(&program),
+            name: program.name,
+            signature: sdfg.signature(),
+            host,
+            kernels,
+        })
+    }
+}
+
+fn place(sdfg: &mut Sdfg, host_only: bool, options: &CompileOptions, build: &mut Build) -> Result<()> {
+    let started = Instant::now();
+    let passes = if host_only {
+        offlow_transforms::prepare_for_host(sdfg, &options.offload)?
+    } else {
+        return Err(Diagnostic::unsupported("offload has not landed")); // PENDING-placement
+        #[cfg(false)] // PENDING-placement
+        {
+            // PENDING-placement
+            let offloaded = offlow_transforms::offload(sdfg, &options.offload)?;
+            build.explanation.extend(offloaded.explanation.to_string().lines().map(String::from));
+            build.host_maps = offloaded.explanation.host_maps();
+            offloaded.passes
+        } // PENDING-placement
+    };
+    build.add_passes(passes, started);
+    Ok(())
+}
+
+/// A switch for tests, from the environment.
+fn switch(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+#[cfg(false)] // PENDING-lead
+fn cuda_options(options: &CompileOptions) -> Result<CudaOptions> {
+    let mut cuda =
+        CudaOptions { block_size: options.offload.block_size, strict_fp: options.strict_fp, ..CudaOptions::default() };
+    if let Some(name) = switch("OFFLOW_STRATEGY") {
+        let unknown =
+            |_| Diagnostic::new(Fault::Option, format!("OFFLOW_STRATEGY is `{name}`, which is no kernel strategy"));
+        cuda.strategy = name.parse().map_err(unknown)?;
+    }
+    Ok(cuda)
+}
+
+#[cfg(false)] // PENDING-lead
+fn kernels_of(module: Module) -> Kernels {
+    let own = module.kernels.iter().map(|kernel| kernel.source.len() + 1).sum::<usize>().saturating_sub(1);
+    let preamble = module.source[..module.source.len() - own].into();
+    let list = module.kernels.into_iter().map(
+        |offlow_codegen_cuda::Kernel { name, parameter_types, synchronises, source, .. }| Kernel {
+            name,
+            parameter_types,
+            synchronises,
+            source,
+            bytes: None,
+        },
+    );
+    Kernels { preamble, list: list.collect(), ..Kernels::default() }
+}
+
+fn statements(program: &Program) -> Vec<&Stmt> {
+    let mut all = vec![];
+    program.body.iter().for_each(|stmt| stmt.walk(&mut |stmt| all.push(stmt)));
+    all
+}
+
+fn device_libraries(program: &Program) -> Vec<CudaLibrary> {
+    let needed = statements(program).into_iter().filter_map(|stmt| match stmt {
+        Stmt::Call(call) if call.side == Side::Device => Some(match call.kind {
+            CallKind::Gemm { .. } => CudaLibrary::Blas,
+            CallKind::Cholesky { .. } | CallKind::Solve => CudaLibrary::Solver,
+            CallKind::Fft { .. } => CudaLibrary::Fft,
+        }),
+        _ => None,
+    });
+    needed.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+fn map_labels(program: &Program) -> Vec<String> {
+    let maps =
+        statements(program).into_iter().filter_map(|stmt| if let Stmt::Map(map) = stmt { Some(map) } else { None });
+    let labels = maps.flat_map(|map| &map.origin.elements).map(|(label, _)| label.to_string());
+    labels.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+/// Pastes offlow's headers in, so that the source is one file and the cache's key covers all of it.
+pub(crate) fn with_headers(source: &str) -> String {
+    let paste = |source: &str, name: &str, header: &str| {
+        source.replacen(&format!("#include \"{name}\""), &header.replace("#pragma once\n", ""), 1)
+    };
+    paste(&paste(source, "offlow_runtime.h", RUNTIME_HEADER), "offlow_prelude.h", PRELUDE)
+}
