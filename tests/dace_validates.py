@@ -17,7 +17,7 @@ def refusal(path: str) -> str | None:
             dace.SDFG.from_file(path).validate()
             error = None
         except Exception as raised:
-            error = f"{type(raised).__name__}: {raised}"
+            error = f"{type(raised).__name__}: {getattr(raised, 'message', raised)}"
     unread = (str(warning.message) for warning in caught if "Failed to deserialize" in str(warning.message))
     return next(unread, error)
 

@@ -120,6 +120,12 @@ impl State {
         links
     }
 
+    /// Whether an edge only summarises others, which continue it inside a scope.
+    pub fn is_summary(&self, link: Link<'_, Node, Edge>) -> bool {
+        let enters = self[link.dst].is_entry() && self.passage(link.dst, &link.edge.dst_connector, "IN_").is_some();
+        enters || self[link.src].is_exit()
+    }
+
     /// The first edge of the path that this edge lies on.
     pub fn path_start(&self, id: EdgeId) -> Link<'_, Node, Edge> {
         self.edges_before(id).first().map_or_else(|| self.link(id), |before| self.path_start(before.id))

@@ -77,8 +77,8 @@ impl State {
             free.extend(node.free_names().into_iter().filter(is_free));
         }
         for link in self.links() {
-            let Some(memlet) = &link.edge.memlet else { continue };
-            // The volume is only a hint, and is often stale.
+            // Volumes and outer memlets are only hints, and are often stale.
+            let Some(memlet) = link.edge.memlet.as_ref().filter(|_| !self.is_summary(link)) else { continue };
             for expr in memlet.subset.exprs().chain(memlet.other_subset.iter().flat_map(|subset| subset.exprs())) {
                 expr.walk(&mut |part| match part {
                     Expr::Name(name) if !free.contains(name) && !bound.after(link.src, name) => {

@@ -2,7 +2,7 @@
 
 use super::{Item, contents, list, quoted, statements, when, words};
 use crate::expr::{Code, Combiner};
-use crate::graph::{Edge, LibraryOp, Link, Memlet, Node, NodeId, NodeKind, Passing, Schedule, Scopes, State};
+use crate::graph::{Edge, LibraryOp, Link, Memlet, Node, NodeId, NodeKind, Schedule, Scopes, State};
 use crate::{Container, Expr, Name, Sdfg, Subset};
 use std::collections::HashMap;
 
@@ -193,7 +193,13 @@ impl Printer<'_> {
                     true => name.to_string(),
                     false => format!("{name} = {value}"),
                 }));
-                let passing = when(nested.passing == Passing::Window, "windows");
+                let links = state.incoming(id).into_iter().chain(state.outgoing(id));
+                let is_shifted = |memlet: &Memlet| {
+                    self.sdfg
+                        .container(&memlet.data)
+                        .is_some_and(|outer| nested.window(memlet, outer).starts() != outer.whole().starts())
+                };
+                let passing = when(links.flat_map(|link| &link.edge.memlet).any(is_shifted), "windows");
                 ("nested", words([format!("({mapping})"), passing]), contents(&nested.sdfg))
             }
             NodeKind::Library(library) => {

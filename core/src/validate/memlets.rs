@@ -21,8 +21,7 @@ impl Checker<'_> {
             return if is_reported { Ok(()) } else { Err(Diagnostic::invalid(message)) };
         };
         rank(&memlet.data, &memlet.subset, container)?;
-        let is_range = dst.is_entry() && link.edge.dst_connector.as_ref().is_some_and(|name| !name.starts_with("IN_"));
-        if (dst.is_entry() && !is_range) || (src.is_exit() && !is_range) {
+        if state.is_summary(link) {
             return Ok(());
         }
         let (first, last) = (state.path_start(link.id), state.path_end(link.id));

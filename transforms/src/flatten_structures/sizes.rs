@@ -1,8 +1,9 @@
 //! Members that hold sizes. Layouts depend on them, so they become symbols, under their dotted names.
 
+use super::members::is_structure;
 use offlow_core::expr::{Code, Statement, cpp_text};
 use offlow_core::graph::{Block, BlockKind, Edge, Jump, Memlet, Node, NodeKind, State, Tasklet};
-use offlow_core::{Container, ContainerKind, DataType, Diagnostic, Expr, Name, Result, Sdfg, parse};
+use offlow_core::{Container, ContainerKind, DataType, Diagnostic, Expr, Name, Result, Scalar, Sdfg, parse};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// For each symbol that init code sets, the member that it is set from, and that member's type.
@@ -15,8 +16,17 @@ pub(super) fn take_bindings(sdfg: &mut Sdfg) -> Result<Bindings> {
     let binding = |statement: &str| {
         let (symbol, value) = statement.split_once('=')?;
         let (symbol, member) = (parse::expression(symbol).ok()?, parse::expression(value).ok()?.to_string());
-        let data = sdfg.container(&member).filter(|data| data.kind == ContainerKind::Scalar && member.contains('.'))?;
-        Some((symbol.as_name()?.clone(), (Name::from(member), data.dtype.clone())))
+        sdfg.containers.get(member.split_once('.')?.0).filter(|owner| is_structure(owner))?;
+        let symbol = symbol.as_name()?.clone();
+        let dtype = match sdfg.container(&member) {
+            Some(data) => Some(&data.dtype).filter(|_| data.kind == ContainerKind::Scalar)?.clone(),
+            // Front ends prune from a structure's description the members that only init code reads.
+            None => sdfg.symbols.get(&symbol).cloned().unwrap_or(Scalar::I32.into()),
+        };
+        member
+            .chars()
+            .all(|c| c.is_alphanumeric() || matches!(c, '_' | '.'))
+            .then(|| (symbol, (Name::from(member), dtype)))
     };
     for text in snippets.init.values_mut() {
         retain_statements(text, |statement| binding(statement).map(|found| bindings.extend([found])).is_none());
@@ -30,9 +40,7 @@ pub(super) fn take_bindings(sdfg: &mut Sdfg) -> Result<Bindings> {
     [&mut snippets.init, &mut snippets.global]
         .into_iter()
         .for_each(|table| table.retain(|_, text| !text.trim().is_empty()));
-    let is_gone = |name: &&str| {
-        bindings.contains_key(*name) || sdfg.containers.get(*name).is_some_and(super::members::is_structure)
-    };
+    let is_gone = |name: &&str| bindings.contains_key(*name) || sdfg.containers.get(*name).is_some_and(is_structure);
     let remaining = snippets.init.values().chain(snippets.exit.values());
     let needed = remaining.flat_map(|text| cpp_text::identifiers(text)).find(is_gone).map(Name::from);
     sdfg.snippets = snippets;

@@ -127,14 +127,10 @@ impl Writer<'_> {
 
     /// What an attribute that offlow gives no meaning to becomes in the generation being written.
     fn carried(&self, key: &str, value: &Value) -> Option<Value> {
-        if key == STRUCTURED {
-            return None;
-        } else if self.generation == self.root.generation {
-            return Some(value.clone());
-        }
+        let converts = self.generation != self.root.generation;
         match value {
-            _ if NOT_PORTABLE.contains(&key) => None,
-            Value::String(text) if SYMBOLIC.contains(&key) => Some(
+            _ if key == STRUCTURED || (converts && NOT_PORTABLE.contains(&key)) => None,
+            Value::String(text) if converts && SYMBOLIC.contains(&key) => Some(
                 parse::symbolic_in(text, self.root.generation)
                     .map_or_else(|_| value.clone(), |expr| self.symbolic(&expr)),
             ),
