@@ -259,3 +259,6 @@ impl Device for Emulator {
 fn each_row(rows: Rows, copy: impl Fn(*mut u8, *mut u8)) {
     (0..rows.count).for_each(|row| copy((rows.device + row * rows.pitch) as _, (rows.host + row * rows.width) as _));
 }
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -300,3 +300,6 @@ extern "C" fn fail(session: &mut Session, message: Pointer<c_char>) -> c_int {
     // SAFETY: the message is a C string.
     session.fail(run_fault(unsafe { CStr::from_ptr(message) }.to_string_lossy()))
 }
+
+#[cfg(test)]
+mod tests;
