@@ -180,6 +180,8 @@ pub struct CompileFlags {
     strict_fp: bool,
     #[command(flatten)]
     pub offload: OffloadFlags,
+    #[command(flatten)]
+    pub toolchain: crate::toolchain::ToolchainFlags,
 }
 
 impl CompileFlags {
@@ -188,6 +190,7 @@ impl CompileFlags {
             target,
             offload: self.offload.options(),
             strict_fp: self.strict_fp,
+            toolchain: self.toolchain.toolchain(),
             ..Default::default()
         }
     }

@@ -2,6 +2,8 @@
 
 mod flags;
 mod output;
+mod profile;
+mod toolchain;
 mod verbs;
 
 use clap::Parser;

@@ -21,6 +21,8 @@ pub struct Build {
     pub host_maps: Vec<String>,
     /// Each pass and each compile. Compiles run side by side.
     pub timings: Vec<Timing>,
+    /// What was written for the caller.
+    pub files: Vec<std::path::PathBuf>,
 }
 
 impl Build {
@@ -41,8 +43,13 @@ impl Build {
 }
 
 impl Graph {
-    /// The sources for a target other than `Auto` and `Interpret`. They still include offlow's own headers.
-    pub(crate) fn generate(&self, target: Target, options: &CompileOptions, build: &mut Build) -> Result<Sources> {
+    /// The sources for a target other than `Auto` and `Interpret`. The host's still includes offlow's own headers.
+    pub(crate) fn generate(
+        &self,
+        target: Target,
+        options: &CompileOptions,
+        build: &mut Build,
+    ) -> Result<(Sources, Program)> {
         let (host_only, strict_fp) = (target == Target::Cpu, options.strict_fp);
         build.timings.push(Timing { stage: "read".into(), seconds: self.read_s });
         let mut sdfg = build.time("validate", || self.valid_copy(options.offload.validation))?;
@@ -79,13 +86,8 @@ impl Graph {
         }
         let host =
             build.time("generate host code", || offlow_codegen_cpu::generate(&program, &HostOptions { strict_fp }))?;
-        Ok(Sources {
-            libraries: device_libraries(&program),
-            name: program.name,
-            signature: sdfg.signature(),
-            host,
-            kernels,
-        })
+        let (name, libraries) = (program.name.clone(), device_libraries(&program));
+        Ok((Sources { name, signature: sdfg.signature(), host, kernels, libraries }, program))
     }
 }
 

@@ -12,6 +12,7 @@
 //! ```
 
 mod doctor;
+mod emit;
 mod generate;
 mod graph;
 mod options;

@@ -1,6 +1,8 @@
 //! The verbs, each in a file of its own.
 
+mod cache;
 mod convert;
+mod doctor;
 mod info;
 mod passes;
 mod run;
@@ -25,6 +27,11 @@ pub enum Verb {
     Passes,
     /// Compile a graph and run it
     Run(run::Run),
+    /// List or clear the cache of compiled code
+    #[command(subcommand)]
+    Cache(cache::Cache),
+    /// Say what this machine has, and which targets run on it
+    Doctor,
 }
 
 impl Verb {
@@ -36,6 +43,8 @@ impl Verb {
             Self::Transform(verb) => verb.run(output),
             Self::Passes => passes::run(output),
             Self::Run(verb) => verb.run(output),
+            Self::Cache(verb) => verb.run(output),
+            Self::Doctor => doctor::run(output),
         }
     }
 }

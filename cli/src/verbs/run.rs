@@ -49,6 +49,9 @@ pub struct Run {
     /// Run this many times, each from the same inputs
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroUsize,
+    /// Time each kernel and copy, in one more run
+    #[arg(long)]
+    profile: bool,
     #[command(flatten)]
     flags: CompileFlags,
 }
@@ -60,9 +63,13 @@ impl Run {
         let mut arguments = self.inputs.bind(&graph)?;
         let reading = started.elapsed();
 
-        let options = CompileOptions { constants: arguments.symbols().clone(), ..self.flags.options(self.target) };
+        let options = CompileOptions {
+            constants: arguments.symbols().clone(),
+            profile: self.profile,
+            ..self.flags.options(self.target)
+        };
         let mut program = graph.compile(&options)?;
-        output::warnings(&program.build().warnings);
+        self.flags.toolchain.report(program.build());
         if self.target == Target::Auto {
             let choice = if program.target() == Target::Cuda {
                 "running on the GPU"
@@ -144,7 +151,8 @@ impl<'a> ArraySummary<'a> {
 
 impl Outcome<'_> {
     fn text(&self) -> String {
-        let mut text = lines(self.explanation);
+        let mut text =
+            lines(self.explanation) + &self.report.profile.as_deref().map(crate::profile::text).unwrap_or_default();
         if !self.outputs.is_empty() {
             let Report { build_s, run_ms, .. } = self.report;
             let fastest = run_ms.iter().copied().fold(f64::INFINITY, f64::min);

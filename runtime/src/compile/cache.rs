@@ -12,7 +12,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-const DEFAULT_LIMIT_MB: u64 = 1024;
+const DEFAULT_LIMIT_MB: u64 = 1000;
 /// Every write lists the folder, which this keeps quick.
 const MOST_ENTRIES: usize = 4096;
 const LABEL_BYTES: usize = 128;
@@ -58,7 +58,7 @@ impl Cache {
         let megabytes = variable("OFFLOW_CACHE_MB").map_or(Some(DEFAULT_LIMIT_MB), |text| text.to_str()?.parse().ok());
         let megabytes =
             megabytes.ok_or_else(|| Diagnostic::new(Fault::Option, "OFFLOW_CACHE_MB is not a whole number"))?;
-        Self::under(&root, megabytes.saturating_mul(1 << 20))
+        Self::under(&root, megabytes.saturating_mul(1_000_000))
     }
 
     fn under(root: &Path, limit_bytes: u64) -> Result<Self> {

@@ -21,14 +21,22 @@ fn run(body: &str, cooperative: bool) -> Result<Vec<i32>> {
     let (parameter_types, synchronises) = (vec!["int*".into(); 2], body.contains("sync") || body.contains("barrier"));
     let kernel = Kernel { name: "trial".into(), parameter_types, synchronises, source, bytes: None };
     let mut device = emulator(&Kernels { list: vec![kernel], ..Kernels::default() });
-    let (mut arrays, mut values) = ([device.allocate(4 * ALL)?, device.allocate(4 * ALL)?], (0..ALL as i32).collect::<Vec<_>>());
+    let (mut arrays, mut values) =
+        ([device.allocate(4 * ALL)?, device.allocate(4 * ALL)?], (0..ALL as i32).collect::<Vec<_>>());
     let [output, input] = arrays.map(|array| Rows::one(array, values.as_mut_ptr() as Address, 4 * ALL));
     let mut arguments = arrays.each_mut().map(|array| std::ptr::from_mut(array).cast());
     let (grid, block) = ([BLOCKS as u32, 1, 1], [THREADS as u32, 1, 1]);
     // SAFETY: the arrays are as long as the rows say, and are what the kernel takes.
     unsafe {
         device.upload(input)?;
-        device.launch(&Launch { kernel: 0, grid, block, shared_bytes: 256, cooperative, arguments: arguments.as_mut_ptr() })?;
+        device.launch(&Launch {
+            kernel: 0,
+            grid,
+            block,
+            shared_bytes: 256,
+            cooperative,
+            arguments: arguments.as_mut_ptr(),
+        })?;
         device.download(output)?;
     }
     Ok(values)

@@ -122,14 +122,16 @@ fn factors_and_solutions_multiply_back() {
     for mut bench in benches() {
         for layout in 0..2 * LAYOUTS.len() {
             let (ty, lower, square) = (bench.ty, layout % 2 == 0, [2, 4, 4]);
-            let (seed, a, b) = (bench.matrices(square, 0), bench.matrices(square, layout), bench.matrices([2, 4, 3], layout / 2));
+            let (seed, a, b) =
+                (bench.matrices(square, 0), bench.matrices(square, layout), bench.matrices([2, 4, 3], layout / 2));
             let (original, sides) = (bench.values(&seed), bench.values(&b));
             // SAFETY: the matrices were made here.
             unsafe { bench.memory.solve(ty, &seed, &b).unwrap() };
             assert_eq!(bench.values(&seed), original);
             bench.assert_near(&bench.times(&seed, &b, |x| x), &sides);
 
-            for (index, value) in indices(square).into_iter().zip(bench.times(&seed, &seed.transposed(), |x| x.conj())) {
+            for (index, value) in indices(square).into_iter().zip(bench.times(&seed, &seed.transposed(), |x| x.conj()))
+            {
                 bench.set(&a, index, value + f64::from(index[1] == index[2]));
             }
             let hermitian = bench.values(&a);
@@ -138,7 +140,10 @@ fn factors_and_solutions_multiply_back() {
             let factor = if lower { a } else { a.transposed() };
             assert_eq!(bench.get(&factor, [1, 0, 3]), 0.0.into());
             let product = bench.times(&factor, &factor.transposed(), |x| x.conj());
-            bench.assert_near(&product.iter().map(|x| if lower { *x } else { x.conj() }).collect::<Vec<_>>(), &hermitian);
+            bench.assert_near(
+                &product.iter().map(|x| if lower { *x } else { x.conj() }).collect::<Vec<_>>(),
+                &hermitian,
+            );
         }
     }
 }
@@ -172,12 +177,16 @@ fn transforms_agree_with_their_definition() {
 
 #[test]
 fn the_gpus_copy_kernel_copies_clears_and_keeps_to_its_part() {
-    for (ty, part, clears) in [(Scalar::F32, Part::Whole, false), (Scalar::C128, Part::Above, false), (Scalar::F64, Part::Below, true)] {
+    for (ty, part, clears) in
+        [(Scalar::F32, Part::Whole, false), (Scalar::C128, Part::Above, false), (Scalar::F64, Part::Below, true)]
+    {
         let mut bench = Bench::new(ty, &crate::cuda::copy_kernel());
         let (from, to) = (bench.matrices([2, 19, 18], 4), bench.matrices([2, 19, 18], 2));
-        let expected = indices(to.extents).into_iter().map(|index @ [_, row, column]| match [true, row < column, row > column][part as usize] {
-            true if clears => 0.0.into(),
-            is_copied => bench.get(if is_copied { &from } else { &to }, index),
+        let expected = indices(to.extents).into_iter().map(|index @ [_, row, column]| {
+            match [true, row < column, row > column][part as usize] {
+                true if clears => 0.0.into(),
+                is_copied => bench.get(if is_copied { &from } else { &to }, index),
+            }
         });
         let expected: Vec<_> = expected.collect();
         // SAFETY: the matrices were made here.
@@ -201,7 +210,8 @@ fn transfers_take_any_strides() {
                 let [device, host] = [device, host].map(|side| side.strides[axis] as isize * 8);
                 Axis { extent: extents[axis] as usize, device, host }
             });
-            let transfer = Transfer { device: device.data, host: host.data, axes: axes.collect(), element_bytes: 8, upload };
+            let transfer =
+                Transfer { device: device.data, host: host.data, axes: axes.collect(), element_bytes: 8, upload };
             // SAFETY: both boxes were made here.
             unsafe { transfer.run(&mut *bench.memory.processor).unwrap() };
             assert_eq!((bench.values(&device), bench.values(&host)), (expected.clone(), expected));

@@ -1,0 +1,8 @@
+use crate::output::Output;
+use offlow::Result;
+use std::process::ExitCode;
+
+pub fn run(output: Output) -> Result<ExitCode> {
+    let machine = offlow::doctor();
+    output.result(&machine, &machine)
+}
