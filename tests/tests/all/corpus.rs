@@ -1,0 +1,69 @@
+//! The corpus gives its expected results on every target, and after every pass.
+
+use offlow::{Fault, Gpu, PASSES, Target, Validation};
+use offlow_fixtures::Fixture;
+use offlow_tests::corpus::*;
+use offlow_tests::{Outcome, skip};
+
+/// Its millions of elements matter to launches, not to passes.
+fn is_small(fixture: &Fixture) -> bool {
+    fixture.case.name != "report_tall_grid"
+}
+
+fn run(fixture: &Fixture, target: Target) -> Outcome {
+    let graph = load(fixture)?;
+    let report = check_compiled(&graph, &fixture.case, &options(&graph, &fixture.case, target)?)?;
+    if matches!(target, Target::Cuda | Target::Emulated) { check_offloading(&fixture.case, &report) } else { Ok(()) }
+}
+
+#[test]
+fn the_corpus_is_whole() {
+    assert_eq!((offlow_fixtures::cases().len(), offlow_fixtures::all().len()), (77, 194));
+}
+
+#[test]
+fn on_the_interpreter() {
+    let is_worth_its_time = |fixture: &Fixture| is_small(fixture) || fixture.variant == "v2";
+    sweep(all().into_iter().filter(is_worth_its_time), |fixture| run(fixture, Target::Interpret));
+}
+
+#[test]
+fn after_each_pass() {
+    sweep(one_of_each_case(0).into_iter().filter(is_small), |fixture| {
+        let original = load(fixture)?;
+        let mut simplified = original.clone();
+        simplified.transform(&["simplify".parse()?], Validation::Never)?;
+        // Most passes find more to do in a simplified graph, and those that simplify find nothing there.
+        for pass in PASSES.iter().filter(|pass| pass.name != "offload") {
+            for start in [&simplified, &original] {
+                let mut graph = start.clone();
+                match graph.transform(&[pass.step()], Validation::Each) {
+                    Err(fault) if fault.fault == Fault::Option => break,
+                    Ok(reports) if !reports.iter().any(|report| report.changed) => continue,
+                    outcome => outcome?,
+                };
+                check_interpreted(&graph, &fixture.case).map_err(|fault| format!("after `{}`: {fault}", pass.name))?;
+                break;
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn on_the_cpu() {
+    sweep(one_of_each_case(1), |fixture| run(fixture, Target::Cpu));
+}
+
+#[test]
+fn on_the_emulator() {
+    sweep(one_of_each_case(2), |fixture| run(fixture, Target::Emulated));
+}
+
+#[test]
+fn on_the_gpu() {
+    match Gpu::choose(None) {
+        Ok(_) => sweep(all(), |fixture| run(fixture, Target::Cuda)),
+        Err(fault) => skip(fault.message),
+    }
+}
