@@ -21,7 +21,8 @@ impl std::fmt::Display for Mismatch {
 /// its largest finite value. NaN matches NaN.
 pub fn compare(actual: &Arrays, expected: &Arrays, tolerance: impl Fn(&Array) -> f64) -> Result<(), Mismatch> {
     expected.iter().try_for_each(|(name, wanted)| {
-        let detail = actual.get(name).map_or(Some("is missing".into()), |got| difference(got, wanted, tolerance(wanted)));
+        let detail =
+            actual.get(name).map_or(Some("is missing".into()), |got| difference(got, wanted, tolerance(wanted)));
         detail.map_or(Ok(()), |detail| Err(Mismatch { name: name.clone(), detail }))
     })
 }

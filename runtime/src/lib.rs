@@ -4,6 +4,7 @@
 
 mod arguments;
 mod array;
+mod compare;
 mod compile;
 mod cuda;
 mod emulator;
@@ -18,6 +19,7 @@ mod table;
 
 pub use arguments::{Arguments, Random};
 pub use array::{Array, Arrays, Layout};
+pub use compare::{Mismatch, compare};
 pub use compile::{
     Binary, Cache, CacheEntry, Cxx, HostFlags, Nvrtc, Toolchain, act_as_command, file_stem, set_command, write_into,
 };

@@ -29,7 +29,11 @@ pub fn memlet(text: &str) -> Memlet {
 
 /// `N, M + 1`; a scalar has the empty shape.
 pub fn container(dtype: impl Into<DataType>, shape: &str) -> Container {
-    if shape.is_empty() { Container::scalar(dtype) } else { Container::array(dtype, parsed(shape, parse::subset).starts()) }
+    if shape.is_empty() {
+        Container::scalar(dtype)
+    } else {
+        Container::array(dtype, parsed(shape, parse::subset).starts())
+    }
 }
 
 pub fn view(dtype: Scalar, shape: &str) -> Container {
@@ -37,7 +41,11 @@ pub fn view(dtype: Scalar, shape: &str) -> Container {
 }
 
 /// A graph whose symbols are `int64`.
-pub fn graph<'a>(symbols: &[&str], containers: impl IntoIterator<Item = (&'a str, Container)>, blocks: Vec<Block>) -> Sdfg {
+pub fn graph<'a>(
+    symbols: &[&str],
+    containers: impl IntoIterator<Item = (&'a str, Container)>,
+    blocks: Vec<Block>,
+) -> Sdfg {
     let mut sdfg = Sdfg::new("example");
     sdfg.symbols.extend(symbols.iter().map(|&name| (name.into(), Scalar::I64.into())));
     sdfg.containers.extend(containers.into_iter().map(|(name, container)| (name.into(), container)));
@@ -59,7 +67,10 @@ pub fn count(variable: &str, start: &str, condition: &str, step: i64, body: Vec<
         variable: Some(variable.into()),
         init: vec![(variable.into(), expr(start))],
         condition: expr(condition),
-        update: vec![(variable.into(), expr(&format!("{variable} {} {}", if step < 0 { '-' } else { '+' }, step.abs())))],
+        update: vec![(
+            variable.into(),
+            expr(&format!("{variable} {} {}", if step < 0 { '-' } else { '+' }, step.abs())),
+        )],
         test: LoopTest::First,
         body: sequence(body),
     };
@@ -163,7 +174,13 @@ impl Flow {
     }
 
     /// A nested graph whose containers are windows. Each symbol is `inner=OUTER`.
-    pub fn nested(&mut self, sdfg: Sdfg, symbols: &[impl AsRef<str>], inputs: &[impl AsRef<str>], outputs: &[impl AsRef<str>]) -> NodeId {
+    pub fn nested(
+        &mut self,
+        sdfg: Sdfg,
+        symbols: &[impl AsRef<str>],
+        inputs: &[impl AsRef<str>],
+        outputs: &[impl AsRef<str>],
+    ) -> NodeId {
         let pairs = symbols.iter().filter_map(|pair| pair.as_ref().split_once('='));
         let symbol_mapping = pairs.map(|(inner, outer)| (inner.into(), parsed(outer, parse::symbolic))).collect();
         let nested = Nested { label: "call".into(), sdfg, symbol_mapping, passing: Passing::Window, no_inline: false };
@@ -250,35 +267,37 @@ impl Flow {
     }
 
     fn read(&mut self, depth: usize, memlet: Memlet, dst: NodeId, dst_connector: Option<Name>) {
-        let (src, src_connector) = match self.scope(depth).ends.filter(|_| self.private.get(&memlet.data) != Some(&depth)) {
-            Some((entry, _)) => {
-                let [inward, outward] = self.passage(entry);
-                self.read(depth - 1, self.summary(&memlet, entry), entry, inward);
-                (entry, outward)
-            }
-            None => {
-                let last = self.open.get(depth).and_then(|inner| inner.ends).map_or(dst, |(_, exit)| exit);
-                self.scope(depth).readers.entry(memlet.data.clone()).or_default().push(last);
-                (self.latest(depth, &memlet.data), None)
-            }
-        };
+        let (src, src_connector) =
+            match self.scope(depth).ends.filter(|_| self.private.get(&memlet.data) != Some(&depth)) {
+                Some((entry, _)) => {
+                    let [inward, outward] = self.passage(entry);
+                    self.read(depth - 1, self.summary(&memlet, entry), entry, inward);
+                    (entry, outward)
+                }
+                None => {
+                    let last = self.open.get(depth).and_then(|inner| inner.ends).map_or(dst, |(_, exit)| exit);
+                    self.scope(depth).readers.entry(memlet.data.clone()).or_default().push(last);
+                    (self.latest(depth, &memlet.data), None)
+                }
+            };
         self.state.add_edge(src, dst, Edge { src_connector, dst_connector, memlet: Some(memlet), ..Edge::default() });
     }
 
     fn write(&mut self, depth: usize, memlet: Memlet, src: NodeId, src_connector: Option<Name>) {
-        let (dst, dst_connector) = match self.scope(depth).ends.filter(|_| self.private.get(&memlet.data) != Some(&depth)) {
-            Some((entry, exit)) => {
-                let [inward, outward] = self.passage(exit);
-                self.write(depth - 1, self.summary(&memlet, entry), exit, outward);
-                (exit, inward)
-            }
-            None => {
-                let found = self.scope(depth).arriving.get(&memlet.data).copied();
-                let node = found.unwrap_or_else(|| self.state.add_node(Node::access(memlet.data.clone())));
-                self.scope(depth).arriving.insert(memlet.data.clone(), node);
-                (node, None)
-            }
-        };
+        let (dst, dst_connector) =
+            match self.scope(depth).ends.filter(|_| self.private.get(&memlet.data) != Some(&depth)) {
+                Some((entry, exit)) => {
+                    let [inward, outward] = self.passage(exit);
+                    self.write(depth - 1, self.summary(&memlet, entry), exit, outward);
+                    (exit, inward)
+                }
+                None => {
+                    let found = self.scope(depth).arriving.get(&memlet.data).copied();
+                    let node = found.unwrap_or_else(|| self.state.add_node(Node::access(memlet.data.clone())));
+                    self.scope(depth).arriving.insert(memlet.data.clone(), node);
+                    (node, None)
+                }
+            };
         self.state.add_edge(src, dst, Edge { src_connector, dst_connector, memlet: Some(memlet), ..Edge::default() });
     }
 
@@ -293,7 +312,8 @@ impl Flow {
         }
         for before in earlier {
             // Work is over once what it writes is there.
-            let results: Vec<_> = self.state.successors(before).filter(|&node| self.state[node].data().is_some()).collect();
+            let results: Vec<_> =
+                self.state.successors(before).filter(|&node| self.state[node].data().is_some()).collect();
             let ends = if self.state[before].data().is_some() || results.is_empty() { vec![before] } else { results };
             for end in ends {
                 if end != first && !self.state.predecessors(first).any(|known| known == end) {

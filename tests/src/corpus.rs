@@ -71,7 +71,11 @@ pub fn check_results(arguments: Arguments, case: &Case) -> Outcome {
 /// Interprets a graph, which may be a changed form of the case's, with its maps running backwards.
 pub fn check_interpreted(graph: &Graph, case: &Case) -> Outcome {
     let mut arguments = arguments(graph, case)?;
-    interpret_with(graph.sdfg(), &mut arguments, InterpretOptions { backward_maps: true, repeat_limit: Some(10_000_000) })?;
+    interpret_with(
+        graph.sdfg(),
+        &mut arguments,
+        InterpretOptions { backward_maps: true, repeat_limit: Some(10_000_000) },
+    )?;
     check_results(arguments, case)
 }
 
@@ -91,7 +95,8 @@ pub fn check_compiled(graph: &Graph, case: &Case, options: &CompileOptions) -> O
 pub fn check_offloading(case: &Case, report: &Report) -> Outcome {
     /// More than any case needs: beyond this, a host loop is walking a device array.
     const MOST_SCALAR_COPIES: u64 = 1000;
-    let has_maps = || Ok::<_, offlow::Diagnostic>(Graph::load(&case.variant("v2").graph())?.summary().counts["maps"] > 0);
+    let has_maps =
+        || Ok::<_, offlow::Diagnostic>(Graph::load(&case.variant("v2").graph())?.summary().counts["maps"] > 0);
     if report.launches == 0 && !case.name.starts_with("feature_") && has_maps()? {
         return Err("nothing ran on the device".into());
     }

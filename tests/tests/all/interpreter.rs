@@ -20,7 +20,8 @@ fn run_with(sdfg: &Sdfg, given: &[(&str, &[f64])], options: InterpretOptions) ->
         let shape: Vec<_> = container.shape.iter().map(|extent| extent.as_int().unwrap() as usize).collect();
         let listed = given.iter().find(|(own, _)| own == name).map_or(&[][..], |(_, values)| values);
         let mut values = listed.iter().copied().chain((1..).map(f64::from)).map(Number::Float);
-        let array = Array::from_fn(container.dtype.scalar().unwrap(), Layout::row_major(&shape), || values.next().unwrap());
+        let array =
+            Array::from_fn(container.dtype.scalar().unwrap(), Layout::row_major(&shape), || values.next().unwrap());
         inputs.insert(name.clone(), array?);
     }
     let mut arguments = Arguments::bind(&sdfg.signature(), inputs)?;
@@ -95,19 +96,30 @@ fn an_endless_loop_meets_the_repeat_limit() {
 
 #[test]
 fn an_overlapping_copy_reads_before_it_writes() {
-    assert_eq!(run(&one_state([("out", floats("4"))], |flow| flow.copy("out[0:3]", "out[1:4]"))).unwrap(), [1.0, 1.0, 2.0, 3.0]);
+    assert_eq!(
+        run(&one_state([("out", floats("4"))], |flow| flow.copy("out[0:3]", "out[1:4]"))).unwrap(),
+        [1.0, 1.0, 2.0, 3.0]
+    );
 }
 
 #[test]
 fn structs_combine_by_a_custom_function() {
-    let pair = DataType::Struct { name: "pair".into(), fields: vec![("at".into(), Scalar::I32.into()), ("value".into(), Scalar::F64.into())] };
-    let sdfg = one_state([("A", floats("4")), ("best", container(pair, "").transient()), ("out", floats("2"))], |flow| {
-        flow.tasklet(NONE, "o = pair(at=-1, value=0.0)", &["o=best"]);
-        flow.map("search", "i=0:4", |flow| {
-            flow.tasklet(&["a=A[i]"], "o = pair(at=i, value=a)", &["o=best[0] lambda x, y: x if x.value > y.value else y"]);
+    let pair = DataType::Struct {
+        name: "pair".into(),
+        fields: vec![("at".into(), Scalar::I32.into()), ("value".into(), Scalar::F64.into())],
+    };
+    let sdfg =
+        one_state([("A", floats("4")), ("best", container(pair, "").transient()), ("out", floats("2"))], |flow| {
+            flow.tasklet(NONE, "o = pair(at=-1, value=0.0)", &["o=best"]);
+            flow.map("search", "i=0:4", |flow| {
+                flow.tasklet(
+                    &["a=A[i]"],
+                    "o = pair(at=i, value=a)",
+                    &["o=best[0] lambda x, y: x if x.value > y.value else y"],
+                );
+            });
+            flow.tasklet(&["b=best"], "p = b.at\nq = b.value", &["p=out[0]", "q=out[1]"]);
         });
-        flow.tasklet(&["b=best"], "p = b.at\nq = b.value", &["p=out[0]", "q=out[1]"]);
-    });
     assert_eq!(run_with(&sdfg, &[("A", &[1.0, 7.0, 9.0, 2.0])], InterpretOptions::default()).unwrap(), [2.0, 9.0]);
 }
 
@@ -117,7 +129,11 @@ fn a_consume_scope_also_takes_what_it_pushes() {
     let sdfg = one_state([("A", floats("2")), ("queue", stream), ("out", floats("1"))], |flow| {
         flow.copy("A[0:2]", "queue[0]");
         let entry = flow.map("count_down", "worker=0:1", |flow| {
-            flow.tasklet(&["n=queue[0]?"], "total = n\nif n > 1:\n  next = n - 1", &["total=out[0] +", "next=queue[0]?"]);
+            flow.tasklet(
+                &["n=queue[0]?"],
+                "total = n\nif n > 1:\n  next = n - 1",
+                &["total=out[0] +", "next=queue[0]?"],
+            );
         });
         let (label, worker, schedule) = ("count_down".into(), "worker".into(), Schedule::Default);
         let consume = Consume { label, worker, workers: 1.into(), condition: None, chunk_size: 1, schedule };
@@ -132,7 +148,9 @@ fn a_consume_scope_also_takes_what_it_pushes() {
 fn a_cpp_tasklet_sees_values_pointers_and_global_code() {
     let mut sdfg = one_state([("A", floats("3")), ("out", floats("3"))], |flow| {
         let tasklet = Tasklet::new("cpp", Code::Cpp("o = twice(all[2 - i]) + one;".into()));
-        flow.map("each", "i=0:3", |flow| _ = flow.node(NodeKind::Tasklet(tasklet), &["all=A[0:3]", "one=A[i]"], &["o=out[i]"]));
+        flow.map("each", "i=0:3", |flow| {
+            _ = flow.node(NodeKind::Tasklet(tasklet), &["all=A[0:3]", "one=A[i]"], &["o=out[i]"])
+        });
     });
     sdfg.snippets.global.insert("frame".into(), "double twice(double x) { return 2 * x; }".into());
     assert_eq!(run(&sdfg).unwrap(), [7.0, 6.0, 5.0]);
@@ -158,19 +176,44 @@ fn products() {
     let (column, row) = (("_a", "2, 1", &[][..]), ("_b", "1, 3", &[][..]));
     check_library(MatMul(Product::default()), &[column, row], ("_c", "2, 3"), &[1.0, 2.0, 3.0, 2.0, 4.0, 6.0]);
     check_library(Gemv(scaled), &[("_A", "3, 2", &[]), ("_x", "3", &[])], ("_y", "2"), &[54.0, 76.0]);
-    check_library(Ger { alpha: 2.into() }, &[("_x", "2", &[]), ("_y", "2", &[]), ("_A", "2, 2", &[])], ("_res", "2, 2"), &[3.0, 6.0, 7.0, 12.0]);
+    check_library(
+        Ger { alpha: 2.into() },
+        &[("_x", "2", &[]), ("_y", "2", &[]), ("_A", "2, 2", &[])],
+        ("_res", "2, 2"),
+        &[3.0, 6.0, 7.0, 12.0],
+    );
     check_library(Axpy { a: 3.into() }, &[("_x", "2", &[]), ("_y", "2", &[5.0, 7.0])], ("_res", "2"), &[8.0, 13.0]);
     let dot = TensorDot { left_axes: vec![0], right_axes: vec![1], permutation: Some(vec![1, 0]) };
-    check_library(dot, &[("_left_tensor", "2, 2", &[]), ("_right_tensor", "2, 2", &[])], ("_out_tensor", "2, 2"), &[7.0, 10.0, 15.0, 22.0]);
+    check_library(
+        dot,
+        &[("_left_tensor", "2, 2", &[]), ("_right_tensor", "2, 2", &[])],
+        ("_out_tensor", "2, 2"),
+        &[7.0, 10.0, 15.0, 22.0],
+    );
 }
 
 #[test]
 fn factorisations() {
     use LibraryOp::*;
-    check_library(Cholesky { lower: false }, &[("_a", "2, 2", &[4.0, 2.0, 2.0, 10.0])], ("_b", "2, 2"), &[2.0, 1.0, 0.0, 3.0]);
-    check_library(Solve, &[("_ain", "2, 2", &[0.0, 2.0, 1.0, 1.0]), ("_bin", "2", &[4.0, 5.0])], ("_bout", "2"), &[3.0, 2.0]);
+    check_library(
+        Cholesky { lower: false },
+        &[("_a", "2, 2", &[4.0, 2.0, 2.0, 10.0])],
+        ("_b", "2, 2"),
+        &[2.0, 1.0, 0.0, 3.0],
+    );
+    check_library(
+        Solve,
+        &[("_ain", "2, 2", &[0.0, 2.0, 1.0, 1.0]), ("_bin", "2", &[4.0, 5.0])],
+        ("_bout", "2"),
+        &[3.0, 2.0],
+    );
     check_library(Inverse, &[("_ain", "2, 2", &[])], ("_aout", "2, 2"), &[-2.0, 1.0, 1.5, -0.5]);
-    check_library(Fft { inverse: false, factor: Expr::float(0.5) }, &[("_inp", "4", &[])], ("_out", "4"), &[5.0, -1.0, -1.0, -1.0]);
+    check_library(
+        Fft { inverse: false, factor: Expr::float(0.5) },
+        &[("_inp", "4", &[])],
+        ("_out", "4"),
+        &[5.0, -1.0, -1.0, -1.0],
+    );
 }
 
 #[test]
@@ -180,7 +223,12 @@ fn operations_along_a_dimension() {
     let search = |axis, last_tie| ArgExtremum { largest: true, axis, one_based: true, last_tie };
     check_library(search(Some(1), true), &[("_x", "2, 3", values)], ("_idx", "2"), &[3.0, 2.0]);
     check_library(search(None, false), &[("_x", "2, 3", values)], ("_idx", "2"), &[1.0, 3.0]);
-    check_library(Rotate { axis: 1, shift: (-1).into() }, &[("_x", "2, 3", &[])], ("_out", "2, 3"), &[3.0, 1.0, 2.0, 6.0, 4.0, 5.0]);
+    check_library(
+        Rotate { axis: 1, shift: (-1).into() },
+        &[("_x", "2, 3", &[])],
+        ("_out", "2, 3"),
+        &[3.0, 1.0, 2.0, 6.0, 4.0, 5.0],
+    );
     check_library(Broadcast { new_axis: Some(1) }, &[("_src", "2", &[])], ("_dst", "2, 2"), &[1.0, 1.0, 2.0, 2.0]);
     check_library(All { axis: Some(0) }, &[("_mask", "2, 3", values)], ("_out", "3"), &[1.0, 0.0, 1.0]);
     check_library(Count { axis: None }, &[("_cnt_in", "2, 3", values)], ("_cnt_out", "1"), &[5.0]);
