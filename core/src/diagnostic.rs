@@ -20,6 +20,8 @@ pub enum Fault {
     /// Code touches memory on the other side.
     Placement,
     OutOfBounds,
+    /// The iterations of a map depend on one another. It is only a warning.
+    Race,
     /// The graph is valid, but uses something that offlow does not implement.
     Unsupported,
     /// An option names nothing, or makes no sense for this graph.

@@ -1,6 +1,8 @@
 //! A loaded graph.
 
-use crate::{Diagnostic, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step, Validation};
+use crate::{
+    Diagnostic, Difference, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step, Validation,
+};
 use offlow_core::{Sdfg, file};
 #[cfg(false)] // PENDING-placement
 use offlow_transforms::Offloaded;
@@ -60,6 +62,16 @@ impl Graph {
     /// Every fault, with its place. A valid graph has none.
     pub fn validate(&self) -> Vec<Diagnostic> {
         offlow_core::validate::validate(&self.sdfg)
+    }
+
+    /// A warning for each map whose iterations race. They do not make the graph invalid.
+    pub fn races(&self) -> Vec<Diagnostic> {
+        offlow_core::validate::races(&self.sdfg)
+    }
+
+    /// What `new` has that differs from this graph. Elements are matched by structure, never by guid.
+    pub fn diff(&self, new: &Self) -> Vec<Difference> {
+        offlow_core::text::diff(&self.sdfg, &new.sdfg)
     }
 
     /// Moves its parallel work to the GPU, with the copies that this needs. After an error the graph is unchanged.

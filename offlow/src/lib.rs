@@ -24,6 +24,7 @@ pub use generate::Build;
 pub use graph::Graph;
 pub use offlow_core::graph::Generation;
 pub use offlow_core::signature::{Parameter, ParameterKind, Signature};
+pub use offlow_core::text::Difference;
 pub use offlow_core::{Diagnostic, Fault, Name, Place, Result, Scalar, write_whole};
 pub use offlow_runtime::{
     Activity, Arguments, Array, Arrays, Cache, CacheEntry, Gpu, Number, ProfileEntry, Timing, Toolchain,

@@ -2,6 +2,7 @@
 
 mod cache;
 mod convert;
+mod diff;
 mod doctor;
 mod info;
 mod passes;
@@ -21,6 +22,8 @@ pub enum Verb {
     Validate(validate::Validate),
     /// Save a graph with another compression, or for another DaCe generation
     Convert(convert::Convert),
+    /// Show what differs between two graphs, with old and new values
+    Diff(diff::Diff),
     /// Run passes by name
     Transform(transform::Transform),
     /// List the passes and their options
@@ -40,6 +43,7 @@ impl Verb {
             Self::Info(verb) => verb.run(output),
             Self::Validate(verb) => verb.run(output),
             Self::Convert(verb) => verb.run(),
+            Self::Diff(verb) => verb.run(output),
             Self::Transform(verb) => verb.run(output),
             Self::Passes => passes::run(output),
             Self::Run(verb) => verb.run(output),

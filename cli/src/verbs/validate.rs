@@ -12,17 +12,19 @@ pub struct Validate {
 
 impl Validate {
     pub fn run(self, output: Output) -> Result<ExitCode> {
-        let faults = self.graph.load()?.validate();
+        let graph = self.graph.load()?;
+        let (faults, races) = (graph.validate(), graph.races());
         if !output.json {
             faults.iter().for_each(output::error);
+            output::warnings(&races);
         }
         let verdict = match faults.len() {
             0 => "valid".into(),
             1 => "invalid: 1 fault".into(),
             count => format!("invalid: {count} faults"),
         };
-        let listed: Vec<_> = faults.iter().map(fault_as_json).collect();
-        output.result(verdict, &json!({ "valid": faults.is_empty(), "faults": listed }))?;
+        let [listed, warnings] = [&faults, &races].map(|all| all.iter().map(fault_as_json).collect::<Vec<_>>());
+        output.result(verdict, &json!({ "valid": faults.is_empty(), "faults": listed, "warnings": warnings }))?;
         Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

@@ -4,6 +4,9 @@
 
 mod memlets;
 mod nodes;
+mod races;
+
+pub use races::races;
 
 use crate::graph::{Block, BlockKind, Region, State};
 use crate::{Container, Diagnostic, Expr, Lifetime, Name, Sdfg, Storage, sides};
