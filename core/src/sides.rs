@@ -264,11 +264,14 @@ impl Setting {
     }
 }
 
+/// Whether any map of the graph, at any depth, is spread over the threads of a block.
+pub fn has_thread_block_maps(sdfg: &Sdfg) -> bool {
+    sdfg.body.states().flat_map(State::nodes).any(|(_, node)| has_thread_block_map(node))
+}
+
 fn has_thread_block_map(node: &Node) -> bool {
     match &node.kind {
-        NodeKind::Nested(nested) => {
-            nested.sdfg.body.states().flat_map(State::nodes).any(|(_, inner)| has_thread_block_map(inner))
-        }
+        NodeKind::Nested(nested) => has_thread_block_maps(&nested.sdfg),
         _ => matches!(node.schedule(), Some(Schedule::GpuThreadBlock | Schedule::GpuThreadBlockDynamic)),
     }
 }
@@ -365,7 +368,7 @@ impl Resolved<'_> {
         let mut faults = self.check_exprs(&who, side, &named);
         for operand in self.operands(state, id) {
             let is_range = !operand.written && operand.connector.is_some_and(|name| bound.contains(name));
-            if (node.is_entry() && !is_range) || (side == Side::Host && holds_pointer(node, &operand)) {
+            if (node.is_entry() && !is_range) || (side == Side::Host && holds_pointer(node, operand.link.edge, operand.written)) {
                 continue;
             }
             faults.extend(out_of_reach(&who, side, operand.name, &operand.memory, operand.written));
@@ -418,10 +421,10 @@ impl Resolved<'_> {
     }
 }
 
-/// Whether the node is a C++ tasklet that gets this operand's address, and may just hand it to a library.
-fn holds_pointer(node: &Node, operand: &Operand<'_>) -> bool {
-    let connectors = if operand.written { &node.outputs } else { &node.inputs };
-    let declared = operand.connector.and_then(|name| connectors.get(name)?.as_ref());
-    let is_wide = || operand.link.edge.memlet.iter().any(|m| !m.subset.is_point() || (operand.written && m.dynamic));
+/// Whether the node is a C++ tasklet that gets an address by this edge, and may just hand it to a library.
+pub fn holds_pointer(node: &Node, edge: &Edge, written: bool) -> bool {
+    let (connectors, connector) = if written { (&node.outputs, &edge.src_connector) } else { (&node.inputs, &edge.dst_connector) };
+    let declared = connector.as_ref().and_then(|name| connectors.get(name)?.as_ref());
+    let is_wide = || edge.memlet.iter().any(|m| !m.subset.is_point() || (written && m.dynamic));
     node.foreign_text().is_some() && declared.map_or_else(is_wide, |dtype| matches!(dtype, DataType::Pointer(_)))
 }

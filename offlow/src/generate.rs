@@ -96,15 +96,11 @@ fn place(sdfg: &mut Sdfg, host_only: bool, options: &CompileOptions, build: &mut
     let passes = if host_only {
         offlow_transforms::prepare_for_host(sdfg, &options.offload)?
     } else {
-        return Err(Diagnostic::unsupported("offload has not landed")); // PENDING-placement
-        #[cfg(false)] // PENDING-placement
         {
-            // PENDING-placement
             let offloaded = offlow_transforms::offload(sdfg, &options.offload)?;
             build.explanation.extend(offloaded.explanation.to_string().lines().map(String::from));
             build.host_maps = offloaded.explanation.host_maps();
             offloaded.passes
-        } // PENDING-placement
     };
     build.add_passes(passes, started);
     Ok(())

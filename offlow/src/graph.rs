@@ -4,7 +4,6 @@ use crate::{
     Diagnostic, Difference, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step, Validation,
 };
 use offlow_core::{Sdfg, file};
-#[cfg(false)] // PENDING-placement
 use offlow_transforms::Offloaded;
 use std::path::Path;
 use std::time::Instant;
@@ -75,7 +74,6 @@ impl Graph {
     }
 
     /// Moves its parallel work to the GPU, with the copies that this needs. After an error the graph is unchanged.
-    #[cfg(false)] // PENDING-placement
     pub fn offload(&mut self, options: &OffloadOptions) -> Result<Offloaded> {
         self.edit(options.validation, |sdfg| offlow_transforms::offload(sdfg, options))
     }

@@ -50,15 +50,15 @@ pub fn run_passes(sdfg: &mut Sdfg, steps: &[Step], validation: Validation) -> Re
 
 pub(crate) struct Driver {
     validation: Validation,
-    /// A graph that comes with work and data on different sides is not the fault of the passes that precede placement.
-    came_misplaced: bool,
+    /// Work and data may be on different sides if the graph came so, or until data is placed after work.
+    may_be_misplaced: bool,
     reports: Vec<PassReport>,
 }
 
 impl Driver {
     pub fn new(sdfg: &Sdfg, validation: Validation) -> Self {
-        let came_misplaced = validation != Validation::Never && !offlow_core::sides::check(sdfg).is_empty();
-        Self { validation, came_misplaced, reports: vec![] }
+        let may_be_misplaced = validation != Validation::Never && !offlow_core::sides::check(sdfg).is_empty();
+        Self { validation, may_be_misplaced, reports: vec![] }
     }
 
     pub fn step(&mut self, sdfg: &mut Sdfg, step: &Step) -> Result<()> {
@@ -77,6 +77,7 @@ impl Driver {
             notes.decline("the graph holds nothing that it acts on");
         }
         self.reports.push(PassReport { pass, changed, seconds: started.elapsed().as_secs_f64(), notes });
+        self.may_be_misplaced |= pass == crate::offload::PLACE_WORK.name;
         if changed && self.validation == Validation::Each {
             self.validate(sdfg, &format!("pass `{pass}`"))?;
         }
@@ -93,7 +94,7 @@ impl Driver {
     fn validate(&self, sdfg: &Sdfg, culprit: &str) -> Result<()> {
         // A pass that fills in values may show an access to be out of bounds in code that never runs.
         let mut faults = validate(sdfg).into_iter().filter(|fault| fault.fault != Fault::OutOfBounds);
-        match faults.find(|fault| !(self.came_misplaced && fault.fault == Fault::Placement)) {
+        match faults.find(|fault| !(self.may_be_misplaced && fault.fault == Fault::Placement)) {
             None => Ok(()),
             Some(first) => {
                 let message = format!("{culprit} left the graph invalid: {}", first.message);

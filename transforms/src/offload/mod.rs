@@ -1,17 +1,146 @@
 //! Decides what runs where and when data moves.
+//!
+//! The steps are: set the [`pins`], simplify, decide the side of all [`work`], make its [`kernels`], merge those of one
+//! thread, place the [`data`], and verify. `docs/offload.md` tells the same from outside.
 
+mod data;
+mod explanation;
+mod flow;
+mod kernels;
+mod min_cut;
 mod options;
+mod pins;
+mod prepare;
+mod survey;
+mod work;
 
+pub use explanation::{CopyReason, DataReason, Explanation, Residence, WorkReason};
+pub(crate) use kernels::{WRAP_FREE_TASKLETS, merge::MERGE_KERNELS};
 pub use options::OffloadOptions;
+pub(crate) use pins::FORCE_ON_HOST;
 
 use crate::catalog::{NORMALIZATION, simplification};
-use crate::{PassReport, run_passes};
+use crate::driver::Driver;
+use crate::{Notes, Pass, PassReport, Validation};
 use offlow_core::data::Side;
-use offlow_core::{Result, Sdfg};
+use offlow_core::{Diagnostic, Fault, Result, Sdfg, sides};
+use work::Table;
 
-/// Readies a graph to be compiled for the CPU. Of the options, only `simplify` and `validation` count.
+/// What [`offload`] did, and why.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+pub struct Offloaded {
+    pub explanation: Explanation,
+    pub passes: Vec<PassReport>,
+}
+
+impl Offloaded {
+    pub fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.passes.iter().flat_map(|pass| &pass.notes.warnings)
+    }
+}
+
+pub(crate) const OFFLOAD: Pass = Pass {
+    name: "offload",
+    summary: "Simplifies, then moves work and data to the GPU",
+    options: options::KEYS,
+    run: |sdfg, options, notes| {
+        let before = sdfg.clone();
+        let offloaded = offload(sdfg, &OffloadOptions::try_from(options)?)?;
+        offloaded.warnings().for_each(|warning| notes.warn(warning));
+        if *sdfg == before {
+            notes.decline("all work and data are where offload would put them");
+        }
+        Ok(*sdfg != before)
+    },
+};
+
+pub(crate) const PLACE_WORK: Pass = Pass {
+    name: "place-work",
+    summary: "Gives all work a side and makes kernels; `place-data` must follow",
+    options: options::KEYS,
+    run: |sdfg, options, notes| {
+        let options = OffloadOptions::try_from(options)?;
+        options.check(sdfg)?;
+        Ok(pins::set(sdfg, &options)? | place_work(sdfg, &options, notes, &mut Explanation::default())?)
+    },
+};
+
+pub(crate) const PLACE_DATA: Pass = Pass {
+    name: "place-data",
+    summary: "Gives each container the storage that its users need, with twins and copies",
+    options: options::KEYS,
+    run: |sdfg, options, notes| {
+        let (before, options) = (sdfg.clone(), OffloadOptions::try_from(options)?);
+        options.check(sdfg)?;
+        if options.is_met_by(sdfg) && sides::check(sdfg).is_empty() {
+            notes.decline("all data is within reach of the work that uses it");
+            return Ok(false);
+        }
+        prepare::run(sdfg)?;
+        data::place_all(sdfg, &options.held_on_device(sdfg), &options, &mut Explanation::default())?;
+        Ok(*sdfg != before)
+    },
+};
+
+/// Moves a valid graph's work to the GPU, and its data after it. Work and data on different sides are mended too.
+///
+/// The result is an ordinary graph with the same arguments, of which those held on the device have device storage.
+/// Offloading it again changes nothing. After an error the graph may be half changed.
+pub fn offload(sdfg: &mut Sdfg, options: &OffloadOptions) -> Result<Offloaded> {
+    let mut explanation = Explanation::default();
+    let mut driver = Driver::new(sdfg, options.validation);
+    pin_and_normalize(sdfg, options, &mut driver)?;
+    options.check(sdfg)?;
+    let is_placed = sides::mentions_device(sdfg) && options.is_met_by(sdfg) && sides::check(sdfg).is_empty();
+    if let Some(table) = is_placed.then(|| Table::as_it_stands(sdfg)).transpose()?.flatten() {
+        driver.run(sdfg, PLACE_WORK.name, |sdfg, notes| {
+            notes.decline("the graph is offloaded already");
+            table.explain(sdfg, &[], &mut explanation.work);
+            data::explain_as_it_stands(sdfg, &mut explanation).map(|()| false)
+        })?;
+        return Ok(Offloaded { explanation, passes: driver.finish(sdfg)? });
+    }
+    simplify(sdfg, Side::Device, options, &mut driver)?;
+    driver.run(sdfg, PLACE_WORK.name, |sdfg, notes| place_work(sdfg, options, notes, &mut explanation))?;
+    driver.run(sdfg, MERGE_KERNELS.name, |sdfg, _| kernels::merge::run(sdfg, options))?;
+    driver.run(sdfg, PLACE_DATA.name, |sdfg, _| {
+        data::place_all(sdfg, &options.held_on_device(sdfg), options, &mut explanation).map(|()| true)
+    })?;
+    if options.validation != Validation::Never {
+        verify(sdfg)?;
+    }
+    Ok(Offloaded { explanation, passes: driver.finish(sdfg)? })
+}
+
+/// Readies a graph to be compiled for the CPU. Of the options, only the pins, `simplify`, `strict_fp` and `validation` count.
 pub fn prepare_for_host(sdfg: &mut Sdfg, options: &OffloadOptions) -> Result<Vec<PassReport>> {
-    let mut steps: Vec<_> = NORMALIZATION.iter().map(|pass| pass.step()).collect();
-    steps.extend(simplification(Side::Host, true).into_iter().filter(|_| options.simplify));
-    run_passes(sdfg, &steps, options.validation)
+    let mut driver = Driver::new(sdfg, options.validation);
+    pin_and_normalize(sdfg, options, &mut driver)?;
+    simplify(sdfg, Side::Host, options, &mut driver)?;
+    driver.finish(sdfg)
+}
+
+/// Pins name things as the user's file does, so they are set before anything else changes.
+fn pin_and_normalize(sdfg: &mut Sdfg, options: &OffloadOptions, driver: &mut Driver) -> Result<()> {
+    pins::set(sdfg, options)?;
+    NORMALIZATION.iter().try_for_each(|pass| driver.step(sdfg, &pass.step()))
+}
+
+fn simplify(sdfg: &mut Sdfg, side: Side, options: &OffloadOptions, driver: &mut Driver) -> Result<()> {
+    simplification(side, !options.strict_fp).iter().filter(|_| options.simplify).try_for_each(|step| driver.step(sdfg, step))
+}
+
+fn place_work(sdfg: &mut Sdfg, options: &OffloadOptions, notes: &mut Notes, explanation: &mut Explanation) -> Result<bool> {
+    let prepared = prepare::run(sdfg)?;
+    let table = Table::of(sdfg, &options.held_on_device(sdfg))?;
+    table.check_understood(sdfg, options.permissive, notes)?;
+    table.explain(sdfg, &[], &mut explanation.work);
+    Ok(kernels::apply(sdfg, &table, options)? | prepared)
+}
+
+fn verify(sdfg: &Sdfg) -> Result<()> {
+    sides::check(sdfg).into_iter().next().map_or(Ok(()), |fault| {
+        let message = format!("cannot offload this graph: {}", fault.message);
+        Err(Diagnostic { fault: Fault::Placement, message, help: None, ..fault })
+    })
 }

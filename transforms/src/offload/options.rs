@@ -1,7 +1,9 @@
 //! What a user can ask of offload.
 
-use crate::Validation;
-use offlow_core::Name;
+use super::pins::{is_host_data, is_within};
+use crate::{Options, Validation, no_such};
+use offlow_core::{Container, ContainerKind, Diagnostic, Fault, Name, Result, Sdfg};
+use std::collections::HashSet;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct OffloadOptions {
@@ -18,6 +20,8 @@ pub struct OffloadOptions {
     /// Arguments that are not copied back on exit.
     pub exclude_copyout: Vec<Name>,
     pub simplify: bool,
+    /// Simplification keeps the order of floating-point sums.
+    pub strict_fp: bool,
     /// Transients inside kernels get `Register` storage, not `Default`.
     pub register_transients: bool,
     /// Maps and library nodes inside kernels get the `Sequential` schedule, not `Default`.
@@ -39,11 +43,104 @@ impl Default for OffloadOptions {
             exclude_copyin: vec![],
             exclude_copyout: vec![],
             simplify: true,
+            strict_fp: false,
             register_transients: true,
             sequential_innermaps: true,
             permissive: false,
             block_size: None,
             validation: Validation::default(),
         }
+    }
+}
+
+/// The options as a pass takes them.
+pub(super) const KEYS: &[(&str, &str)] = &[
+    ("host_maps", "labels or guids of maps and library nodes to keep on the host, joined by `+`"),
+    ("host_data", "containers to keep on the host"),
+    ("device_data", "arguments that the caller holds on the device"),
+    ("device_args", "`true` if the caller holds every array on the device"),
+    ("exclude_copyin", "arguments that are not copied to the device"),
+    ("exclude_copyout", "arguments that are not copied back"),
+    ("simplify", "`false` skips simplification"),
+    ("strict_fp", "`true` keeps the order of floating-point sums"),
+    ("register_transients", "`false` leaves transients inside kernels with `Default` storage"),
+    ("sequential_innermaps", "`false` leaves maps inside kernels with the `Default` schedule"),
+    ("permissive", "`true` leaves what is not understood on the host"),
+    ("block_size", "up to three numbers, joined by `+`"),
+];
+
+impl TryFrom<&Options> for OffloadOptions {
+    type Error = Diagnostic;
+
+    fn try_from(options: &Options) -> Result<Self> {
+        let names = |key: &str| options.list(key).into_iter().map(Name::from).collect();
+        let block_size = match options.values::<u32>("block_size")?[..] {
+            [] => None,
+            [x] => Some([x, 1, 1]),
+            [x, y] => Some([x, y, 1]),
+            [x, y, z] => Some([x, y, z]),
+            _ => return Err(Diagnostic::new(Fault::Option, "`block_size` takes at most three numbers")),
+        };
+        Ok(Self {
+            host_maps: names("host_maps"),
+            host_data: names("host_data"),
+            device_data: names("device_data"),
+            device_args: options.flag("device_args", false)?,
+            exclude_copyin: names("exclude_copyin"),
+            exclude_copyout: names("exclude_copyout"),
+            simplify: options.flag("simplify", true)?,
+            strict_fp: options.flag("strict_fp", false)?,
+            register_transients: options.flag("register_transients", true)?,
+            sequential_innermaps: options.flag("sequential_innermaps", true)?,
+            permissive: options.flag("permissive", false)?,
+            block_size,
+            validation: Validation::default(),
+        })
+    }
+}
+
+impl OffloadOptions {
+    /// Fails if an option names no array argument, contradicts another, or asks what no GPU can do.
+    pub(super) fn check(&self, sdfg: &Sdfg) -> Result<()> {
+        const MOST_THREADS: u64 = 1024;
+        const DEEPEST_BLOCK: u32 = 64;
+        let refuse = |message: String| Err(Diagnostic::new(Fault::Option, message));
+        let arguments = || sdfg.containers.iter().filter(|(_, container)| !container.transient);
+        for name in self.device_data.iter().chain(&self.exclude_copyin).chain(&self.exclude_copyout) {
+            match sdfg.containers.get(name) {
+                Some(container) if container.transient => return refuse(format!("`{name}` is a transient, not an argument")),
+                _ if arguments().any(|(argument, _)| is_within(argument, name)) => {}
+                _ => return Err(no_such("argument", name, arguments().map(|(name, _)| name.as_str()))),
+            }
+        }
+        for (name, container) in self.device_data.iter().filter_map(|name| Some((name, sdfg.containers.get(name)?))) {
+            if is_host_data(container) {
+                return refuse(format!("`{name}` is pinned to the host, so it cannot be device data"));
+            } else if container.kind != ContainerKind::Array {
+                return refuse(format!("`{name}` is not an array, so the caller cannot hold it on the device"));
+            }
+        }
+        match self.block_size {
+            Some([x, y, z]) if z > DEEPEST_BLOCK || !(1..=MOST_THREADS).contains(&(u64::from(x) * u64::from(y)).saturating_mul(z.into())) => {
+                refuse(format!("a block of {x} × {y} × {z} threads is not possible: it holds 1 to {MOST_THREADS}, at most {DEEPEST_BLOCK} deep"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The arguments that arrive in device memory.
+    pub(super) fn held_on_device(&self, sdfg: &Sdfg) -> HashSet<Name> {
+        let is_held = |(name, container): &(&Name, &Container)| {
+            let is_asked = self.device_args || self.device_data.iter().any(|whole| is_within(name, whole));
+            !container.transient && !is_host_data(container) && (container.storage.is_device() || (is_asked && container.kind == ContainerKind::Array))
+        };
+        sdfg.containers.iter().filter(is_held).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Whether the arguments, and whatever is pinned, have the storage that these options ask for.
+    pub(super) fn is_met_by(&self, sdfg: &Sdfg) -> bool {
+        let held = self.held_on_device(sdfg);
+        let is_settled = |(name, container): (&Name, &Container)| container.storage.is_device() == held.contains(name);
+        sdfg.containers.iter().filter(|(_, container)| !container.transient || is_host_data(container)).all(is_settled)
     }
 }

@@ -153,7 +153,7 @@ impl Region {
     }
 
     /// Whether a block has jumps that do not evidently cover every case.
-    pub(in crate::file) fn may_find_no_jump(&self, block: crate::graph::BlockId) -> bool {
+    pub fn may_find_no_jump(&self, block: crate::graph::BlockId) -> bool {
         let jumps = self.blocks.outgoing(block);
         let covered = |a: &Jump| a.is_unconditional() || jumps.iter().any(|b| negates(&a.condition, &b.edge.condition));
         !jumps.is_empty() && !jumps.iter().any(|link| covered(link.edge))
