@@ -156,6 +156,7 @@ fn block_size(text: &str) -> Result<[u32; 3], String> {
 impl OffloadFlags {
     pub fn options(&self) -> OffloadOptions {
         OffloadOptions {
+            strict_fp: false,
             host_maps: self.host_map.clone(),
             host_data: self.host_data.clone(),
             device_data: self.device_data.clone(),

@@ -368,7 +368,9 @@ impl Resolved<'_> {
         let mut faults = self.check_exprs(&who, side, &named);
         for operand in self.operands(state, id) {
             let is_range = !operand.written && operand.connector.is_some_and(|name| bound.contains(name));
-            if (node.is_entry() && !is_range) || (side == Side::Host && holds_pointer(node, operand.link.edge, operand.written)) {
+            if (node.is_entry() && !is_range)
+                || (side == Side::Host && holds_pointer(node, operand.link.edge, operand.written))
+            {
                 continue;
             }
             faults.extend(out_of_reach(&who, side, operand.name, &operand.memory, operand.written));
@@ -423,7 +425,8 @@ impl Resolved<'_> {
 
 /// Whether the node is a C++ tasklet that gets an address by this edge, and may just hand it to a library.
 pub fn holds_pointer(node: &Node, edge: &Edge, written: bool) -> bool {
-    let (connectors, connector) = if written { (&node.outputs, &edge.src_connector) } else { (&node.inputs, &edge.dst_connector) };
+    let (connectors, connector) =
+        if written { (&node.outputs, &edge.src_connector) } else { (&node.inputs, &edge.dst_connector) };
     let declared = connector.as_ref().and_then(|name| connectors.get(name)?.as_ref());
     let is_wide = || edge.memlet.iter().any(|m| !m.subset.is_point() || (written && m.dynamic));
     node.foreign_text().is_some() && declared.map_or_else(is_wide, |dtype| matches!(dtype, DataType::Pointer(_)))

@@ -93,14 +93,14 @@ impl Graph {
 
 fn place(sdfg: &mut Sdfg, host_only: bool, options: &CompileOptions, build: &mut Build) -> Result<()> {
     let started = Instant::now();
+    let asked = crate::OffloadOptions { strict_fp: options.strict_fp, ..options.offload.clone() };
     let passes = if host_only {
-        offlow_transforms::prepare_for_host(sdfg, &options.offload)?
+        offlow_transforms::prepare_for_host(sdfg, &asked)?
     } else {
-        {
-            let offloaded = offlow_transforms::offload(sdfg, &options.offload)?;
-            build.explanation.extend(offloaded.explanation.to_string().lines().map(String::from));
-            build.host_maps = offloaded.explanation.host_maps();
-            offloaded.passes
+        let offloaded = offlow_transforms::offload(sdfg, &asked)?;
+        build.explanation.extend(offloaded.explanation.to_string().lines().map(String::from));
+        build.host_maps = offloaded.explanation.host_maps();
+        offloaded.passes
     };
     build.add_passes(passes, started);
     Ok(())

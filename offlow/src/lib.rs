@@ -30,7 +30,10 @@ pub use offlow_runtime::{
     Activity, Arguments, Array, Arrays, Cache, CacheEntry, Gpu, Number, ProfileEntry, Timing, Toolchain,
     act_as_command, npz, readable_bytes,
 };
-pub use offlow_transforms::{CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, Residence, WorkReason, PASSES, PassReport, Step, Validation, no_such};
+pub use offlow_transforms::{
+    CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, PASSES, PassReport, Residence, Step, Validation,
+    WorkReason, no_such,
+};
 pub use options::{CompileOptions, Target};
 pub use program::{Program, Report};
 pub use summary::{ParameterSummary, Summary};

@@ -5,8 +5,18 @@ use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result};
 
 /// Every pass, in the order that `offlow passes` lists them.
-pub const PASSES: &[Pass] =
-    &[flatten_structures::PASS, expand_library_nodes::PASS, simplify::SIMPLIFY, simplify::RAISE_CONTROL_FLOW, offload::OFFLOAD, offload::PLACE_WORK, offload::MERGE_KERNELS, offload::PLACE_DATA, offload::WRAP_FREE_TASKLETS, offload::FORCE_ON_HOST];
+pub const PASSES: &[Pass] = &[
+    flatten_structures::PASS,
+    expand_library_nodes::PASS,
+    simplify::SIMPLIFY,
+    simplify::RAISE_CONTROL_FLOW,
+    offload::OFFLOAD,
+    offload::PLACE_WORK,
+    offload::MERGE_KERNELS,
+    offload::PLACE_DATA,
+    offload::WRAP_FREE_TASKLETS,
+    offload::FORCE_ON_HOST,
+];
 
 /// The steps that tidy a graph and find the parallelism that suits one side, before it is placed or compiled.
 /// `reorder` lets floating-point sums change their order.

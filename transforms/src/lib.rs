@@ -10,5 +10,7 @@ mod simplify;
 
 pub use catalog::PASSES;
 pub use driver::{PassReport, Validation, run_passes};
-pub use offload::{CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, Residence, WorkReason, offload, prepare_for_host};
+pub use offload::{
+    CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, Residence, WorkReason, offload, prepare_for_host,
+};
 pub use pass::{Notes, Options, Pass, Step, no_such};

@@ -131,7 +131,13 @@ impl Flow {
         self.points.len() - 1
     }
 
-    fn evaluating<'e>(&mut self, role: Role, block: BlockRef, nest: Nest, exprs: impl IntoIterator<Item = &'e Expr>) -> PointId {
+    fn evaluating<'e>(
+        &mut self,
+        role: Role,
+        block: BlockRef,
+        nest: Nest,
+        exprs: impl IntoIterator<Item = &'e Expr>,
+    ) -> PointId {
         let point = self.point(role, Some(block), nest);
         self.points[point].reads = exprs.into_iter().flat_map(Expr::values_read).cloned().collect();
         point
@@ -155,7 +161,14 @@ impl Flow {
     }
 
     /// Returns the point at which the region ends.
-    fn add_region(&mut self, region: &Region, owner: Option<(BlockRef, usize)>, from: PointId, nest: Nest, escapes: &mut Escapes) -> PointId {
+    fn add_region(
+        &mut self,
+        region: &Region,
+        owner: Option<(BlockRef, usize)>,
+        from: PointId,
+        nest: Nest,
+        escapes: &mut Escapes,
+    ) -> PointId {
         let number = self.regions.len();
         self.regions.push(owner);
         let order = region.forward_order();
@@ -199,7 +212,8 @@ impl Flow {
         let position: HashMap<_, _> = order.iter().enumerate().map(|(position, &id)| (id, position)).collect();
         let mut nests: HashMap<_, _> = order.iter().map(|&id| (id, nest)).collect();
         for (start, &header) in order.iter().enumerate() {
-            let later = |id: BlockId| region.blocks.predecessors(id).filter(|before| position.get(before) >= Some(&start));
+            let later =
+                |id: BlockId| region.blocks.predecessors(id).filter(|before| position.get(before) >= Some(&start));
             let mut pending: Vec<_> = later(header).collect();
             if pending.is_empty() {
                 continue;
@@ -382,7 +396,10 @@ fn link(region: &mut Region, site: Site, new: BlockId) {
             blocks.add_edge(new, dst, Jump::default());
         }
         Site::Otherwise(block) => {
-            let failed = blocks.outgoing(block.id).into_iter().map(|link| Expr::unary(UnaryOp::Not, link.edge.condition.clone()));
+            let failed = blocks
+                .outgoing(block.id)
+                .into_iter()
+                .map(|link| Expr::unary(UnaryOp::Not, link.edge.condition.clone()));
             let condition = failed.reduce(|a, b| Expr::binary(BinaryOp::And, a, b)).unwrap_or(Expr::Bool(true));
             blocks.add_edge(block.id, new, Jump { condition, ..Jump::default() });
         }
@@ -419,12 +436,19 @@ impl<'a> Liveness<'a> {
     pub fn of(sdfg: &'a Sdfg, flow: &'a Flow) -> Self {
         let mut readers: HashMap<Name, BTreeSet<_>> =
             flow.points.iter().flat_map(|point| &point.assigns).map(|name| (name.clone(), BTreeSet::new())).collect();
-        let in_states = flow.states().flat_map(|(id, block)| flow.state(sdfg, block).free_names().into_iter().map(move |name| (id, name)));
-        let in_control = flow.points.iter().enumerate().flat_map(|(id, point)| point.reads.iter().map(move |name| (id, name.clone())));
+        let in_states = flow
+            .states()
+            .flat_map(|(id, block)| flow.state(sdfg, block).free_names().into_iter().map(move |name| (id, name)));
+        let in_control = flow
+            .points
+            .iter()
+            .enumerate()
+            .flat_map(|(id, point)| point.reads.iter().map(move |name| (id, name.clone())));
         for (point, name) in in_states.chain(in_control) {
             readers.entry(name).and_modify(|points| _ = points.insert(point));
         }
-        let in_layouts = sdfg.containers.values().flat_map(|container| container.exprs()).flat_map(Expr::names).collect();
+        let in_layouts =
+            sdfg.containers.values().flat_map(|container| container.exprs()).flat_map(Expr::names).collect();
         Self { flow, readers, in_layouts }
     }
 
@@ -441,7 +465,9 @@ impl<'a> Liveness<'a> {
         let assigned: BTreeSet<_> = self.flow.points[inside.clone()].iter().flat_map(|point| &point.assigns).collect();
         (span.first..span.last).flat_map(|point| self.flow.successors(point)).all(|next| inside.contains(&next))
             && assigned.into_iter().all(|symbol| {
-                !self.in_layouts.contains(symbol) && !self.is_live_after(span.first, symbol) && !self.is_live_after(span.last, symbol)
+                !self.in_layouts.contains(symbol)
+                    && !self.is_live_after(span.first, symbol)
+                    && !self.is_live_after(span.last, symbol)
             })
     }
 }

@@ -54,7 +54,9 @@ impl Network {
             if !std::mem::replace(&mut reached[node.index()], true) {
                 let spare = self.0.edges_directed(node, ahead).filter(|arc| flows[arc.id().index()] < *arc.weight());
                 let used = self.0.edges_directed(node, ahead.opposite()).filter(|arc| flows[arc.id().index()] > 0);
-                pending.extend(spare.chain(used).map(|arc| if arc.source() == node { arc.target() } else { arc.source() }));
+                pending.extend(
+                    spare.chain(used).map(|arc| if arc.source() == node { arc.target() } else { arc.source() }),
+                );
             }
         }
         reached.into_iter().map(|reached| reached == (start == source)).collect()

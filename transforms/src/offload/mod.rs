@@ -127,10 +127,18 @@ fn pin_and_normalize(sdfg: &mut Sdfg, options: &OffloadOptions, driver: &mut Dri
 }
 
 fn simplify(sdfg: &mut Sdfg, side: Side, options: &OffloadOptions, driver: &mut Driver) -> Result<()> {
-    simplification(side, !options.strict_fp).iter().filter(|_| options.simplify).try_for_each(|step| driver.step(sdfg, step))
+    simplification(side, !options.strict_fp)
+        .iter()
+        .filter(|_| options.simplify)
+        .try_for_each(|step| driver.step(sdfg, step))
 }
 
-fn place_work(sdfg: &mut Sdfg, options: &OffloadOptions, notes: &mut Notes, explanation: &mut Explanation) -> Result<bool> {
+fn place_work(
+    sdfg: &mut Sdfg,
+    options: &OffloadOptions,
+    notes: &mut Notes,
+    explanation: &mut Explanation,
+) -> Result<bool> {
     let prepared = prepare::run(sdfg)?;
     let table = Table::of(sdfg, &options.held_on_device(sdfg))?;
     table.check_understood(sdfg, options.permissive, notes)?;

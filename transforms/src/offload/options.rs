@@ -108,7 +108,9 @@ impl OffloadOptions {
         let arguments = || sdfg.containers.iter().filter(|(_, container)| !container.transient);
         for name in self.device_data.iter().chain(&self.exclude_copyin).chain(&self.exclude_copyout) {
             match sdfg.containers.get(name) {
-                Some(container) if container.transient => return refuse(format!("`{name}` is a transient, not an argument")),
+                Some(container) if container.transient => {
+                    return refuse(format!("`{name}` is a transient, not an argument"));
+                }
                 _ if arguments().any(|(argument, _)| is_within(argument, name)) => {}
                 _ => return Err(no_such("argument", name, arguments().map(|(name, _)| name.as_str()))),
             }
@@ -121,8 +123,13 @@ impl OffloadOptions {
             }
         }
         match self.block_size {
-            Some([x, y, z]) if z > DEEPEST_BLOCK || !(1..=MOST_THREADS).contains(&(u64::from(x) * u64::from(y)).saturating_mul(z.into())) => {
-                refuse(format!("a block of {x} × {y} × {z} threads is not possible: it holds 1 to {MOST_THREADS}, at most {DEEPEST_BLOCK} deep"))
+            Some([x, y, z])
+                if z > DEEPEST_BLOCK
+                    || !(1..=MOST_THREADS).contains(&(u64::from(x) * u64::from(y)).saturating_mul(z.into())) =>
+            {
+                refuse(format!(
+                    "a block of {x} × {y} × {z} threads is not possible: it holds 1 to {MOST_THREADS}, at most {DEEPEST_BLOCK} deep"
+                ))
             }
             _ => Ok(()),
         }
@@ -132,7 +139,9 @@ impl OffloadOptions {
     pub(super) fn held_on_device(&self, sdfg: &Sdfg) -> HashSet<Name> {
         let is_held = |(name, container): &(&Name, &Container)| {
             let is_asked = self.device_args || self.device_data.iter().any(|whole| is_within(name, whole));
-            !container.transient && !is_host_data(container) && (container.storage.is_device() || (is_asked && container.kind == ContainerKind::Array))
+            !container.transient
+                && !is_host_data(container)
+                && (container.storage.is_device() || (is_asked && container.kind == ContainerKind::Array))
         };
         sdfg.containers.iter().filter(is_held).map(|(name, _)| name.clone()).collect()
     }

@@ -22,11 +22,15 @@ pub(crate) const FORCE_ON_HOST: Pass = Pass {
 fn force_on_host(sdfg: &mut Sdfg, options: &Options, notes: &mut Notes) -> Result<bool> {
     let (names, readers) = (options.list("names"), options.flag("readers", false)?);
     if names.is_empty() {
-        return Err(Diagnostic::new(Fault::Option, "`force-on-host` needs `names`").help("write `force-on-host:names=A+B`"));
+        return Err(
+            Diagnostic::new(Fault::Option, "`force-on-host` needs `names`").help("write `force-on-host:names=A+B`")
+        );
     }
     // The marks go on a copy: this pass pins work, and leaves the data to follow it.
     let mut marked = sdfg.clone();
-    each_graph(&mut marked, &mut |graph| graph.containers.values_mut().for_each(|container| _ = container.extra.remove(HOST_DATA)));
+    each_graph(&mut marked, &mut |graph| {
+        graph.containers.values_mut().for_each(|container| _ = container.extra.remove(HOST_DATA))
+    });
     mark_data(&mut marked, &names)?;
     let changed = pin_users(sdfg, &marked, readers)?;
     if !changed {
@@ -130,11 +134,17 @@ fn spread(sdfg: &mut Sdfg) -> bool {
     let (mut here, mut calls) = (vec![], vec![]);
     for state in sdfg.body.states() {
         for (id, node) in state.nodes() {
-            here.extend(node.data().filter(|name| is_marked(sdfg, name)).and_then(|_| viewed(sdfg, state, id)).cloned());
+            here.extend(
+                node.data().filter(|name| is_marked(sdfg, name)).and_then(|_| viewed(sdfg, state, id)).cloned(),
+            );
             if let NodeKind::Nested(nested) = &node.kind {
                 let passed = arguments(sdfg, state, id);
-                here.extend(passed.iter().filter(|(inner, _)| is_marked(&nested.sdfg, inner)).map(|(_, outer)| outer.clone()));
-                calls.push(passed.into_iter().filter(|(_, outer)| is_marked(sdfg, outer)).map(|(inner, _)| inner).collect());
+                here.extend(
+                    passed.iter().filter(|(inner, _)| is_marked(&nested.sdfg, inner)).map(|(_, outer)| outer.clone()),
+                );
+                calls.push(
+                    passed.into_iter().filter(|(_, outer)| is_marked(sdfg, outer)).map(|(inner, _)| inner).collect(),
+                );
             }
         }
     }
@@ -152,7 +162,10 @@ fn spread(sdfg: &mut Sdfg) -> bool {
 pub(super) fn arguments(sdfg: &Sdfg, state: &State, id: NodeId) -> Vec<(Name, Name)> {
     let inputs = state.incoming(id).into_iter().map(|link| (&link.edge.dst_connector, state.path_start(link.id).src));
     let outputs = state.outgoing(id).into_iter().map(|link| (&link.edge.src_connector, state.path_end(link.id).dst));
-    inputs.chain(outputs).filter_map(|(connector, end)| Some((connector.clone()?, viewed(sdfg, state, end)?.clone()))).collect()
+    inputs
+        .chain(outputs)
+        .filter_map(|(connector, end)| Some((connector.clone()?, viewed(sdfg, state, end)?.clone())))
+        .collect()
 }
 
 /// Pins the outermost maps and library nodes that write, or also read, what is marked in a copy of the same graph.
@@ -177,10 +190,13 @@ fn pin_users(sdfg: &mut Sdfg, marked: &Sdfg, readers: bool) -> Result<bool> {
 /// Whether a node inside a map is, or holds, a pinned transient of that map's own.
 fn owns_host_data(sdfg: &Sdfg, survey: &Survey, node: &Node) -> bool {
     fn holds(sdfg: &Sdfg) -> bool {
-        sdfg.containers.values().any(|own| own.transient && is_host_data(own)) || sdfg.nested().any(|nested| holds(&nested.sdfg))
+        sdfg.containers.values().any(|own| own.transient && is_host_data(own))
+            || sdfg.nested().any(|nested| holds(&nested.sdfg))
     }
     match &node.kind {
-        NodeKind::Access(access) => survey.private.contains(&access.data) && is_host_data(&sdfg.containers[&access.data]),
+        NodeKind::Access(access) => {
+            survey.private.contains(&access.data) && is_host_data(&sdfg.containers[&access.data])
+        }
         NodeKind::Nested(nested) => holds(&nested.sdfg),
         _ => false,
     }

@@ -25,7 +25,8 @@ pub(super) fn run(sdfg: &mut Sdfg) -> Result<bool> {
         }
         let ends_work = |id| state[id].data().is_none() && !state[id].is_entry() && scopes.parent(id).is_none();
         let direct = state.links().into_iter().filter(|link| ends_work(link.src) && state[link.dst].data().is_none());
-        let direct: Vec<_> = direct.filter_map(|link| Some((link.id, link.src, link.dst, link.edge.memlet.clone()?))).collect();
+        let direct: Vec<_> =
+            direct.filter_map(|link| Some((link.id, link.src, link.dst, link.edge.memlet.clone()?))).collect();
         for (edge, src, dst, memlet) in direct {
             let between = state.add_node(Node::access(memlet.data.clone()));
             let connector = state.edge_mut(edge).dst_connector.take();

@@ -16,17 +16,22 @@ use std::collections::BTreeSet;
 /// Returns whether anything is fetched.
 pub(super) fn run(sdfg: &mut Sdfg, survey: &Survey, locations: &Locations, homes: &Homes) -> bool {
     let mut on_device = Traffic::new(&survey.flow);
-    for (index, used, _) in locations.touching(survey).filter(|(_, used, side)| used.writes() && *side == Side::Device) {
+    for (index, used, _) in locations.touching(survey).filter(|(_, used, side)| used.writes() && *side == Side::Device)
+    {
         used.roots.iter().for_each(|root| on_device.record(root, index, true, survey.items[index].nest));
     }
     let is_stale = |sdfg: &Sdfg, name: &Name, nest: Nest| {
         let arrives_there = nest.loops == 0 && homes.get(name) == Some(&Side::Device);
-        (arrives_there || on_device.is_written(name, nest)) && sdfg.containers.get(name).is_some_and(|array| !is_single(array))
+        (arrives_there || on_device.is_written(name, nest))
+            && sdfg.containers.get(name).is_some_and(|array| !is_single(array))
     };
     let mut changed = false;
     for (index, used, side) in locations.touching(survey) {
         let item = &survey.items[index];
-        let (Anchor::Node(id), Some(port), Effect::Read, Side::Host) = (item.anchor, used.port, used.effect, side) else { continue };
+        let (Anchor::Node(id), Some(port), Effect::Read, Side::Host) = (item.anchor, used.port, used.effect, side)
+        else {
+            continue;
+        };
         if used.names != used.roots || !is_stale(sdfg, &used.roots[0], item.nest) {
             continue;
         }
@@ -36,8 +41,14 @@ pub(super) fn run(sdfg: &mut Sdfg, survey: &Survey, locations: &Locations, homes
         let takes_value = matches!(&state[id].kind, NodeKind::Tasklet(tasklet) if !matches!(tasklet.code, Code::Unsupported { .. }))
             && !matches!(declared, Some(DataType::Pointer(_) | DataType::Vector(..)));
         let needs_whole = item.uses.iter().any(|other| other.writes() && other.roots.contains(&used.roots[0]));
-        let element = edge.memlet.as_ref().filter(|memlet| memlet.subset.is_point() && !memlet.allow_oob).map(|memlet| memlet.subset.clone());
-        let Some(element) = element.filter(|_| !needs_whole && (takes_value || used.reach == Reach::Host)) else { continue };
+        let element = edge
+            .memlet
+            .as_ref()
+            .filter(|memlet| memlet.subset.is_point() && !memlet.allow_oob)
+            .map(|memlet| memlet.subset.clone());
+        let Some(element) = element.filter(|_| !needs_whole && (takes_value || used.reach == Reach::Host)) else {
+            continue;
+        };
         let scalar = holder(sdfg, &used.roots[0]);
         let state = survey.flow.state_mut(sdfg, item.block);
         let between = add_copy(state, port.access, element, &scalar);
@@ -45,15 +56,22 @@ pub(super) fn run(sdfg: &mut Sdfg, survey: &Survey, locations: &Locations, homes
         state.reconnect(port.edge, between, id);
         changed = true;
     }
-    let stale = survey.control.iter().filter(|(point, used)| is_stale(sdfg, &used.names[0], survey.flow.points[*point].nest));
+    let stale =
+        survey.control.iter().filter(|(point, used)| is_stale(sdfg, &used.names[0], survey.flow.points[*point].nest));
     let mut wanted: Vec<(BlockRef, Role, Name)> = stale
         .filter(|(_, used)| used.names == used.roots)
-        .filter_map(|(point, used)| Some((survey.flow.points[*point].block?, survey.flow.points[*point].role, used.names[0].clone())))
+        .filter_map(|(point, used)| {
+            Some((survey.flow.points[*point].block?, survey.flow.points[*point].role, used.names[0].clone()))
+        })
         .collect();
     wanted.sort();
     let mut states = vec![];
     for group in wanted.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-        let mut fetcher = Fetcher { arrays: group.iter().map(|(.., name)| name).collect(), changing: BTreeSet::new(), fetched: vec![] };
+        let mut fetcher = Fetcher {
+            arrays: group.iter().map(|(.., name)| name).collect(),
+            changing: BTreeSet::new(),
+            fetched: vec![],
+        };
         let sites = fetcher.rewrite_control(sdfg, &survey.flow, group[0].0, group[0].1);
         states.extend(sites.into_iter().filter(|_| !fetcher.fetched.is_empty()).map(|site| (site, fetcher.state())));
     }
@@ -69,7 +87,12 @@ fn holder(sdfg: &mut Sdfg, array: &Name) -> Name {
 }
 
 /// Returns the access node of the scalar.
-fn add_copy(state: &mut State, array: offlow_core::graph::NodeId, element: Subset, scalar: &Name) -> offlow_core::graph::NodeId {
+fn add_copy(
+    state: &mut State,
+    array: offlow_core::graph::NodeId,
+    element: Subset,
+    scalar: &Name,
+) -> offlow_core::graph::NodeId {
     let memlet = Memlet::copy(state[array].label(), element, Subset::point([Expr::Int(0)]));
     let target = state.add_node(Node::access(scalar.clone()));
     state.add_edge(array, target, Edge::new(None, None, memlet));
@@ -88,7 +111,13 @@ impl Fetcher<'_> {
     /// Returns the sites at which the elements must be fetched.
     fn rewrite_control(&mut self, sdfg: &mut Sdfg, flow: &Flow, block: BlockRef, role: Role) -> Vec<Site> {
         if role == Role::Jumps {
-            let jumps: Vec<_> = flow.region(sdfg, block.region).blocks.outgoing(block.id).iter().map(|link| (link.id, link.edge.clone())).collect();
+            let jumps: Vec<_> = flow
+                .region(sdfg, block.region)
+                .blocks
+                .outgoing(block.id)
+                .iter()
+                .map(|link| (link.id, link.edge.clone()))
+                .collect();
             for (index, (id, mut jump)) in jumps.into_iter().enumerate() {
                 self.changing = jump.assignments.iter().map(|(name, _)| name.clone()).collect();
                 self.rewrite(sdfg, &mut jump.condition, index > 0);
@@ -113,9 +142,13 @@ impl Fetcher<'_> {
                 if role == Role::LoopInit {
                     repeated.init.iter_mut().for_each(|(_, value)| self.rewrite(sdfg, value, false));
                 } else if let (true, Some(region)) = (has_one_way_round, flow.body_of(block)) {
-                    let ends = body.forward_order().into_iter().filter(|&id| body.blocks.successors(id).next().is_none());
+                    let ends =
+                        body.forward_order().into_iter().filter(|&id| body.blocks.successors(id).next().is_none());
                     sites.retain(|_| repeated.test == LoopTest::First);
-                    sites.extend(ends.filter(|&id| !matches!(body.blocks[id].kind, BlockKind::Break | BlockKind::Return)).map(|id| Site::After(BlockRef { region, id })));
+                    sites.extend(
+                        ends.filter(|&id| !matches!(body.blocks[id].kind, BlockKind::Break | BlockKind::Return))
+                            .map(|id| Site::After(BlockRef { region, id })),
+                    );
                     self.rewrite(sdfg, &mut repeated.condition, true);
                 }
             }
@@ -127,18 +160,27 @@ impl Fetcher<'_> {
 
     /// A guarded read may not happen, and its indices may then be anything, so the fetch keeps them within the array.
     fn rewrite(&mut self, sdfg: &mut Sdfg, expr: &mut Expr, is_guarded: bool) {
-        let is_known = |index: &Expr| index.names().into_iter().all(|name| !self.changing.contains(name) && sdfg.container(name).is_none());
+        let is_known = |index: &Expr| {
+            index.names().into_iter().all(|name| !self.changing.contains(name) && sdfg.container(name).is_none())
+        };
         if let Expr::Index(base, indices) = expr
             && let Some(array) = base.as_name().filter(|name| self.arrays.contains(name)).cloned()
             && indices.len() == sdfg.containers[&array].rank()
             && indices.iter().all(|index| is_known(index) && is_index_arithmetic(index))
         {
-            let bounded = indices.iter().zip(sdfg.containers[&array].whole().0).map(|(index, all)| match is_guarded && *index != all.start {
-                true => Expr::binary(BinaryOp::Max, Expr::binary(BinaryOp::Min, index.clone(), all.end), all.start).simplified(),
-                false => index.clone(),
+            let bounded = indices.iter().zip(sdfg.containers[&array].whole().0).map(|(index, all)| {
+                match is_guarded && *index != all.start {
+                    true => Expr::binary(BinaryOp::Max, Expr::binary(BinaryOp::Min, index.clone(), all.end), all.start)
+                        .simplified(),
+                    false => index.clone(),
+                }
             });
             let element = Subset::point(bounded);
-            let known = self.fetched.iter().find(|(name, other, _)| *name == array && *other == element).map(|(.., scalar)| scalar.clone());
+            let known = self
+                .fetched
+                .iter()
+                .find(|(name, other, _)| *name == array && *other == element)
+                .map(|(.., scalar)| scalar.clone());
             *expr = Expr::Name(known.unwrap_or_else(|| {
                 let scalar = holder(sdfg, &array);
                 self.fetched.push((array, element, scalar.clone()));
@@ -169,7 +211,9 @@ fn is_index_arithmetic(expr: &Expr) -> bool {
         Expr::Name(_) | Expr::Int(_) => true,
         Expr::Unary(offlow_core::expr::UnaryOp::Neg, a) => is_index_arithmetic(a),
         Expr::Binary(Add | Sub | Mul | Min | Max, a, b) => is_index_arithmetic(a) && is_index_arithmetic(b),
-        Expr::Binary(FloorDiv | Mod | Rem, a, b) => is_index_arithmetic(a) && b.as_int().is_some_and(|divisor| divisor > 0),
+        Expr::Binary(FloorDiv | Mod | Rem, a, b) => {
+            is_index_arithmetic(a) && b.as_int().is_some_and(|divisor| divisor > 0)
+        }
         _ => false,
     }
 }

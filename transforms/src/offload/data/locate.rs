@@ -45,7 +45,9 @@ impl Locations {
     /// Each use that touches memory, with the index of its item and its side.
     pub fn touching<'a>(&'a self, survey: &'a Survey) -> impl Iterator<Item = (usize, &'a Use, Side)> {
         let items = survey.items.iter().zip(&self.uses).enumerate();
-        let uses = items.flat_map(|(index, (item, sides))| item.uses.iter().zip(sides).map(move |(used, side)| (index, used, *side)));
+        let uses = items.flat_map(|(index, (item, sides))| {
+            item.uses.iter().zip(sides).map(move |(used, side)| (index, used, *side))
+        });
         uses.filter(|(_, used, _)| used.effect != Effect::Address)
     }
 
@@ -58,7 +60,10 @@ impl Locations {
         let mut presence: BTreeMap<Name, BTreeSet<Side>> = BTreeMap::new();
         let control = survey.control.iter().map(|(_, used)| (used, Side::Host));
         for (used, side) in self.touching(survey).map(|(_, used, side)| (used, side)).chain(control) {
-            used.names.iter().chain(&used.roots).for_each(|name| _ = presence.entry(name.clone()).or_default().insert(side));
+            used.names
+                .iter()
+                .chain(&used.roots)
+                .for_each(|name| _ = presence.entry(name.clone()).or_default().insert(side));
         }
         let aims: Vec<_> = survey.items.iter().filter(|item| matches!(item.anchor, Anchor::Aim(_))).collect();
         for only_used in [true, false] {
@@ -88,14 +93,19 @@ fn can_cross(sdfg: &Sdfg, survey: &Survey, item: &Item) -> bool {
     let Anchor::Copy(edge) = item.anchor else { return true };
     let [source, destination] = [0, 1].map(|end| &item.uses[end].names[0]);
     let memlet = survey.state(sdfg, item).link(edge).edge.memlet.as_ref();
-    let (Some(from), Some(to), Some(memlet)) = (sdfg.container(source), sdfg.container(destination), memlet) else { return false };
-    let is_whole = || memlet.ends(source, destination) == (Some(&from.whole()), Some(&to.whole())) && from.strides == to.strides;
+    let (Some(from), Some(to), Some(memlet)) = (sdfg.container(source), sdfg.container(destination), memlet) else {
+        return false;
+    };
+    let is_whole =
+        || memlet.ends(source, destination) == (Some(&from.whole()), Some(&to.whole())) && from.strides == to.strides;
     from.dtype == to.dtype && memlet.wcr.is_none() && (memlet.subset.is_point() || is_whole())
 }
 
 fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
     let state = survey.state(sdfg, item);
-    let stored = |name: &Name| if sdfg.container(name).is_some_and(|data| data.storage.is_device()) { Side::Device } else { Side::Host };
+    let stored = |name: &Name| {
+        if sdfg.container(name).is_some_and(|data| data.storage.is_device()) { Side::Device } else { Side::Host }
+    };
     let node = survey.node(sdfg, item);
     let inner = match node.map(|node| &node.kind) {
         Some(NodeKind::Nested(nested)) => Some((&nested.sdfg, needs_of_arguments(&nested.sdfg)?)),
@@ -107,8 +117,11 @@ fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
     let launches = inside.iter().any(|&id| crate::offload::kernels::has_device_schedule(&state[id]));
     let in_kernels = |used: &Use| {
         let kernels = inside.iter().copied().filter(|&id| is_kernel(id));
-        let ends = kernels.flat_map(|id| [id, if state[id].is_entry() { survey.scopes[&item.block].exit(id) } else { id }]);
-        let mut memlets = ends.flat_map(|id| state.outgoing(id).into_iter().chain(state.incoming(id))).flat_map(|link| &link.edge.memlet);
+        let ends =
+            kernels.flat_map(|id| [id, if state[id].is_entry() { survey.scopes[&item.block].exit(id) } else { id }]);
+        let mut memlets = ends
+            .flat_map(|id| state.outgoing(id).into_iter().chain(state.incoming(id)))
+            .flat_map(|link| &link.edge.memlet);
         used.reach == Reach::Work && memlets.any(|memlet| memlet.data == used.names[0])
     };
     let is_stored_on_device = |used: &Use| used.roots.iter().any(|root| stored(root) == Side::Device);
@@ -118,10 +131,20 @@ fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
         (_, Some((graph, needs))) => match survey.connector(sdfg, item, used).map(|name| (name, needs.get(name))) {
             None => Need::On(Side::Host),
             Some((_, Some(Need::Value))) if used.reach != Reach::Value => Need::On(Side::Device),
-            Some((name, None)) if used.writes() && graph.containers.get(name).is_some_and(crate::offload::pins::is_host_data) => Need::On(Side::Host),
+            Some((name, None))
+                if used.writes() && graph.containers.get(name).is_some_and(crate::offload::pins::is_host_data) =>
+            {
+                Need::On(Side::Host)
+            }
             Some((_, need)) => need.copied().unwrap_or(Need::Anywhere),
         },
-        _ if on_device => if used.reach == Reach::Value { Need::Value } else { Need::On(Side::Device) },
+        _ if on_device => {
+            if used.reach == Reach::Value {
+                Need::Value
+            } else {
+                Need::On(Side::Device)
+            }
+        }
         _ if launches && (is_stored_on_device(used) || in_kernels(used)) => Need::On(Side::Device),
         // C++ that is given a device pointer hands it to a library, and so does a library node that is not understood.
         (Some(node), _) if is_stored_on_device(used) && passes_pointer(node, state, used) => Need::On(Side::Device),
@@ -133,7 +156,9 @@ fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
 fn passes_pointer(node: &offlow_core::graph::Node, state: &offlow_core::graph::State, used: &Use) -> bool {
     match &node.kind {
         NodeKind::Library(library) => matches!(library.op, offlow_core::graph::LibraryOp::Unknown { .. }),
-        _ => used.port.is_some_and(|port| offlow_core::sides::holds_pointer(node, state.link(port.edge).edge, used.writes())),
+        _ => used
+            .port
+            .is_some_and(|port| offlow_core::sides::holds_pointer(node, state.link(port.edge).edge, used.writes())),
     }
 }
 
@@ -141,10 +166,17 @@ fn passes_pointer(node: &offlow_core::graph::Node, state: &offlow_core::graph::S
 fn needs_of_arguments(sdfg: &Sdfg) -> Result<HashMap<Name, Need>> {
     let survey = Survey::of(sdfg)?;
     let mut found: HashMap<Name, Need> = HashMap::new();
-    let rank = |need: Need| [Need::Anywhere, Need::Value, Need::On(Side::Host), Need::On(Side::Device)].iter().position(|known| *known == need);
+    let rank = |need: Need| {
+        [Need::Anywhere, Need::Value, Need::On(Side::Host), Need::On(Side::Device)]
+            .iter()
+            .position(|known| *known == need)
+    };
     let mut add = |used: &Use, need: Need| {
         for root in used.roots.iter().filter(|_| need != Need::Anywhere) {
-            found.entry(root.clone()).and_modify(|known| *known = std::cmp::max_by_key(*known, need, |need| rank(*need))).or_insert(need);
+            found
+                .entry(root.clone())
+                .and_modify(|known| *known = std::cmp::max_by_key(*known, need, |need| rank(*need)))
+                .or_insert(need);
         }
     };
     for item in &survey.items {
@@ -164,7 +196,9 @@ struct Solver<'a> {
 impl<'a> Solver<'a> {
     fn uses(&self) -> impl Iterator<Item = (usize, &'a Item, &'a Use, Need)> + '_ {
         let items = self.survey.items.iter().zip(&self.needs).enumerate();
-        let uses = items.flat_map(|(index, (item, needs))| item.uses.iter().zip(needs).map(move |(used, need)| (index, item, used, *need)));
+        let uses = items.flat_map(|(index, (item, needs))| {
+            item.uses.iter().zip(needs).map(move |(used, need)| (index, item, used, *need))
+        });
         uses.filter(|(_, _, used, _)| used.effect != Effect::Address)
     }
 
@@ -172,29 +206,40 @@ impl<'a> Solver<'a> {
     fn residences(&self) -> HashMap<&'a Name, Side> {
         let mut strongest: HashMap<&Name, (Cost, Side)> = HashMap::new();
         let control = self.survey.control.iter().map(|(_, used)| (used, 0, Need::On(Side::Host)));
-        let work = self.uses().map(|(_, item, used, need)| (used, if used.writes() { item.nest.frequency() } else { 0 }, need));
+        let work = self
+            .uses()
+            .map(|(_, item, used, need)| (used, if used.writes() { item.nest.frequency() } else { 0 }, need));
         for (used, weight, need) in work.chain(control) {
             let Need::On(side) = need else { continue };
-            used.roots.iter().for_each(|root| _ = strongest.entry(root).and_modify(|best| *best = (weight, side).max(*best)).or_insert((weight, side)));
+            used.roots.iter().for_each(|root| {
+                _ = strongest.entry(root).and_modify(|best| *best = (weight, side).max(*best)).or_insert((weight, side))
+            });
         }
         let mut residences: HashMap<_, _> = strongest.into_iter().map(|(root, (_, side))| (root, side)).collect();
         let mut partners: HashMap<&Name, Vec<&Name>> = HashMap::new();
         for item in self.survey.items.iter().filter(|item| matches!(item.anchor, Anchor::Copy(_))) {
             for (end, other) in [(0, 1), (1, 0)] {
-                item.uses[end].roots.iter().for_each(|root| partners.entry(root).or_default().extend(&item.uses[other].roots));
+                item.uses[end]
+                    .roots
+                    .iter()
+                    .for_each(|root| partners.entry(root).or_default().extend(&item.uses[other].roots));
             }
         }
         for (name, container) in &self.sdfg.containers {
             let is_pinned = crate::offload::pins::is_host_data(container);
             match self.homes.get(name) {
                 _ if is_pinned => _ = residences.insert(name, Side::Host),
-                Some(&side) if side == Side::Device || container.kind == ContainerKind::Scalar => _ = residences.entry(name).or_insert(side),
+                Some(&side) if side == Side::Device || container.kind == ContainerKind::Scalar => {
+                    _ = residences.entry(name).or_insert(side)
+                }
                 _ => {}
             }
         }
-        let mut pending: Vec<_> = residences.iter().filter(|(_, side)| **side == Side::Device).map(|(root, _)| *root).collect();
+        let mut pending: Vec<_> =
+            residences.iter().filter(|(_, side)| **side == Side::Device).map(|(root, _)| *root).collect();
         while let Some(root) = pending.pop() {
-            let fresh: Vec<_> = partners.get(root).into_iter().flatten().filter(|other| !residences.contains_key(**other)).collect();
+            let fresh: Vec<_> =
+                partners.get(root).into_iter().flatten().filter(|other| !residences.contains_key(**other)).collect();
             residences.extend(fresh.iter().map(|other| (**other, Side::Device)));
             pending.extend(fresh);
         }
@@ -211,9 +256,12 @@ impl<'a> Solver<'a> {
             }
         }
         for (point, used) in &self.survey.control {
-            used.roots.iter().for_each(|root| traffic.record(root, usize::MAX, false, self.survey.flow.points[*point].nest));
+            used.roots
+                .iter()
+                .for_each(|root| traffic.record(root, usize::MAX, false, self.survey.flow.points[*point].nest));
         }
-        let residence = |used: &Use| used.roots.iter().filter_map(|root| residences.get(root)).max().copied().unwrap_or(Side::Host);
+        let residence =
+            |used: &Use| used.roots.iter().filter_map(|root| residences.get(root)).max().copied().unwrap_or(Side::Host);
         for (index, item) in self.survey.items.iter().enumerate() {
             let needs = &mut self.needs[index];
             for (need, used) in needs.iter_mut().zip(&item.uses).filter(|(need, _)| **need == Need::Anywhere) {
@@ -224,14 +272,20 @@ impl<'a> Solver<'a> {
             }
             let (source, destination) = (&item.uses[0], &item.uses[1]);
             let (mut from, mut to) = (residence(source), residence(destination));
-            let is_pinned = destination.roots.iter().any(|root| crate::offload::pins::is_host_data(&self.sdfg.containers[root]));
-            let is_alone = |used: &Use| used.roots.iter().all(|root| traffic.contended(root, index, used.writes(), item.nest).loops < item.nest.loops);
+            let is_pinned =
+                destination.roots.iter().any(|root| crate::offload::pins::is_host_data(&self.sdfg.containers[root]));
+            let is_alone = |used: &Use| {
+                used.roots
+                    .iter()
+                    .all(|root| traffic.contended(root, index, used.writes(), item.nest).loops < item.nest.loops)
+            };
             // An argument that only this copy uses is best left at home: the copy is then its one transfer.
             let home = |used: &Use| match &used.roots[..] {
                 [root] if item.nest.loops == 0 && users[root].len() == 1 => self.homes.get(root).copied(),
                 _ => None,
             };
-            let stays_good = |root: &Name| self.homes.get(root) == Some(&to) && !traffic.is_written(root, Nest::default());
+            let stays_good =
+                |root: &Name| self.homes.get(root) == Some(&to) && !traffic.is_written(root, Nest::default());
             if source.roots.iter().all(stays_good) || is_alone(source) {
                 from = to;
             } else if is_alone(destination) && !is_pinned {
@@ -261,15 +315,21 @@ impl<'a> Solver<'a> {
                     }
                 }
                 if let (Need::On(side), true) = (*need, used.writes()) {
-                    used.roots.iter().for_each(|root| _ = last_writes.entry(root).or_default().insert(item.point, side));
+                    used.roots
+                        .iter()
+                        .for_each(|root| _ = last_writes.entry(root).or_default().insert(item.point, side));
                 }
             }
         }
         for (root, reads) in undecided {
             let mut writes = last_writes.remove(root).unwrap_or_default();
             writes.extend(self.homes.get(root).map(|&home| (Flow::ENTRY, home)));
-            let mut on_device = writes.iter().filter(|(_, side)| **side == Side::Device).map(|(point, _)| *point).peekable();
-            let reached = on_device.peek().is_some().then(|| flow.arcs_from(on_device, |_| true, |point| !writes.contains_key(&point)));
+            let mut on_device =
+                writes.iter().filter(|(_, side)| **side == Side::Device).map(|(point, _)| *point).peekable();
+            let reached = on_device
+                .peek()
+                .is_some()
+                .then(|| flow.arcs_from(on_device, |_| true, |point| !writes.contains_key(&point)));
             for (index, position) in reads {
                 let incoming = &flow.points[self.survey.items[index].point].incoming;
                 let is_reached = reached.as_ref().is_some_and(|reached| incoming.iter().any(|&arc| reached[arc]));

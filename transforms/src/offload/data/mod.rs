@@ -44,10 +44,21 @@ struct Call<'a> {
 }
 
 /// `held` names the arguments that arrive on the device.
-pub(super) fn place_all(sdfg: &mut Sdfg, held: &HashSet<Name>, options: &OffloadOptions, explanation: &mut Explanation) -> Result<()> {
-    let arguments = sdfg.containers.iter().filter(|(_, own)| !own.transient && matches!(own.kind, ContainerKind::Array | ContainerKind::Scalar));
+pub(super) fn place_all(
+    sdfg: &mut Sdfg,
+    held: &HashSet<Name>,
+    options: &OffloadOptions,
+    explanation: &mut Explanation,
+) -> Result<()> {
+    let arguments = sdfg
+        .containers
+        .iter()
+        .filter(|(_, own)| !own.transient && matches!(own.kind, ContainerKind::Array | ContainerKind::Scalar));
     let call = Call {
-        homes: arguments.clone().map(|(name, _)| (name.clone(), if held.contains(name) { Side::Device } else { Side::Host })).collect(),
+        homes: arguments
+            .clone()
+            .map(|(name, _)| (name.clone(), if held.contains(name) { Side::Device } else { Side::Host }))
+            .collect(),
         aliases: vec![arguments.filter(|(_, own)| own.may_alias).map(|(name, _)| name.clone()).collect()],
         labels: vec![],
         not_copied_in: &options.exclude_copyin,
@@ -80,12 +91,19 @@ fn place_graph(sdfg: &mut Sdfg, mut call: Call<'_>, explanation: &mut Explanatio
     let mut copies: BTreeMap<(Site, bool), Vec<(Name, Side, String)>> = BTreeMap::new();
     for (name, mut events) in call.events(sdfg, &survey, &locations) {
         for (site, writer) in call.write_through(&name, &survey.flow, &mut events) {
-            let cause = format!("{} wrote it, and another argument may be the same memory", reasons::user(sdfg, &survey, writer));
+            let cause = format!(
+                "{} wrote it, and another argument may be the same memory",
+                reasons::user(sdfg, &survey, writer)
+            );
             copies.entry((site, false)).or_default().push((name.clone(), call.homes[&name], cause));
         }
         let stuck = || Diagnostic::new(Fault::Internal, format!("found no place for a copy of `{name}`"));
         for Transfer { site, to, writer, reader } in transfers::plan(&survey.flow, &events).ok_or_else(stuck)? {
-            copies.entry((site, true)).or_default().push((name.clone(), to, reasons::cause(sdfg, &survey, to, writer, reader)));
+            copies.entry((site, true)).or_default().push((
+                name.clone(),
+                to,
+                reasons::cause(sdfg, &survey, to, writer, reader),
+            ));
         }
     }
     let optional = tested_for_none(sdfg);
@@ -100,7 +118,9 @@ fn place_graph(sdfg: &mut Sdfg, mut call: Call<'_>, explanation: &mut Explanatio
         for (name, to, cause) in copies {
             let mut alone = State::default();
             add_copy(if optional.contains(&name) { &mut alone } else { &mut state }, sdfg, &twins, &name, to);
-            blocks.extend(optional.contains(&name).then(|| (site, if_present(&name, Block::new(label, BlockKind::State(alone))))));
+            blocks.extend(
+                optional.contains(&name).then(|| (site, if_present(&name, Block::new(label, BlockKind::State(alone))))),
+            );
             explanation.copies.push(CopyReason { name: name.into(), to, place: place(&call.labels, &labels), cause });
         }
         blocks.extend((state.node_count() > 0).then(|| (site, Block::new(label, BlockKind::State(state)))));
@@ -111,22 +131,34 @@ fn place_graph(sdfg: &mut Sdfg, mut call: Call<'_>, explanation: &mut Explanatio
 }
 
 /// Places the data of each nested graph that the host calls, now that it is known where its arguments are.
-fn place_nested(sdfg: &mut Sdfg, survey: &Survey, locations: &Locations, call: &Call<'_>, explanation: &mut Explanation) -> Result<()> {
+fn place_nested(
+    sdfg: &mut Sdfg,
+    survey: &Survey,
+    locations: &Locations,
+    call: &Call<'_>,
+    explanation: &mut Explanation,
+) -> Result<()> {
     for (item, sides) in survey.items.iter().zip(&locations.uses) {
         let (Anchor::Node(id), state) = (item.anchor, survey.state(sdfg, item)) else { continue };
         if !matches!(state[id].kind, NodeKind::Nested(_)) {
             continue;
         }
         let passed = item.uses.iter().zip(sides).filter(|(used, _)| !used.roots.is_empty());
-        let homes: Homes = passed.filter_map(|(used, side)| Some((survey.connector(sdfg, item, used)?.clone(), *side))).collect();
+        let homes: Homes =
+            passed.filter_map(|(used, side)| Some((survey.connector(sdfg, item, used)?.clone(), *side))).collect();
         let mut sharing: BTreeMap<Name, BTreeSet<Name>> = BTreeMap::new();
         for (inner, outer) in arguments(sdfg, state, id).into_iter().filter(|(inner, _)| homes.contains_key(inner)) {
             sharing.entry(call.alias_set(&outer).map_or(outer, |set| set[0].clone())).or_default().insert(inner);
         }
         let aliases = sharing.into_values().map(Vec::from_iter).collect();
-        let labels = [call.labels.clone(), survey.flow.labels(sdfg, Some(item.block)), vec![state[id].label().into()]].concat();
+        let labels =
+            [call.labels.clone(), survey.flow.labels(sdfg, Some(item.block)), vec![state[id].label().into()]].concat();
         if let NodeKind::Nested(nested) = &mut survey.flow.state_mut(sdfg, item.block)[id].kind {
-            place_graph(&mut nested.sdfg, Call { homes, aliases, labels, not_copied_in: &[], not_copied_out: &[] }, explanation)?;
+            place_graph(
+                &mut nested.sdfg,
+                Call { homes, aliases, labels, not_copied_in: &[], not_copied_out: &[] },
+                explanation,
+            )?;
         }
     }
     Ok(())
@@ -139,8 +171,11 @@ impl Call<'_> {
 
     /// What happens where to each container that is on both sides.
     fn events(&self, sdfg: &Sdfg, survey: &Survey, locations: &Locations) -> BTreeMap<Name, Events> {
-        let is_on_both = |(name, sides): &(&Name, &BTreeSet<Side>)| sides.len() > 1 || self.homes.get(*name).is_some_and(|home| !sides.contains(home));
-        let mut all: BTreeMap<_, _> = locations.presence.iter().filter(is_on_both).map(|(name, _)| (name.clone(), Events::new())).collect();
+        let is_on_both = |(name, sides): &(&Name, &BTreeSet<Side>)| {
+            sides.len() > 1 || self.homes.get(*name).is_some_and(|home| !sides.contains(home))
+        };
+        let mut all: BTreeMap<_, _> =
+            locations.presence.iter().filter(is_on_both).map(|(name, _)| (name.clone(), Events::new())).collect();
         let mut uses: Vec<_> = locations.touching(survey).collect();
         // Work reads before it writes.
         uses.sort_by_key(|(index, used, _)| (*index, used.writes(), used.effect == Effect::Overwrite));
@@ -153,14 +188,19 @@ impl Call<'_> {
                     }
                     event.write = used.writes().then_some((side, user)).or(event.write);
                 }
-                for alias in self.alias_set(root).into_iter().flatten().filter(|alias| used.writes() && *alias != root) {
+                for alias in self.alias_set(root).into_iter().flatten().filter(|alias| used.writes() && *alias != root)
+                {
                     let event = all.get_mut(alias).map(|events| events.entry(point).or_default());
                     event.into_iter().for_each(|event| _ = event.write.get_or_insert((self.homes[alias], user)));
                 }
             }
         }
-        for (point, root) in survey.control.iter().flat_map(|(point, used)| used.roots.iter().map(move |root| (*point, root))) {
-            all.get_mut(root).into_iter().for_each(|events| _ = events.entry(point).or_default().needs.insert(Side::Host, User::Control(point)));
+        for (point, root) in
+            survey.control.iter().flat_map(|(point, used)| used.roots.iter().map(move |root| (*point, root)))
+        {
+            all.get_mut(root)
+                .into_iter()
+                .for_each(|events| _ = events.entry(point).or_default().needs.insert(Side::Host, User::Control(point)));
         }
         for (name, events) in &mut all {
             let Some(&home) = self.homes.get(name) else { continue };
@@ -211,7 +251,9 @@ fn tested_for_none(sdfg: &Sdfg) -> BTreeSet<Name> {
     let mut names = BTreeSet::new();
     for expr in sdfg.body.control_exprs() {
         expr.walk(&mut |part| match part {
-            Expr::Binary(_, a, b) if **a == Expr::None || **b == Expr::None => names.extend(a.as_name().or(b.as_name()).cloned()),
+            Expr::Binary(_, a, b) if **a == Expr::None || **b == Expr::None => {
+                names.extend(a.as_name().or(b.as_name()).cloned())
+            }
             _ => {}
         });
     }
@@ -221,7 +263,12 @@ fn tested_for_none(sdfg: &Sdfg) -> BTreeSet<Name> {
 fn if_present(name: &Name, block: Block) -> Block {
     let label = Name::from(format!("if_{}", name.replace('.', "_")));
     let condition = Some(Expr::binary(BinaryOp::Ne, Expr::Name(name.clone()), Expr::None));
-    let arm = Arm { condition, label: format!("{label}_present").into(), body: Region::sequence([block]), extra: Extra::default() };
+    let arm = Arm {
+        condition,
+        label: format!("{label}_present").into(),
+        body: Region::sequence([block]),
+        extra: Extra::default(),
+    };
     Block::new(label, BlockKind::Branch(vec![arm]))
 }
 

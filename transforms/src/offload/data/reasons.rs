@@ -35,11 +35,25 @@ pub(super) fn cause(sdfg: &Sdfg, survey: &Survey, to: Side, writer: User, reader
         User::Item(_, true) => "may write only part of it",
         User::Item(_, false) | User::Control(_) => "reads it",
     };
-    format!("{} {wrote} it on the {}, and {} {needs} on the {to}", user(sdfg, survey, writer), other(to), user(sdfg, survey, reader))
+    format!(
+        "{} {wrote} it on the {}, and {} {needs} on the {to}",
+        user(sdfg, survey, writer),
+        other(to),
+        user(sdfg, survey, reader)
+    )
 }
 
-pub(super) fn explain_data(sdfg: &Sdfg, survey: &Survey, locations: &Locations, homes: &Homes, labels: &[Name], explanation: &mut Explanation) {
-    let is_kernel = |index: usize| survey.node(sdfg, &survey.items[index]).and_then(|node| node.schedule()).is_some_and(Schedule::is_device);
+pub(super) fn explain_data(
+    sdfg: &Sdfg,
+    survey: &Survey,
+    locations: &Locations,
+    homes: &Homes,
+    labels: &[Name],
+    explanation: &mut Explanation,
+) {
+    let is_kernel = |index: usize| {
+        survey.node(sdfg, &survey.items[index]).and_then(|node| node.schedule()).is_some_and(Schedule::is_device)
+    };
     let mut users: HashMap<&Name, BTreeMap<Side, String>> = HashMap::new();
     let mut owners = HashMap::new();
     for (index, used, side) in locations.touching(survey) {
@@ -49,7 +63,11 @@ pub(super) fn explain_data(sdfg: &Sdfg, survey: &Survey, locations: &Locations, 
             _ => format!("{} it on the {side}", if used.writes() { "writes" } else { "reads" }),
         };
         for name in used.names.iter().chain(&used.roots) {
-            users.entry(name).or_default().entry(side).or_insert_with(|| format!("{} {verb}", survey.describe(sdfg, item)));
+            users
+                .entry(name)
+                .or_default()
+                .entry(side)
+                .or_insert_with(|| format!("{} {verb}", survey.describe(sdfg, item)));
             owners.entry(name).or_insert(index);
         }
     }
@@ -74,7 +92,10 @@ pub(super) fn explain_data(sdfg: &Sdfg, survey: &Survey, locations: &Locations, 
                 let pin = is_host_data(container).then(|| "it is pinned to the host".to_string());
                 let passed = home.map(|home| format!("the caller holds it on the {home}"));
                 let unused = used.is_empty().then(|| "no work uses it".to_string());
-                (residence, pin.or(passed).into_iter().chain(used.into_values()).chain(unused).collect::<Vec<_>>().join("; "))
+                (
+                    residence,
+                    pin.or(passed).into_iter().chain(used.into_values()).chain(unused).collect::<Vec<_>>().join("; "),
+                )
             }
         };
         explanation.data.push(DataReason { name: name.to_string(), place: place(labels, &[]), residence, reason });
@@ -90,7 +111,13 @@ pub(super) fn explain_data(sdfg: &Sdfg, survey: &Survey, locations: &Locations, 
             if let NodeKind::Nested(nested) = &state[id].kind {
                 let labels = [labels, &survey.flow.labels(sdfg, Some(item.block)), &[nested.label.clone()]].concat();
                 let reason = format!("it is private to each iteration of {}", survey.describe(sdfg, item));
-                explain_private(&nested.sdfg, &labels, if is_kernel(index) { Residence::Device } else { Residence::Host }, &reason, explanation);
+                explain_private(
+                    &nested.sdfg,
+                    &labels,
+                    if is_kernel(index) { Residence::Device } else { Residence::Host },
+                    &reason,
+                    explanation,
+                );
             }
         }
     }
@@ -98,9 +125,16 @@ pub(super) fn explain_data(sdfg: &Sdfg, survey: &Survey, locations: &Locations, 
 
 fn explain_private(sdfg: &Sdfg, labels: &[Name], residence: Residence, reason: &str, explanation: &mut Explanation) {
     for (name, _) in sdfg.containers.iter().filter(|(_, own)| own.transient && !own.is_view()) {
-        explanation.data.push(DataReason { name: name.to_string(), place: place(labels, &[]), residence, reason: reason.into() });
+        explanation.data.push(DataReason {
+            name: name.to_string(),
+            place: place(labels, &[]),
+            residence,
+            reason: reason.into(),
+        });
     }
-    sdfg.nested().for_each(|nested| explain_private(&nested.sdfg, &[labels, &[nested.label.clone()]].concat(), residence, reason, explanation));
+    sdfg.nested().for_each(|nested| {
+        explain_private(&nested.sdfg, &[labels, &[nested.label.clone()]].concat(), residence, reason, explanation)
+    });
 }
 
 /// A copy between two containers that has become a transfer.
@@ -116,11 +150,14 @@ pub(in crate::offload) fn explain_as_it_stands(sdfg: &Sdfg, explanation: &mut Ex
     let mut resolved = sdfg.clone();
     offlow_core::sides::resolve_defaults(&mut resolved);
     let survey = Survey::of(&resolved)?;
-    let side = |name: &Name| if resolved.container(name).is_some_and(|data| data.storage.is_device()) { Side::Device } else { Side::Host };
+    let side = |name: &Name| {
+        if resolved.container(name).is_some_and(|data| data.storage.is_device()) { Side::Device } else { Side::Host }
+    };
     let mut in_kernels = std::collections::HashSet::new();
     for (index, item) in survey.items.iter().enumerate() {
         if survey.node(&resolved, item).and_then(|node| node.schedule()).is_some_and(Schedule::is_device) {
-            in_kernels.extend(item.uses.iter().flat_map(|used| &used.names).filter(|name| survey.private.contains(*name)));
+            in_kernels
+                .extend(item.uses.iter().flat_map(|used| &used.names).filter(|name| survey.private.contains(*name)));
         }
         if matches!(item.anchor, Anchor::Copy(_)) && side(&item.uses[0].names[0]) != side(&item.uses[1].names[0]) {
             explanation.copies.push(own_copy(&resolved, &survey, index, side(&item.uses[1].names[0]), &[]));

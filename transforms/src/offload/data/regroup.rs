@@ -14,12 +14,24 @@ pub(super) struct Regrouping<Key> {
 }
 
 /// Returns the group of each access node, old or new.
-pub(super) fn regroup<Key: Copy + Ord>(sdfg: &Sdfg, state: &mut State, regrouping: Regrouping<Key>) -> Vec<(NodeId, Key)> {
+pub(super) fn regroup<Key: Copy + Ord>(
+    sdfg: &Sdfg,
+    state: &mut State,
+    regrouping: Regrouping<Key>,
+) -> Vec<(NodeId, Key)> {
     let is_view = |id: &NodeId| state[*id].data().and_then(|name| sdfg.container(name)).is_some_and(Container::is_view);
     let binding = |id: NodeId| {
         let link = state.link(state.view_binding(id)?.edge);
         let is_incoming = link.dst == id;
-        Some((id, Binding { target: if is_incoming { link.src } else { link.dst }, is_incoming, edge: link.edge.clone(), id: link.id }))
+        Some((
+            id,
+            Binding {
+                target: if is_incoming { link.src } else { link.dst },
+                is_incoming,
+                edge: link.edge.clone(),
+                id: link.id,
+            },
+        ))
     };
     let views = state.node_ids().into_iter().filter(is_view).filter_map(binding);
     let bindings = views.filter(|(_, binding)| state[binding.target].data().is_some()).collect();
@@ -50,7 +62,9 @@ pub(super) fn regroup<Key: Copy + Ord>(sdfg: &Sdfg, state: &mut State, regroupin
             if instances.is_empty() { vec![(None, id)] } else { instances }
         };
         for (a, src) in standing_for(link.src) {
-            let kept = standing_for(link.dst).into_iter().filter(|(b, _)| a.zip(*b).is_none_or(|(a, b)| (regrouping.together)(&a, &b)));
+            let kept = standing_for(link.dst)
+                .into_iter()
+                .filter(|(b, _)| a.zip(*b).is_none_or(|(a, b)| (regrouping.together)(&a, &b)));
             let new = kept.map(|(_, dst)| (src, dst)).filter(|ends| *ends != (link.src, link.dst));
             added.extend(new.map(|(src, dst)| (src, dst, Edge::default())));
         }
@@ -60,7 +74,12 @@ pub(super) fn regroup<Key: Copy + Ord>(sdfg: &Sdfg, state: &mut State, regroupin
             state.reconnect(edge, src, dst);
         }
     }
-    let mut replaced: Vec<_> = groups.bindings.iter().filter(|(view, _)| groups.of(**view).next().is_some()).map(|(_, binding)| binding.id).collect();
+    let mut replaced: Vec<_> = groups
+        .bindings
+        .iter()
+        .filter(|(view, _)| groups.of(**view).next().is_some())
+        .map(|(_, binding)| binding.id)
+        .collect();
     replaced.sort();
     replaced.into_iter().for_each(|edge| _ = state.remove_edge(edge));
     added.into_iter().for_each(|(src, dst, edge)| _ = state.add_edge(src, dst, edge));

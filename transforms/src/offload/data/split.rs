@@ -1,9 +1,9 @@
 //! Splits each state in which one side uses what the other has just written, so that a copy can go in between.
 
 use super::locate::Locations;
+use crate::offload::data::regroup::{Regrouping, regroup};
 use crate::offload::flow::Site;
 use crate::offload::survey::{Anchor, Effect, Survey};
-use crate::offload::data::regroup::{Regrouping, regroup};
 use offlow_core::data::Side;
 use offlow_core::graph::{Block, BlockKind, NodeId, State};
 use offlow_core::{Name, Sdfg};
@@ -28,16 +28,23 @@ pub(super) fn run(sdfg: &mut Sdfg, survey: &Survey, locations: &Locations, class
             };
             while let Some(index) = pending.next_if(is_here) {
                 let item = &survey.items[index];
-                let uses = item.uses.iter().zip(&locations.uses[index]).filter(|(used, _)| used.effect != Effect::Address);
-                let touches: Vec<_> = uses.flat_map(|(used, side)| used.roots.iter().map(|root| (class(root), root, *side, used.writes()))).collect();
+                let uses =
+                    item.uses.iter().zip(&locations.uses[index]).filter(|(used, _)| used.effect != Effect::Address);
+                let touches: Vec<_> = uses
+                    .flat_map(|(used, side)| used.roots.iter().map(|root| (class(root), root, *side, used.writes())))
+                    .collect();
                 let phase = phases.place(phase, &touches);
                 let nodes = match item.anchor {
                     Anchor::Node(_) if state[id].is_entry() => [scopes.inside(id), vec![id, scopes.exit(id)]].concat(),
                     Anchor::Node(_) => vec![id],
                     Anchor::Copy(edge) | Anchor::Aim(edge) => vec![state.link(edge).dst],
                 };
-                nodes.into_iter().for_each(|node| _ = phases.nodes.entry(node).and_modify(|own| *own = phase.max(*own)).or_insert(phase));
-                phases.ports.extend(item.uses.iter().filter_map(|used| Some((used.port?.edge, used.port?.access, phase))));
+                nodes.into_iter().for_each(|node| {
+                    _ = phases.nodes.entry(node).and_modify(|own| *own = phase.max(*own)).or_insert(phase)
+                });
+                phases
+                    .ports
+                    .extend(item.uses.iter().filter_map(|used| Some((used.port?.edge, used.port?.access, phase))));
             }
         }
         let last = phases.nodes.values().copied().max().unwrap_or(0);
@@ -46,7 +53,9 @@ pub(super) fn run(sdfg: &mut Sdfg, survey: &Survey, locations: &Locations, class
             let mut parts = phases.divide(sdfg, &mut whole, scopes.members(None), last).into_iter();
             *survey.flow.state_mut(sdfg, block) = parts.next().unwrap_or_default();
             let label = &survey.flow.block(sdfg, block).label;
-            later.extend(parts.zip(2..).map(|(part, number)| (Site::After(block), Block::new(format!("{label}_{number}"), BlockKind::State(part)))));
+            later.extend(parts.zip(2..).map(|(part, number)| {
+                (Site::After(block), Block::new(format!("{label}_{number}"), BlockKind::State(part)))
+            }));
         }
     }
     let changed = !later.is_empty();
@@ -85,12 +94,14 @@ impl<'a> Phases<'a> {
     }
 
     fn divide(mut self, sdfg: &Sdfg, state: &mut State, outermost: &[NodeId], last: usize) -> Vec<State> {
-        let accesses = outermost.iter().filter(|&&id| state[id].data().is_some()).map(|id| (*id, self.nodes[id])).collect();
+        let accesses =
+            outermost.iter().filter(|&&id| state[id].data().is_some()).map(|id| (*id, self.nodes[id])).collect();
         let together = |a: &usize, b: &usize| a == b;
         let regrouping = Regrouping { ports: std::mem::take(&mut self.ports), accesses, together };
         self.nodes.extend(regroup(sdfg, state, regrouping));
         let mut parts = vec![State::default(); last + 1];
-        let moved: HashMap<_, _> = state.nodes().map(|(id, node)| (id, parts[self.nodes[&id]].add_node(node.clone()))).collect();
+        let moved: HashMap<_, _> =
+            state.nodes().map(|(id, node)| (id, parts[self.nodes[&id]].add_node(node.clone()))).collect();
         for link in state.links().into_iter().filter(|link| self.nodes[&link.src] == self.nodes[&link.dst]) {
             parts[self.nodes[&link.src]].add_edge(moved[&link.src], moved[&link.dst], link.edge.clone());
         }
@@ -100,8 +111,15 @@ impl<'a> Phases<'a> {
                     *entry = moved[entry];
                 }
             }
-            let is_isolated = |id: &NodeId| part[*id].data().is_some() && part.predecessors(*id).chain(part.successors(*id)).next().is_none();
-            part.node_ids().into_iter().filter(is_isolated).collect::<Vec<_>>().into_iter().for_each(|id| _ = part.remove_node(id));
+            let is_isolated = |id: &NodeId| {
+                part[*id].data().is_some() && part.predecessors(*id).chain(part.successors(*id)).next().is_none()
+            };
+            part.node_ids()
+                .into_iter()
+                .filter(is_isolated)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|id| _ = part.remove_node(id));
         }
         parts
     }

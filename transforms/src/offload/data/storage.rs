@@ -17,8 +17,11 @@ pub(super) fn complete(sdfg: &mut Sdfg, in_kernel: bool, private: &Storage) -> R
         let scopes = state.scopes()?;
         let is_kernel = |id| state[id].schedule().is_some_and(Schedule::is_device);
         let on_device = |id| in_kernel || is_kernel(id) || scopes.ancestors(id).any(is_kernel);
-        for (entry, names) in allocations.locals(state, &scopes).into_iter().filter_map(|(scope, names)| Some((scope?, names))) {
-            let launches = || scopes.inside(entry).into_iter().any(|id| crate::offload::kernels::has_device_schedule(&state[id]));
+        for (entry, names) in
+            allocations.locals(state, &scopes).into_iter().filter_map(|(scope, names)| Some((scope?, names)))
+        {
+            let launches =
+                || scopes.inside(entry).into_iter().any(|id| crate::offload::kernels::has_device_schedule(&state[id]));
             if on_device(entry) || !launches() {
                 scoped.extend(names.into_iter().map(|name| (name, on_device(entry))));
             }
@@ -43,7 +46,9 @@ pub(super) fn complete(sdfg: &mut Sdfg, in_kernel: bool, private: &Storage) -> R
             _ if matches!(container.kind, ContainerKind::Reference | ContainerKind::Stream { .. }) => continue,
             _ if is_kept => Storage::GpuGlobal,
             // Between thread-block maps `Default` means shared memory.
-            _ if container.storage == Storage::Register || (container.storage == Storage::Default && has_blocks) => continue,
+            _ if container.storage == Storage::Register || (container.storage == Storage::Default && has_blocks) => {
+                continue;
+            }
             _ => private.clone(),
         };
     }

@@ -75,7 +75,8 @@ impl Planner<'_> {
         let (flow, stale) = (self.flow, self.stale(to, events));
         // The stale arcs that lead to a need, each with that need.
         let mut wanted: BTreeMap<usize, User> = BTreeMap::new();
-        let mut pending: Vec<_> = events.iter().rev().filter_map(|(point, event)| Some((*point, *event.needs.get(&to)?))).collect();
+        let mut pending: Vec<_> =
+            events.iter().rev().filter_map(|(point, event)| Some((*point, *event.needs.get(&to)?))).collect();
         while let Some((point, reader)) = pending.pop() {
             for &arc in flow.points[point].incoming.iter().filter(|&&arc| stale[arc]) {
                 if let std::collections::btree_map::Entry::Vacant(entry) = wanted.entry(arc) {
@@ -117,7 +118,12 @@ impl Planner<'_> {
             if let Some((_, writer)) = self.write(from) {
                 return Some(writer);
             }
-            pending.extend(self.flow.points[from].incoming.iter().filter(|&&arc| stale[arc] && !std::mem::replace(&mut seen[arc], true)));
+            pending.extend(
+                self.flow.points[from]
+                    .incoming
+                    .iter()
+                    .filter(|&&arc| stale[arc] && !std::mem::replace(&mut seen[arc], true)),
+            );
         }
         None
     }

@@ -23,11 +23,22 @@ impl Twins {
         for (name, home) in homes.iter().filter(|(name, _)| !sdfg.containers[*name].transient) {
             presence.entry(name.clone()).or_default().insert(*home);
         }
-        let movable: BTreeSet<_> = locations.touching(survey).flat_map(|(_, used, _)| &used.roots).chain(homes.keys()).collect();
-        let aimed: BTreeSet<_> = survey.items.iter().flat_map(|item| &item.uses).chain(survey.control.iter().map(|(_, used)| used))
-            .filter(|used| !used.roots.is_empty()).flat_map(|used| used.names.iter().chain(&used.roots)).collect();
+        let movable: BTreeSet<_> =
+            locations.touching(survey).flat_map(|(_, used, _)| &used.roots).chain(homes.keys()).collect();
+        let aimed: BTreeSet<_> = survey
+            .items
+            .iter()
+            .flat_map(|item| &item.uses)
+            .chain(survey.control.iter().map(|(_, used)| used))
+            .filter(|used| !used.roots.is_empty())
+            .flat_map(|used| used.names.iter().chain(&used.roots))
+            .collect();
         for (name, sides) in presence.iter().filter(|(name, _)| movable.contains(name) || aimed.contains(name)) {
-            let twin_name = sdfg.fresh_name(&format!("{}_{}", if homes.get(name) == Some(&Side::Device) && !sdfg.containers[name].transient { "host" } else { "gpu" }, name.replace('.', "_")));
+            let twin_name = sdfg.fresh_name(&format!(
+                "{}_{}",
+                if homes.get(name) == Some(&Side::Device) && !sdfg.containers[name].transient { "host" } else { "gpu" },
+                name.replace('.', "_")
+            ));
             let Some(container) = sdfg.containers.get_mut(name) else { continue };
             let own = homes.get(name).filter(|_| !container.transient).or(sides.first()).copied().unwrap_or(Side::Host);
             store(container, own);
@@ -39,7 +50,13 @@ impl Twins {
             if outlives_states {
                 container.lifetime = Lifetime::Sdfg;
             }
-            let mut twin = Container { transient: true, storage: Storage::Default, may_alias: false, start_offset: 0, ..container.clone() };
+            let mut twin = Container {
+                transient: true,
+                storage: Storage::Default,
+                may_alias: false,
+                start_offset: 0,
+                ..container.clone()
+            };
             [crate::offload::pins::HOST_DATA, "optional"].into_iter().for_each(|key| _ = twin.extra.remove(key));
             if twin.ownership() == Ownership::Owned && (outlives_states || homes.contains_key(name)) {
                 twin.lifetime = Lifetime::Sdfg;
@@ -90,7 +107,12 @@ impl Twins {
 
     fn redirect_state(&self, sdfg: &mut Sdfg, survey: &Survey, locations: &Locations, point: PointId, block: BlockRef) {
         let items = survey.items_at(point, point);
-        if !survey.items[items.clone()].iter().flat_map(|item| &item.uses).flat_map(|used| &used.names).any(|name| self.0.contains_key(name)) {
+        if !survey.items[items.clone()]
+            .iter()
+            .flat_map(|item| &item.uses)
+            .flat_map(|used| &used.names)
+            .any(|name| self.0.contains_key(name))
+        {
             return;
         }
         let mut state = std::mem::take(survey.flow.state_mut(sdfg, block));
@@ -110,8 +132,14 @@ impl Twins {
                 _ => item.uses.iter().zip(locations.uses[index].iter().copied()).collect(),
             };
             // What has no twin needs no second access node.
-            let group = |names: &[Name], side| if names.iter().any(|name| self.0.contains_key(name)) { side } else { Side::Host };
-            ports.extend(sides.iter().filter_map(|(used, side)| Some((used.port?.edge, used.port?.access, group(&used.names, *side)))));
+            let group = |names: &[Name], side| {
+                if names.iter().any(|name| self.0.contains_key(name)) { side } else { Side::Host }
+            };
+            ports.extend(
+                sides
+                    .iter()
+                    .filter_map(|(used, side)| Some((used.port?.edge, used.port?.access, group(&used.names, *side)))),
+            );
         }
         let scopes = &survey.scopes[&block];
         let groups = regroup(sdfg, &mut state, Regrouping { ports, accesses: vec![], together: |_, _| true });
@@ -120,12 +148,19 @@ impl Twins {
         }
         let sides: HashMap<_, _> = groups.iter().copied().collect();
         let is_outer = |id: NodeId| sides.contains_key(&id);
-        let outer_edges: Vec<_> = state.links().iter().filter(|link| is_outer(link.src) || is_outer(link.dst)).map(|link| (link.id, link.src, link.dst)).collect();
+        let outer_edges: Vec<_> = state
+            .links()
+            .iter()
+            .filter(|link| is_outer(link.src) || is_outer(link.dst))
+            .map(|link| (link.id, link.src, link.dst))
+            .collect();
         for (edge, src, dst) in outer_edges {
             let (source, destination) = (state[src].data().cloned(), state[dst].data().cloned());
             let Some(memlet) = &mut state.edge_mut(edge).memlet else { continue };
             let names_source = match (&source, &destination) {
-                (Some(source), Some(destination)) => memlet.ends(source, destination).0.is_some_and(|from| std::ptr::eq(from, &memlet.subset)),
+                (Some(source), Some(destination)) => {
+                    memlet.ends(source, destination).0.is_some_and(|from| std::ptr::eq(from, &memlet.subset))
+                }
                 _ => source.is_some(),
             };
             if let Some(&side) = sides.get(if names_source { &src } else { &dst })
@@ -135,7 +170,10 @@ impl Twins {
             }
             if source.is_some() && destination.is_some() {
                 memlet.data_is_source = names_source;
-                memlet.exprs_mut().into_iter().for_each(|expr| rename_values(expr, &|name| self.renamed(Side::Host, name)));
+                memlet
+                    .exprs_mut()
+                    .into_iter()
+                    .for_each(|expr| rename_values(expr, &|name| self.renamed(Side::Host, name)));
             }
         }
         for (id, side) in groups {
@@ -152,14 +190,17 @@ impl Twins {
     fn redirect_inside(&self, state: &mut State, scopes: &offlow_core::graph::Scopes, item: &Item, sides: &[Side]) {
         let Anchor::Node(id) = item.anchor else { return };
         let in_work = item.uses.iter().zip(sides).filter(|(used, _)| used.reach != Reach::Host);
-        let in_work: HashMap<_, _> = in_work.flat_map(|(used, side)| used.names.iter().map(move |name| (name, *side))).collect();
+        let in_work: HashMap<_, _> =
+            in_work.flat_map(|(used, side)| used.names.iter().map(move |name| (name, *side))).collect();
         let on_host = |name: &Name| self.renamed(Side::Host, name);
         let inside = |name: &Name| self.renamed(in_work.get(name).copied().unwrap_or(Side::Host), name);
-        let is_started_by_host = state[id].is_entry() || matches!(state[id].kind, NodeKind::Library(_) | NodeKind::Nested(_));
+        let is_started_by_host =
+            state[id].is_entry() || matches!(state[id].kind, NodeKind::Library(_) | NodeKind::Nested(_));
         let own: &dyn Fn(&Name) -> Option<Name> = if is_started_by_host { &on_host } else { &inside };
         let last = if state[id].is_entry() { scopes.exit(id) } else { id };
         rename_in_node(&mut state[id], own);
-        let edges = |links: Vec<offlow_core::graph::Link<'_, _, Edge>>| links.iter().map(|link| link.id).collect::<Vec<_>>();
+        let edges =
+            |links: Vec<offlow_core::graph::Link<'_, _, Edge>>| links.iter().map(|link| link.id).collect::<Vec<_>>();
         for edge in edges([state.incoming(id), state.outgoing(last)].concat()) {
             let exprs = state.edge_mut(edge).memlet.iter_mut().flat_map(Memlet::exprs_mut);
             exprs.for_each(|expr| rename_values(expr, own));
@@ -185,7 +226,11 @@ fn store(container: &mut Container, side: Side) {
 
 /// The elements from the first to the last. A nested graph's argument may claim any size, as it is never allocated.
 fn span(container: &Container) -> Expr {
-    let reach = container.shape.iter().zip(&container.strides).map(|(extent, stride)| (extent.clone() - Expr::Int(1)) * stride.clone());
+    let reach = container
+        .shape
+        .iter()
+        .zip(&container.strides)
+        .map(|(extent, stride)| (extent.clone() - Expr::Int(1)) * stride.clone());
     reach.fold(Expr::Int(1), |sum, term| sum + term).simplified()
 }
 
@@ -194,7 +239,9 @@ fn rename_in_node(node: &mut offlow_core::graph::Node, name_of: &dyn Fn(&Name) -
         access.data = name_of(&access.data).unwrap_or(access.data.clone());
     } else if node.exprs().into_iter().flat_map(Expr::values_read).any(|name| name_of(name).is_some()) {
         let bound: BTreeSet<Name> = node.bound_names().into_iter().cloned().collect();
-        node.exprs_mut().into_iter().for_each(|expr| rename_values(expr, &|name| name_of(name).filter(|_| !bound.contains(name))));
+        node.exprs_mut()
+            .into_iter()
+            .for_each(|expr| rename_values(expr, &|name| name_of(name).filter(|_| !bound.contains(name))));
     }
 }
 

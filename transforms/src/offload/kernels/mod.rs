@@ -75,7 +75,9 @@ fn is_one_thread_kernel(node: &Node) -> bool {
 
 pub(super) fn has_device_schedule(node: &Node) -> bool {
     match &node.kind {
-        NodeKind::Nested(nested) => nested.sdfg.body.states().flat_map(State::nodes).any(|(_, inner)| has_device_schedule(inner)),
+        NodeKind::Nested(nested) => {
+            nested.sdfg.body.states().flat_map(State::nodes).any(|(_, inner)| has_device_schedule(inner))
+        }
         _ => node.schedule().is_some_and(Schedule::is_device),
     }
 }
@@ -84,7 +86,13 @@ pub(super) fn has_device_schedule(node: &Node) -> bool {
 fn each_schedule(node: &mut Node, visit: &mut dyn FnMut(&mut Schedule)) {
     match &mut node.kind {
         NodeKind::Nested(nested) => {
-            nested.sdfg.body.states_mut().into_iter().flat_map(State::nodes_mut).for_each(|inner| each_schedule(inner, visit));
+            nested
+                .sdfg
+                .body
+                .states_mut()
+                .into_iter()
+                .flat_map(State::nodes_mut)
+                .for_each(|inner| each_schedule(inner, visit));
         }
         _ => node.schedule_mut().into_iter().for_each(visit),
     }
@@ -97,8 +105,10 @@ fn schedule_kernel(state: &mut State, entry: NodeId, options: &OffloadOptions) -
 }
 
 fn schedule_on_device(state: &mut State, id: NodeId, inside: &[NodeId], options: &OffloadOptions) {
-    let (is_serial, has_blocks) = (runs_once(&state[id]), inside.iter().any(|&inner| has_device_schedule(&state[inner])));
-    let inner_schedule = if options.sequential_innermaps || is_serial { Schedule::Sequential } else { Schedule::Default };
+    let (is_serial, has_blocks) =
+        (runs_once(&state[id]), inside.iter().any(|&inner| has_device_schedule(&state[inner])));
+    let inner_schedule =
+        if options.sequential_innermaps || is_serial { Schedule::Sequential } else { Schedule::Default };
     for &inner in inside {
         each_schedule(&mut state[inner], &mut |schedule| {
             if !schedule.is_device() && *schedule != Schedule::Sequential {
@@ -112,7 +122,9 @@ fn schedule_on_device(state: &mut State, id: NodeId, inside: &[NodeId], options:
         NodeKind::MapEntry(map) if !is_serial && !has_blocks => map.block_size = map.block_size.or(options.block_size),
         // DaCe reads this to expand the node. Its default is for either side, but for these it has only host libraries.
         NodeKind::Library(library) => match library.op {
-            LibraryOp::Cholesky { .. } | LibraryOp::Solve | LibraryOp::Inverse => node.extra.insert("implementation", "cuSolverDn".into()),
+            LibraryOp::Cholesky { .. } | LibraryOp::Solve | LibraryOp::Inverse => {
+                node.extra.insert("implementation", "cuSolverDn".into())
+            }
             _ => _ = node.extra.remove("implementation"),
         },
         _ => {}
@@ -124,7 +136,9 @@ fn schedule_on_host(state: &mut State, id: NodeId, inside: &[NodeId], nature: &N
     let keeps_kernels = *nature == Nature::Launcher;
     let own = if keeps_kernels || runs_once(&state[id]) { Schedule::Sequential } else { Schedule::CpuMulticore };
     let mut changed = false;
-    if let Some(schedule) = state[id].schedule_mut().filter(|schedule| schedule.is_device() || **schedule == Schedule::Default) {
+    if let Some(schedule) =
+        state[id].schedule_mut().filter(|schedule| schedule.is_device() || **schedule == Schedule::Default)
+    {
         (*schedule, changed) = (own, true);
     }
     for &inner in inside.iter().filter(|_| !keeps_kernels) {

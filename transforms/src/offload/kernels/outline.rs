@@ -28,19 +28,36 @@ impl Outliner {
         let region = flow.region_mut(sdfg, first.region);
         let label = region.blocks[first.id].label.clone();
         if last != first {
-            for (jump, dst) in region.blocks.outgoing(last.id).iter().map(|link| (link.id, link.dst)).collect::<Vec<_>>() {
+            for (jump, dst) in
+                region.blocks.outgoing(last.id).iter().map(|link| (link.id, link.dst)).collect::<Vec<_>>()
+            {
                 region.blocks.reconnect(jump, first.id, dst);
             }
         }
         let holder = Block::new(label.clone(), BlockKind::State(State::default()));
         let mut blocks = vec![std::mem::replace(&mut region.blocks[first.id], holder)];
         blocks.extend(run[1..].iter().filter_map(|block| region.blocks.remove_node(block.id)));
-        let mut inner = Sdfg { body: Region::sequence(blocks), generation: sdfg.generation, ..Sdfg::new(format!("{label}_serial")) };
+        let mut inner = Sdfg {
+            body: Region::sequence(blocks),
+            generation: sdfg.generation,
+            ..Sdfg::new(format!("{label}_serial"))
+        };
         let read = self.declare_containers(sdfg, &mut inner);
         let symbol_mapping = self.declare_symbols(sdfg, &mut inner);
         let written = inner.written_containers();
-        let shared: Vec<_> = inner.containers.iter().filter(|(_, own)| !own.transient).map(|(name, own)| (name.clone(), own.whole())).collect();
-        let nested = Nested { label: inner.name.clone(), sdfg: inner, symbol_mapping, passing: Passing::Whole, no_inline: false };
+        let shared: Vec<_> = inner
+            .containers
+            .iter()
+            .filter(|(_, own)| !own.transient)
+            .map(|(name, own)| (name.clone(), own.whole()))
+            .collect();
+        let nested = Nested {
+            label: inner.name.clone(),
+            sdfg: inner,
+            symbol_mapping,
+            passing: Passing::Whole,
+            no_inline: false,
+        };
         let map = once(sdfg, &label);
         let state = flow.state_mut(sdfg, first);
         let call = state.add_node(Node::new(NodeKind::Nested(Box::new(nested))));
@@ -71,7 +88,8 @@ impl Outliner {
         for state in inner.body.states() {
             for (id, name) in state.nodes().filter_map(|(id, node)| Some((id, node.data()?))) {
                 used.insert(name.clone());
-                let combines = state.incoming(id).iter().flat_map(|link| &link.edge.memlet).any(|memlet| memlet.wcr.is_some());
+                let combines =
+                    state.incoming(id).iter().flat_map(|link| &link.edge.memlet).any(|memlet| memlet.wcr.is_some());
                 read.extend((combines || state.successors(id).next().is_some()).then(|| name.clone()));
             }
         }
@@ -79,7 +97,9 @@ impl Outliner {
             let Some(outer) = sdfg.containers.get_mut(&name) else { continue };
             let home = self.allocations.get(&name).map(|allocation| allocation.home);
             let mut own = outer.clone();
-            own.transient = outer.is_view() || sdfg.constants.contains_key(&name) || matches!(home, Some(Home::Scope | Home::State));
+            own.transient = outer.is_view()
+                || sdfg.constants.contains_key(&name)
+                || matches!(home, Some(Home::Scope | Home::State));
             if own.transient {
                 self.moved.insert(name.clone());
             } else {
@@ -112,7 +132,11 @@ impl Outliner {
 
     /// Drops the declarations that only the moved blocks needed.
     pub fn finish(mut self, sdfg: &mut Sdfg) {
-        sdfg.body.states().flat_map(State::nodes).filter_map(|(_, node)| node.data()).for_each(|name| _ = self.moved.remove(name));
+        sdfg.body
+            .states()
+            .flat_map(State::nodes)
+            .filter_map(|(_, node)| node.data())
+            .for_each(|name| _ = self.moved.remove(name));
         sdfg.containers.retain(|name, _| !self.moved.contains(name) || sdfg.constants.contains_key(name));
     }
 }

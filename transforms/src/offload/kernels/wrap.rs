@@ -52,7 +52,8 @@ pub(super) fn once(sdfg: &Sdfg, label: &str) -> Map {
 
 /// A tasklet that sets its output `__out`.
 pub(in crate::offload) fn assignment(label: &str, value: Expr) -> Node {
-    let mut node = Node::new(NodeKind::Tasklet(Tasklet::new(label, Code::Python(vec![Statement::assign("__out", value)]))));
+    let mut node =
+        Node::new(NodeKind::Tasklet(Tasklet::new(label, Code::Python(vec![Statement::assign("__out", value)]))));
     node.outputs.insert("__out".into(), None);
     node
 }
@@ -75,7 +76,12 @@ pub(super) fn copy_as_tasklet(state: &mut State, edge: EdgeId) -> Option<NodeId>
 }
 
 /// Groups `work` with the scalars that only pass values within a group. No path leaves a group and comes back.
-pub(super) fn chains(sdfg: &Sdfg, state: &State, allocations: &Allocations, work: BTreeSet<NodeId>) -> Vec<Vec<NodeId>> {
+pub(super) fn chains(
+    sdfg: &Sdfg,
+    state: &State,
+    allocations: &Allocations,
+    work: BTreeSet<NodeId>,
+) -> Vec<Vec<NodeId>> {
     if work.is_empty() {
         return vec![];
     }
@@ -103,7 +109,11 @@ pub(super) fn chains(sdfg: &Sdfg, state: &State, allocations: &Allocations, work
     }
     let is_member = |id: &NodeId| work.contains(id) || links.contains(id);
     let mut groups = UnionFind::new(order.iter().map(|id| id.index() + 1).max().unwrap_or(0));
-    for link in state.links().iter().filter(|link| is_member(&link.src) && is_member(&link.dst) && levels[&link.src] == levels[&link.dst]) {
+    for link in state
+        .links()
+        .iter()
+        .filter(|link| is_member(&link.src) && is_member(&link.dst) && levels[&link.src] == levels[&link.dst])
+    {
         groups.union(link.src.index(), link.dst.index());
     }
     let mut chains: BTreeMap<_, Vec<_>> = BTreeMap::new();

@@ -23,12 +23,14 @@ pub(super) fn overwrites(sdfg: &Sdfg, state: &State, scopes: &Scopes, link: &Lin
     let Some(mut written) = written.cloned() else { return false };
     for entry in scopes.ancestors(first.src) {
         let NodeKind::MapEntry(map) = &state[entry].kind else { return false };
-        if !map.params.iter().rev().all(|(parameter, range)| sweep(&mut written, &Expr::Name(parameter.clone()), range)) {
+        if !map.params.iter().rev().all(|(parameter, range)| sweep(&mut written, &Expr::Name(parameter.clone()), range))
+        {
             return false;
         }
     }
     let equal = |a: &Expr, b: &Expr| (a.clone() - b.clone()).simplified() == Expr::Int(0);
-    let covers = |(part, all): (&Range, &Range)| is_dense(part) && equal(&part.start, &all.start) && equal(&part.end, &all.end);
+    let covers =
+        |(part, all): (&Range, &Range)| is_dense(part) && equal(&part.start, &all.start) && equal(&part.end, &all.end);
     written.rank() == container.rank() && written.0.iter().zip(&container.whole().0).all(covers)
 }
 
@@ -43,9 +45,10 @@ fn fills_its_subset(node: &Node, memlet: &Memlet, container: &Container) -> bool
         }
         NodeKind::Library(library) => match &library.op {
             LibraryOp::Reduce { identity, .. } => identity.is_some(),
-            LibraryOp::MatMul(product) | LibraryOp::Gemm(product) | LibraryOp::BatchedMatMul(product) | LibraryOp::Gemv(product) => {
-                product.beta == Expr::Int(0) || product.beta == Expr::float(0.0)
-            }
+            LibraryOp::MatMul(product)
+            | LibraryOp::Gemm(product)
+            | LibraryOp::BatchedMatMul(product)
+            | LibraryOp::Gemv(product) => product.beta == Expr::Int(0) || product.beta == Expr::float(0.0),
             LibraryOp::Dot { .. } | LibraryOp::Copy | LibraryOp::Fill { .. } | LibraryOp::Scan(_) => true,
             _ => false,
         },

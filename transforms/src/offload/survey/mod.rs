@@ -99,20 +99,28 @@ impl Survey {
         for (_, block) in flow.states() {
             let state = flow.state(sdfg, block);
             let found = state.scopes()?;
-            private.extend(allocations.locals(state, &found).into_iter().filter(|(scope, _)| scope.is_some()).flat_map(|(_, names)| names));
+            private.extend(
+                allocations
+                    .locals(state, &found)
+                    .into_iter()
+                    .filter(|(scope, _)| scope.is_some())
+                    .flat_map(|(_, names)| names),
+            );
             scopes.insert(block, found);
         }
         let data = Data { sdfg, private: &private, targets: reference_targets(sdfg) };
         let mut items = vec![];
         for (point, block) in flow.states() {
             let state = flow.state(sdfg, block);
-            let reader = StateReader { data: &data, state, scopes: &scopes[&block], bindings: binding_edges(sdfg, state) };
+            let reader =
+                StateReader { data: &data, state, scopes: &scopes[&block], bindings: binding_edges(sdfg, state) };
             items.extend(reader.work().into_iter().map(|(anchor, mut uses)| {
                 uses.extend(data.sizes_read(&uses));
                 Item { point, block, nest: flow.points[point].nest, anchor, immovable: data.immovable(&uses), uses }
             }));
         }
-        let reads = flow.points.iter().enumerate().flat_map(|(id, point)| point.reads.iter().map(move |name| (id, name)));
+        let reads =
+            flow.points.iter().enumerate().flat_map(|(id, point)| point.reads.iter().map(move |name| (id, name)));
         let control = reads.filter_map(|(point, name)| Some((point, data.named(name, Reach::Host)?))).collect();
         Ok(Self { flow, items, control, scopes, allocations, private })
     }
@@ -179,7 +187,11 @@ pub(super) fn is_single(container: &Container) -> bool {
 
 /// An access node, and then the one that each view on the way is bound to.
 pub(super) fn view_chain(sdfg: &Sdfg, state: &State, id: NodeId) -> Vec<NodeId> {
-    let next = |&id: &NodeId| sdfg.container(state[id].data()?).filter(|view| view.is_view()).and_then(|_| Some(state.view_binding(id)?.target));
+    let next = |&id: &NodeId| {
+        sdfg.container(state[id].data()?)
+            .filter(|view| view.is_view())
+            .and_then(|_| Some(state.view_binding(id)?.target))
+    };
     std::iter::successors(Some(id), next).take(state.node_count()).collect()
 }
 
@@ -190,7 +202,9 @@ pub(super) fn viewed<'a>(sdfg: &Sdfg, state: &'a State, id: NodeId) -> Option<&'
 
 /// The edges at views that define them, and move nothing.
 pub(super) fn binding_edges(sdfg: &Sdfg, state: &State) -> HashSet<EdgeId> {
-    let views = state.nodes().filter(|(_, node)| node.data().and_then(|name| sdfg.container(name)).is_some_and(Container::is_view));
+    let views = state
+        .nodes()
+        .filter(|(_, node)| node.data().and_then(|name| sdfg.container(name)).is_some_and(Container::is_view));
     views.filter_map(|(id, _)| Some(state.view_binding(id)?.edge)).collect()
 }
 
@@ -288,12 +302,20 @@ impl StateReader<'_> {
                 work.push((Anchor::Node(id), self.node_uses(id)));
                 continue;
             }
-            for link in self.state.outgoing(id).iter().filter(|link| self.moves_data(link) && self.state[link.dst].data().is_some()) {
+            for link in self
+                .state
+                .outgoing(id)
+                .iter()
+                .filter(|link| self.moves_data(link) && self.state[link.dst].data().is_some())
+            {
                 let (anchor, read, written) = match sets_reference(link) {
                     true => (Anchor::Aim(link.id), Effect::Address, Effect::Address),
                     false => (Anchor::Copy(link.id), Effect::Read, self.effect_of_output(link)),
                 };
-                let mut uses = vec![self.at_port(link, link.src, read, Reach::Work), self.at_port(link, link.dst, written, Reach::Work)];
+                let mut uses = vec![
+                    self.at_port(link, link.src, read, Reach::Work),
+                    self.at_port(link, link.dst, written, Reach::Work),
+                ];
                 uses.extend(self.subsets_read(link, Reach::Host));
                 uses.extend([link.src, link.dst].into_iter().flat_map(|end| self.bindings_read(end)));
                 work.push((anchor, uses));
@@ -307,7 +329,10 @@ impl StateReader<'_> {
     }
 
     fn names(&self, access: NodeId) -> Vec<Name> {
-        view_chain(self.data.sdfg, self.state, access).into_iter().filter_map(|id| self.state[id].data().cloned()).collect()
+        view_chain(self.data.sdfg, self.state, access)
+            .into_iter()
+            .filter_map(|id| self.state[id].data().cloned())
+            .collect()
     }
 
     fn at_port(&self, link: &Link<'_, Node, Edge>, access: NodeId, effect: Effect, reach: Reach) -> Use {
@@ -315,11 +340,16 @@ impl StateReader<'_> {
     }
 
     fn effect_of_output(&self, link: &Link<'_, Node, Edge>) -> Effect {
-        if coverage::overwrites(self.data.sdfg, self.state, self.scopes, link) { Effect::Overwrite } else { Effect::Update }
+        if coverage::overwrites(self.data.sdfg, self.state, self.scopes, link) {
+            Effect::Overwrite
+        } else {
+            Effect::Update
+        }
     }
 
     fn subsets_read(&self, link: &Link<'_, Node, Edge>, reach: Reach) -> Vec<Use> {
-        let subsets = link.edge.memlet.iter().flat_map(|memlet| [&memlet.subset].into_iter().chain(&memlet.other_subset));
+        let subsets =
+            link.edge.memlet.iter().flat_map(|memlet| [&memlet.subset].into_iter().chain(&memlet.other_subset));
         self.data.named_in(subsets.flat_map(|subset| subset.exprs()), reach)
     }
 
@@ -351,7 +381,8 @@ impl StateReader<'_> {
             if link.edge.memlet.is_none() || self.state[access].data().is_none() {
                 continue;
             }
-            let is_range = node.is_entry() && link.edge.dst_connector.as_ref().is_some_and(|name| !name.starts_with("IN_"));
+            let is_range =
+                node.is_entry() && link.edge.dst_connector.as_ref().is_some_and(|name| !name.starts_with("IN_"));
             let (effect, reach) = match link.dst == id {
                 true if is_range => (Effect::Read, Reach::Host),
                 true => (Effect::Read, if is_library { Reach::Work } else { Reach::Value }),
@@ -377,7 +408,8 @@ impl StateReader<'_> {
             uses.extend(self.state.incoming(last).iter().flat_map(|link| self.subsets_read(link, Reach::Value)));
         }
         // Inside one piece of work a name has one meaning, so a scalar that it also writes cannot go by value.
-        let in_memory: HashSet<_> = uses.iter().filter(|used| used.reach == Reach::Work).flat_map(|used| used.roots.clone()).collect();
+        let in_memory: HashSet<_> =
+            uses.iter().filter(|used| used.reach == Reach::Work).flat_map(|used| used.roots.clone()).collect();
         for used in uses.iter_mut().filter(|used| used.reach == Reach::Value && in_memory.contains(&used.roots[0])) {
             used.reach = Reach::Work;
         }

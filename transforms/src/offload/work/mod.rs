@@ -53,9 +53,11 @@ impl Table {
         let mut table = Self { survey, rows, serial_kernels: vec![] };
         let mut on_device = held.cloned().unwrap_or_default();
         for (item, _) in table.survey.items.iter().zip(&table.rows).filter(|(_, row)| row.side == Side::Device) {
-            on_device.extend(item.uses.iter().filter(|used| used.reach == Reach::Work).flat_map(|used| used.roots.clone()));
+            on_device
+                .extend(item.uses.iter().filter(|used| used.reach == Reach::Work).flat_map(|used| used.roots.clone()));
         }
-        for (item, row) in table.survey.items.iter().zip(&mut table.rows).filter(|(_, row)| row.nature == Nature::Open) {
+        for (item, row) in table.survey.items.iter().zip(&mut table.rows).filter(|(_, row)| row.nature == Nature::Open)
+        {
             let Some(NodeKind::Nested(nested)) = table.survey.node(sdfg, item).map(|node| &node.kind) else { continue };
             let is_there = |root: &Name| on_device.contains(root) && !is_host_data(&sdfg.containers[root]);
             let there = item.uses.iter().filter(|used| used.roots.iter().any(is_there));
@@ -82,11 +84,12 @@ impl Table {
     }
 
     fn is_settled(&self, sdfg: &Sdfg) -> bool {
-        let stands = |(item, row): (&Item, &Row)| match (&row.nature, self.survey.node(sdfg, item).and_then(Node::schedule)) {
-            (Nature::Parallel, _) => false,
-            (Nature::Host(_), Some(schedule)) => !schedule.is_device(),
-            _ => true,
-        };
+        let stands =
+            |(item, row): (&Item, &Row)| match (&row.nature, self.survey.node(sdfg, item).and_then(Node::schedule)) {
+                (Nature::Parallel, _) => false,
+                (Nature::Host(_), Some(schedule)) => !schedule.is_device(),
+                _ => true,
+            };
         self.entries().all(stands) && self.opened(sdfg).all(|(_, inner, table)| table.is_settled(inner))
     }
 
@@ -98,7 +101,10 @@ impl Table {
         }
         for (item, inner, table) in self.opened(sdfg) {
             let inside = table.used_by_kernels(inner);
-            let passed = item.uses.iter().filter(|used| self.survey.connector(sdfg, item, used).is_some_and(|name| inside.contains(name)));
+            let passed = item
+                .uses
+                .iter()
+                .filter(|used| self.survey.connector(sdfg, item, used).is_some_and(|name| inside.contains(name)));
             names.extend(passed.flat_map(|used| used.roots.clone()));
         }
         names
@@ -109,11 +115,14 @@ impl Table {
         let flow = &self.survey.flow;
         let liveness = std::cell::LazyCell::new(|| Liveness::of(sdfg, flow));
         let is_plain = |name: &Name| {
-            sdfg.container(name).is_some_and(|data| data.ownership() != Ownership::Reference && !matches!(data.kind, ContainerKind::Structure { .. }))
+            sdfg.container(name).is_some_and(|data| {
+                data.ownership() != Ownership::Reference && !matches!(data.kind, ContainerKind::Structure { .. })
+            })
         };
         let is_serial = |index: usize| {
             let (item, nature) = (&self.survey.items[index], &self.rows[index].nature);
-            (*nature == Nature::Scalar || self.is_short_copy(sdfg, item)) && item.uses.iter().flat_map(|used| &used.names).all(is_plain)
+            (*nature == Nature::Scalar || self.is_short_copy(sdfg, item))
+                && item.uses.iter().flat_map(|used| &used.names).all(is_plain)
         };
         let mut blocks: Vec<Span> = vec![];
         for &span in &flow.spans {
@@ -137,7 +146,14 @@ impl Table {
     fn is_short_copy(&self, sdfg: &Sdfg, item: &Item) -> bool {
         const SHORT: i64 = 32;
         let Anchor::Copy(edge) = item.anchor else { return false };
-        let volume = self.survey.state(sdfg, item).link(edge).edge.memlet.as_ref().and_then(|memlet| memlet.subset.volume().as_int());
+        let volume = self
+            .survey
+            .state(sdfg, item)
+            .link(edge)
+            .edge
+            .memlet
+            .as_ref()
+            .and_then(|memlet| memlet.subset.volume().as_int());
         let is_pinned = item.uses[1].roots.iter().any(|root| is_host_data(&sdfg.containers[root]));
         item.immovable.is_none() && !is_pinned && volume.is_some_and(|volume| volume <= SHORT)
     }
@@ -149,7 +165,11 @@ impl Table {
     /// Fails on work that is not understood; if `permissive`, warns of it instead.
     pub fn check_understood(&self, sdfg: &Sdfg, permissive: bool, notes: &mut Notes) -> Result<()> {
         let located = |fault: Diagnostic, item: &Item| {
-            let node = self.survey.node(sdfg, item).into_iter().fold(fault, |fault, node| fault.within(node.label(), &node.guid));
+            let node = self
+                .survey
+                .node(sdfg, item)
+                .into_iter()
+                .fold(fault, |fault, node| fault.within(node.label(), &node.guid));
             self.labels(sdfg, &[], item.block).into_iter().rev().fold(node, |fault, label| fault.within(label, ""))
         };
         for (item, row) in self.entries() {
@@ -160,7 +180,9 @@ impl Table {
             }
             notes.warn(format!("{what} stays on the host: its meaning is unknown"));
         }
-        self.opened(sdfg).try_for_each(|(item, inner, table)| table.check_understood(inner, permissive, notes).map_err(|fault| located(fault, item)))
+        self.opened(sdfg).try_for_each(|(item, inner, table)| {
+            table.check_understood(inner, permissive, notes).map_err(|fault| located(fault, item))
+        })
     }
 
     pub fn explain(&self, sdfg: &Sdfg, outer: &[Name], reasons: &mut Vec<WorkReason>) {
@@ -177,7 +199,13 @@ impl Table {
             let reason = format!("it is inside {}", describe(node));
             explain_nested(node, &labels, row.side, &reason, reasons);
             for id in self.survey.inside(item) {
-                explain_inner(&state[id], &labels, side_within(state, scopes.ancestors(id), row.side), &reason, reasons);
+                explain_inner(
+                    &state[id],
+                    &labels,
+                    side_within(state, scopes.ancestors(id), row.side),
+                    &reason,
+                    reasons,
+                );
             }
         }
     }
@@ -199,7 +227,11 @@ impl Row {
 }
 
 fn side_within(state: &State, mut entries: impl Iterator<Item = offlow_core::graph::NodeId>, outer: Side) -> Side {
-    if entries.any(|entry| state[entry].schedule().is_some_and(|schedule| schedule.is_device())) { Side::Device } else { outer }
+    if entries.any(|entry| state[entry].schedule().is_some_and(|schedule| schedule.is_device())) {
+        Side::Device
+    } else {
+        outer
+    }
 }
 
 fn reason_for(node: &Node, labels: &[Name], side: Side, reason: &str) -> WorkReason {

@@ -28,9 +28,11 @@ pub(in crate::offload) enum Nature {
 
 /// Identifiers, and beginnings of them, that tie C++ to the host.
 const HOST_WORDS: &[&str] = &[
-    "__state", "throw", "try", "cout", "cerr", "cin", "vector", "string", "chrono", "fprintf", "fopen", "fflush", "rand", "exit", "abort",
+    "__state", "throw", "try", "cout", "cerr", "cin", "vector", "string", "chrono", "fprintf", "fopen", "fflush",
+    "rand", "exit", "abort",
 ];
-const HOST_PREFIXES: &[&str] = &["cuda", "cublas", "cusolver", "cusparse", "cufft", "cblas_", "LAPACK", "MPI_", "omp_", "nccl"];
+const HOST_PREFIXES: &[&str] =
+    &["cuda", "cublas", "cusolver", "cusparse", "cufft", "cblas_", "LAPACK", "MPI_", "omp_", "nccl"];
 
 /// The functions of a graph's own C++ that only the host can call.
 pub(in crate::offload) struct HostFunctions(HashSet<String>);
@@ -54,13 +56,20 @@ impl HostFunctions {
         if !(tasklet.state_fields.is_empty() && tasklet.code_init.is_empty() && tasklet.code_exit.is_empty()) {
             return Some("keeps state on the host".into());
         }
-        let is_own = |name: &str| !tasklet.code_global.contains("__device__") && called(&tasklet.code_global).any(|own| own == name);
-        let is_host_only = |name: &str| self.0.contains(name) || is_own(name) || HOST_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        let is_own = |name: &str| {
+            !tasklet.code_global.contains("__device__") && called(&tasklet.code_global).any(|own| own == name)
+        };
+        let is_host_only = |name: &str| {
+            self.0.contains(name) || is_own(name) || HOST_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        };
         let mut found = None;
         match &tasklet.code {
             Code::Cpp(text) => {
-                let mut words = cpp_text::identifiers(text).chain(text.split("std::").skip(1).filter_map(|rest| cpp_text::identifiers(rest).next()));
-                found = called(text).find(|name| is_host_only(name)).or_else(|| words.find(|word| HOST_WORDS.contains(word)));
+                let mut words = cpp_text::identifiers(text)
+                    .chain(text.split("std::").skip(1).filter_map(|rest| cpp_text::identifiers(rest).next()));
+                found = called(text)
+                    .find(|name| is_host_only(name))
+                    .or_else(|| words.find(|word| HOST_WORDS.contains(word)));
             }
             Code::Python(statements) => statements.iter().flat_map(|statement| statement.exprs()).for_each(|expr| {
                 expr.walk(&mut |part| match part {
@@ -76,8 +85,13 @@ impl HostFunctions {
 
 /// The identifiers that are followed by a parenthesis, bar keywords and the maths that both sides have.
 fn called(text: &str) -> impl Iterator<Item = &str> {
-    const KEYWORDS: &[&str] = &["if", "for", "while", "switch", "return", "sizeof", "int", "double", "float", "min", "max", "pow", "fabs"];
-    let before = text.split('(').rev().skip(1).filter_map(|part| part.trim_end().rsplit(|c: char| !c.is_alphanumeric() && c != '_').next());
+    const KEYWORDS: &[&str] =
+        &["if", "for", "while", "switch", "return", "sizeof", "int", "double", "float", "min", "max", "pow", "fabs"];
+    let before = text
+        .split('(')
+        .rev()
+        .skip(1)
+        .filter_map(|part| part.trim_end().rsplit(|c: char| !c.is_alphanumeric() && c != '_').next());
     before.filter(|name| !name.is_empty() && !KEYWORDS.contains(name) && matches!(name.parse(), Ok(Function::Other(_))))
 }
 
@@ -108,7 +122,8 @@ impl Contents {
             NodeKind::Tasklet(tasklet) => functions.needs_host(tasklet),
             NodeKind::MapEntry(map) => {
                 self.is_parallel |= !map.params.iter().map(|(_, range)| range).all(Range::is_point);
-                matches!(&map.schedule, Schedule::Other(name) if name == "MPI").then(|| "is spread over MPI ranks".into())
+                matches!(&map.schedule, Schedule::Other(name) if name == "MPI")
+                    .then(|| "is spread over MPI ranks".into())
             }
             NodeKind::ConsumeEntry(_) => Some("drains a stream".into()),
             NodeKind::Library(library) => {
@@ -136,24 +151,33 @@ pub(in crate::offload) fn of(sdfg: &Sdfg, survey: &Survey, item: &Item, function
     let mut written = item.uses.iter().filter(|used| used.writes()).flat_map(|used| &used.roots);
     let pinned_data = written.find(|root| is_host_data(&sdfg.containers[*root]));
     let pinned_data = pinned_data.map(|root| format!("it writes `{root}`, which is pinned to the host"));
-    let immovable = item.immovable.as_ref().map(|name| format!("it uses `{name}`, which is not a plain array or scalar"));
+    let immovable =
+        item.immovable.as_ref().map(|name| format!("it uses `{name}`, which is not a plain array or scalar"));
     let node = match item.anchor {
         Anchor::Node(id) => &state[id],
         Anchor::Aim(_) => return Nature::Transfer,
         Anchor::Copy(edge) => {
             let is_element = state.link(edge).edge.memlet.as_ref().is_some_and(|memlet| memlet.subset.is_point());
-            return pinned_data.or(immovable).map_or(if is_element { Nature::Scalar } else { Nature::Transfer }, Nature::Host);
+            return pinned_data
+                .or(immovable)
+                .map_or(if is_element { Nature::Scalar } else { Nature::Transfer }, Nature::Host);
         }
     };
     let mut contents = Contents::default();
     contents.add(node, functions);
     survey.inside(item).into_iter().for_each(|inner| contents.add(&state[inner], functions));
-    let pinned = contents.pinned.map(|inner| if is_pinned(node) { "it is pinned".into() } else { format!("it holds the pinned {inner}") });
+    let pinned = contents
+        .pinned
+        .map(|inner| if is_pinned(node) { "it is pinned".into() } else { format!("it holds the pinned {inner}") });
     let pinned = pinned_data.or(pinned);
     let tied = contents.host_only.or(immovable);
     if matches!(node.kind, NodeKind::Nested(_)) {
         let is_free = pinned.is_none() && tied.is_none() && contents.unknown.is_none();
-        return if is_free && !contents.is_parallel && !contents.has_device_schedule { Nature::Scalar } else { Nature::Open };
+        return if is_free && !contents.is_parallel && !contents.has_device_schedule {
+            Nature::Scalar
+        } else {
+            Nature::Open
+        };
     }
     match (pinned, contents.unknown, tied) {
         (Some(reason), ..) => Nature::Host(reason),

@@ -63,8 +63,12 @@ pub(super) fn place(sdfg: &Sdfg, table: &mut Table, serial_blocks: &[Span], held
             format!("the {kind} `{}` around it", block.label)
         });
         match (on_device[unit.node], neighbours.get(&unit.node)) {
-            _ if unit.node == HOST => (Side::Host, format!("{subject} is a sequential sweep, too long for one GPU thread")),
-            (true, Some(data)) => (Side::Device, format!("{subject} is scalar work, kept next to `{data}` to save transfers")),
+            _ if unit.node == HOST => {
+                (Side::Host, format!("{subject} is a sequential sweep, too long for one GPU thread"))
+            }
+            (true, Some(data)) => {
+                (Side::Device, format!("{subject} is scalar work, kept next to `{data}` to save transfers"))
+            }
             (true, None) => (Side::Device, format!("{subject} is scalar work that causes fewer transfers there")),
             (false, _) => (Side::Host, format!("{subject} is scalar work, and the device would save no transfer")),
         }
@@ -100,7 +104,9 @@ impl<'a> Model<'a> {
                 (Some(NodeKind::Nested(nested)), Some(inner)) => inner.used_by_kernels(&nested.sdfg),
                 _ => HashSet::new(),
             };
-            let copies_element = matches!(item.anchor, Anchor::Copy(_)) && row.nature == Nature::Scalar && in_block[item.point].is_none();
+            let copies_element = matches!(item.anchor, Anchor::Copy(_))
+                && row.nature == Nature::Scalar
+                && in_block[item.point].is_none();
             for used in item.uses.iter().filter(|used| used.effect != Effect::Address) {
                 let is_device_array = |root: &Name| {
                     let container = &self.sdfg.containers[root];
@@ -109,7 +115,9 @@ impl<'a> Model<'a> {
                 let node = match used.reach {
                     Reach::Host if in_block[item.point].is_none() => HOST,
                     _ if row.nature == Nature::Launcher && used.roots.iter().any(is_device_array) => DEVICE,
-                    _ if survey.connector(self.sdfg, item, used).is_some_and(|name| in_kernels.contains(name)) => DEVICE,
+                    _ if survey.connector(self.sdfg, item, used).is_some_and(|name| in_kernels.contains(name)) => {
+                        DEVICE
+                    }
                     _ => node,
                 };
                 self.add_demands(used, node, user, nest, copies_element || used.reach == Reach::Host);
@@ -125,16 +133,20 @@ impl<'a> Model<'a> {
     /// How deep the loops of a nested graph go.
     fn nested_loop_depth(&self, index: usize) -> u32 {
         match self.table.survey.node(self.sdfg, &self.table.survey.items[index]).map(|node| &node.kind) {
-            Some(NodeKind::Nested(nested)) => {
-                crate::offload::flow::Flow::of(&nested.sdfg).points.iter().map(|point| point.nest.loops).max().unwrap_or(0)
-            }
+            Some(NodeKind::Nested(nested)) => crate::offload::flow::Flow::of(&nested.sdfg)
+                .points
+                .iter()
+                .map(|point| point.nest.loops)
+                .max()
+                .unwrap_or(0),
             _ => 0,
         }
     }
 
     /// `depth` counts the loops inside the unit.
     fn add_unit(&mut self, items: std::ops::Range<usize>, block: Option<Span>, nest: Nest, depth: u32) -> usize {
-        let roots = self.table.survey.items[items.clone()].iter().flat_map(|item| &item.uses).flat_map(|used| &used.roots);
+        let roots =
+            self.table.survey.items[items.clone()].iter().flat_map(|item| &item.uses).flat_map(|used| &used.roots);
         let rank = roots.map(|root| self.sdfg.containers[root].rank()).max().unwrap_or(0);
         // A nest that walks through all of its arrays takes one GPU thread far longer than copying them would.
         let node = if depth as usize >= rank.max(2) { HOST } else { self.network.add_node() };
