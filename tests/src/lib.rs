@@ -2,6 +2,7 @@
 
 pub mod build;
 pub mod corpus;
+pub mod program;
 
 use std::io::Write;
 

@@ -1,6 +1,6 @@
 //! The passes that can be asked for by name.
 
-use crate::{Pass, Step, expand_library_nodes, flatten_structures, no_such, offload, simplify};
+use crate::{Pass, Step, expand_library_nodes, flatten_structures, no_such, offload, parallel, simplify};
 use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result};
 
@@ -10,6 +10,7 @@ pub const PASSES: &[Pass] = &[
     expand_library_nodes::PASS,
     simplify::SIMPLIFY,
     simplify::RAISE_CONTROL_FLOW,
+    parallel::LOOP_TO_MAP,
     offload::OFFLOAD,
     offload::PLACE_WORK,
     offload::MERGE_KERNELS,
@@ -20,8 +21,14 @@ pub const PASSES: &[Pass] = &[
 
 /// The steps that tidy a graph and find the parallelism that suits one side, before it is placed or compiled.
 /// `reorder` lets floating-point sums change their order.
-pub(crate) fn simplification(_side: Side, _reorder: bool) -> Vec<Step> {
-    vec![simplify::SIMPLIFY.step()]
+pub(crate) fn simplification(side: Side, reorder: bool) -> Vec<Step> {
+    // A few trips do not pay for a launch, and are best unrolled where they are.
+    let mut loops = parallel::LOOP_TO_MAP.step().with("reorder", reorder).with("shortest", 17);
+    // These trade the order of memory, or more work, for threads.
+    for goal in ["columns", "scans", "wavefronts"] {
+        loops = loops.with(goal, side == Side::Device);
+    }
+    vec![simplify::SIMPLIFY.step(), loops]
 }
 
 /// The passes that placement and code generation cannot do without. They run first, even with `--no-simplify`.

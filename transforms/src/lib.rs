@@ -5,6 +5,7 @@ mod driver;
 mod expand_library_nodes;
 mod flatten_structures;
 mod offload;
+mod parallel;
 mod pass;
 mod simplify;
 

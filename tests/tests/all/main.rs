@@ -2,3 +2,5 @@
 
 mod corpus;
 mod interpreter;
+mod loop_to_map;
+mod random_loops;
