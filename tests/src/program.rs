@@ -54,11 +54,18 @@ fn blocks(lines: &mut VecDeque<(usize, &str)>) -> Vec<Block> {
                 let (variable, range) = header.split_once(" in ").expect("NAME in RANGE");
                 let (range, step) = range.split_once(" step ").unwrap_or((range, "1"));
                 let ((start, end), step) = (range.split_once("..").expect("START..END"), step.parse().expect("a step"));
-                count(variable, start, &format!("{variable} {} {end}", if step < 0 { '>' } else { '<' }), step, blocks(lines))
+                count(
+                    variable,
+                    start,
+                    &format!("{variable} {} {end}", if step < 0 { '>' } else { '<' }),
+                    step,
+                    blocks(lines),
+                )
             }
             ("while", condition) => {
                 let (condition, body) = (expr(condition), sequence(blocks(lines)));
-                let repeated = Loop { variable: None, init: vec![], condition, update: vec![], test: LoopTest::First, body };
+                let repeated =
+                    Loop { variable: None, init: vec![], condition, update: vec![], test: LoopTest::First, body };
                 Block::new("while", BlockKind::Loop(Box::new(repeated)))
             }
             ("if", condition) => {
@@ -78,7 +85,9 @@ fn blocks(lines: &mut VecDeque<(usize, &str)>) -> Vec<Block> {
 fn work(flow: &mut Flow, statement: &str) {
     if let Some((params, inner)) = statement.strip_prefix("map ").and_then(|rest| rest.split_once(" | ")) {
         let label = inner.rsplit(" | ").next().and_then(|last| last.split('[').next()).unwrap_or_default();
-        flow.map(&format!("{label}_{}", params.split('=').next().unwrap_or_default()), params, |flow| work(flow, inner));
+        flow.map(&format!("{label}_{}", params.split('=').next().unwrap_or_default()), params, |flow| {
+            work(flow, inner)
+        });
         return;
     }
     let (target, value) = statement.split_once("= ").expect("TARGET = VALUE");
@@ -99,7 +108,8 @@ pub fn checked(original: &Sdfg, passes: &str) -> (Sdfg, Vec<PassReport>) {
     assert_eq!(offlow_core::validate::validate(original), [], "{}", text(original));
     let mut sdfg = original.clone();
     let steps: Vec<_> = passes.split(' ').map(|pass| pass.parse().expect("a pass")).collect();
-    let reports = run_passes(&mut sdfg, &steps, Validation::Each).unwrap_or_else(|fault| panic!("{fault}\n{}", text(&sdfg)));
+    let reports =
+        run_passes(&mut sdfg, &steps, Validation::Each).unwrap_or_else(|fault| panic!("{fault}\n{}", text(&sdfg)));
     for (seed, sizes) in (0..).zip(SIZES) {
         let run = |graph: &Sdfg, backward_maps| {
             let size = |(name, size): (&str, i64)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size)));
@@ -111,8 +121,11 @@ pub fn checked(original: &Sdfg, passes: &str) -> (Sdfg, Vec<PassReport>) {
         let expected = run(original, false).unwrap_or_else(|fault| panic!("{fault}\n{}", text(original)));
         for backward_maps in [true, false] {
             let actual = run(&sdfg, backward_maps).map_err(|fault| fault.to_string());
-            let outcome = actual.and_then(|actual| compare(&actual, &expected, |_| 1e-6).map_err(|fault| fault.to_string()));
-            outcome.unwrap_or_else(|fault| panic!("at sizes {sizes:?}: {fault}\n{}\nbecame\n{}", text(original), text(&sdfg)));
+            let outcome =
+                actual.and_then(|actual| compare(&actual, &expected, |_| 1e-6).map_err(|fault| fault.to_string()));
+            outcome.unwrap_or_else(|fault| {
+                panic!("at sizes {sizes:?}: {fault}\n{}\nbecame\n{}", text(original), text(&sdfg))
+            });
         }
     }
     (sdfg, reports)
@@ -129,7 +142,10 @@ pub fn nesting(sdfg: &Sdfg) -> String {
             match &block.kind {
                 BlockKind::State(state) => of_scope(state, None),
                 BlockKind::Loop(repeated) => {
-                    vec![holding(repeated.variable.as_ref().map_or("while".into(), |name| format!("for {name}")), inner)]
+                    vec![holding(
+                        repeated.variable.as_ref().map_or("while".into(), |name| format!("for {name}")),
+                        inner,
+                    )]
                 }
                 _ => inner,
             }

@@ -72,7 +72,9 @@ fn temporaries_are_private_if_each_trip_writes_them_first() {
 #[test]
 fn scratch_arrays_are_private_if_every_element_read_was_written() {
     let sweep = |first: usize| {
-        format!("for i in 0..N:\n row[0] = x[i]\n for j in {first}..M:\n  row[j] = 0.5 * row[j - 1] + A[i, j]\n for j in 0..M:\n  B[i, j] = row[M - 1 - j]")
+        format!(
+            "for i in 0..N:\n row[0] = x[i]\n for j in {first}..M:\n  row[j] = 0.5 * row[j - 1] + A[i, j]\n for j in 0..M:\n  B[i, j] = row[M - 1 - j]"
+        )
     };
     check(&sweep(1), "map i { for j; map j }");
     let with_gap = format!("map j=0:M | row[j] = 0\n{}", sweep(2).replace("row[0] = x[i]", "row[0] = row[M - 1]"));
@@ -84,7 +86,8 @@ fn last_values_survive() {
     check("s[0] = 0\nfor i in 1..N:\n s[0] = x[i]\n y[i] = s[0] * s[0]\nout[0] = s[0]", "map i");
     check("for i in 2..N step 2:\n y[i] = 1\nout[0] = i", "map i");
     stays("s[0] = 0\nfor i in 0..N:\n if x[i] > 0.5:\n  s[0] = i\nout[0] = s[0]", "for i", "needed afterwards");
-    let next_trip = "s[0] = 0\nfor k in 0..K:\n out[0] = 2 * out[0] + s[0]\n for i in 0..N:\n  if x[i] > 0.5:\n   s[0] = i";
+    let next_trip =
+        "s[0] = 0\nfor k in 0..K:\n out[0] = 2 * out[0] + s[0]\n for i in 0..N:\n  if x[i] > 0.5:\n   s[0] = i";
     check(next_trip, "for k { for i }");
 }
 
@@ -118,7 +121,9 @@ fn accesses_are_followed_through_views_and_nested_graphs() {
             flow.nested(inner, &["N=N", "M=M", "K=K"], &["a=line[0:M]"], &[format!("b={written}")]);
         });
         let data = [("A", floats("2 * N, M")), ("line", view(Scalar::F64, "M"))];
-        nesting(&checked(&graph(&["N", "M", "K"], data, vec![count("i", "0", "i < N", 1, vec![body])]), "loop-to-map").0)
+        nesting(
+            &checked(&graph(&["N", "M", "K"], data, vec![count("i", "0", "i < N", 1, vec![body])]), "loop-to-map").0,
+        )
     };
     assert_eq!(through("A[i, 0:M]", "A[N + i, 0:M]"), "map i { map j }");
     assert_eq!(through("A[i, 0:M]", "A[i + 1, 0:M]"), "for i { map j }");
@@ -159,7 +164,8 @@ fn running_sums_become_scans() {
 #[test]
 fn sweeps_become_wavefronts() {
     check("for i in 1..N:\n for j in 1..M:\n  A[i, j] = 0.3 * A[i - 1, j] + 0.4 * A[i, j - 1]", "for front { map i }");
-    let backwards = "for i in N - 2..-1 step -1:\n for j in 1..M - 1:\n  A[i, j] = 0.3 * A[i + 1, j + 1] + 0.4 * A[i, j - 1]";
+    let backwards =
+        "for i in N - 2..-1 step -1:\n for j in 1..M - 1:\n  A[i, j] = 0.3 * A[i + 1, j + 1] + 0.4 * A[i, j - 1]";
     check(backwards, "for front { map i }");
     check("for i in 1..N:\n for j in 1..M:\n  A[i, j] = 0.3 * A[i - 1, M - 1] + 0.4 * A[i, j - 1]", "for i { for j }");
 }

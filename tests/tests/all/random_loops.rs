@@ -38,7 +38,9 @@ impl Writer {
     /// Variables run from 1 to `N`. The one that `depth` loops enclose is the likeliest.
     fn index(&mut self, depth: usize) -> String {
         let variables = self.variables.clone();
-        let Some(usual) = variables.get(variables.len().saturating_sub(depth + 1)) else { return self.pick(&["0", "1", "k"]).into() };
+        let Some(usual) = variables.get(variables.len().saturating_sub(depth + 1)) else {
+            return self.pick(&["0", "1", "k"]).into();
+        };
         match self.below(20) {
             0 | 1 => format!("{usual} - 1"),
             2 => format!("{usual} + 1"),
@@ -77,14 +79,23 @@ impl Writer {
                 (0..=3, Some(variable)) => {
                     let outer = self.variables.last().unwrap_or(&"1");
                     let triangular = format!("{outer}..N + 1");
-                    let range = self.pick(&["1..N + 1", "1..N + 1", "1..N + 1", "2..N", "N..0 step -1", "1..N + 1 step 2", &triangular]);
+                    let range = self.pick(&[
+                        "1..N + 1",
+                        "1..N + 1",
+                        "1..N + 1",
+                        "2..N",
+                        "N..0 step -1",
+                        "1..N + 1 step 2",
+                        &triangular,
+                    ]);
                     self.text += &format!("for {variable} in {range}:\n");
                     self.variables.push(variable);
                     self.body(depth + 1);
                     self.variables.pop();
                 }
                 (4 | 5, _) if depth < 4 => {
-                    let choices = [format!("{} % 2 == 0", self.element()), format!("{} > 2", self.index(0)), "mode == 1".into()];
+                    let choices =
+                        [format!("{} % 2 == 0", self.element()), format!("{} > 2", self.index(0)), "mode == 1".into()];
                     let condition = &choices[self.below(3)];
                     self.text += &format!("if {condition}:\n");
                     match self.below(12) {
@@ -97,13 +108,20 @@ impl Writer {
                         self.body(depth + 1);
                     }
                 }
-                (6, _) => { let line = format!("k = {} % N + 1\n", self.element()); self.text += &line; }
+                (6, _) => {
+                    let line = format!("k = {} % N + 1\n", self.element());
+                    self.text += &line;
+                }
                 (7, _) => {
                     let line = format!("map m=0:N + 2 | row[m] = A[{}, m]\n", self.index(0));
                     self.text += &line;
                 }
                 _ => {
-                    let line = if self.below(4) == 0 { [self.statement(), self.statement()].join("; ") } else { self.statement() };
+                    let line = if self.below(4) == 0 {
+                        [self.statement(), self.statement()].join("; ")
+                    } else {
+                        self.statement()
+                    };
                     self.text += &format!("{line}\n");
                 }
             }

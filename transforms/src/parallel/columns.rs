@@ -4,7 +4,9 @@
 //! for each level. Inside out it is one map, in which each column goes through all the levels by itself.
 
 use super::counted::Counted;
-use super::effects::{Access, Counter, as_written, is_invariant, is_one_element, sole_map, steadily_counted, written_by};
+use super::effects::{
+    Access, Counter, as_written, is_invariant, is_one_element, sole_map, steadily_counted, written_by,
+};
 use super::facts::{at_most, both, linear_in};
 use super::plan::{Candidate, Plan, Sharing};
 use crate::simplify::formula::{as_element, holds_any, is_index_arithmetic};
@@ -32,7 +34,7 @@ pub struct Columns {
 
 impl Candidate<'_> {
     /// `None` if there are no loops over columns, and otherwise how to share what they write, or why there is no way.
-pub fn columns(&self, block: &Block) -> Option<Result<Columns, String>> {
+    pub fn columns(&self, block: &Block) -> Option<Result<Columns, String>> {
         let is_straight = |block: &Block| {
             let escapes = matches!(block.kind, BlockKind::Break | BlockKind::Continue | BlockKind::Return);
             !escapes && block.regions().into_iter().all(|region| chain(region).is_some())
@@ -41,7 +43,7 @@ pub fn columns(&self, block: &Block) -> Option<Result<Columns, String>> {
             return None;
         }
         let sites = self.column_loops()?;
-        
+
         let ranges = sites.iter().map(|(&site, shift)| shifted(&self.effects.sites[site].counted, shift)).collect();
         Some(self.plan_columns(&sites).map(|(plan, proviso)| Columns { sites, ranges, plan, proviso }))
     }
@@ -50,7 +52,8 @@ pub fn columns(&self, block: &Block) -> Option<Result<Columns, String>> {
     fn column_loops(&self) -> Option<Shifts> {
         let is_fixed = |counted: &Counted| {
             let bounds = [&counted.start, &counted.limit];
-            let changes = bounds.iter().flat_map(|bound| bound.names()).any(|name| self.effects.changed.contains_key(name));
+            let changes =
+                bounds.iter().flat_map(|bound| bound.names()).any(|name| self.effects.changed.contains_key(name));
             counted.is_unit_upwards() && !changes && bounds.iter().all(|bound| is_index_arithmetic(bound, self.sdfg))
         };
         let eligible: Vec<_> = self.effects.sites.iter().map(|site| is_fixed(&site.counted)).collect();
@@ -72,21 +75,27 @@ pub fn columns(&self, block: &Block) -> Option<Result<Columns, String>> {
                 }
             }
         }
-        groups.retain(|extent, (_, is_telling)| *is_telling && extent.as_int().is_none_or(|count| count >= FEWEST_COLUMNS));
+        groups.retain(|extent, (_, is_telling)| {
+            *is_telling && extent.as_int().is_none_or(|count| count >= FEWEST_COLUMNS)
+        });
         groups.into_values().map(|(sites, _)| sites).max_by_key(Shifts::len)
     }
 
     fn plan_columns(&self, sites: &Shifts) -> Result<(Plan, Option<Expr>), String> {
         let is_column = |counter: &Counter| counter.site.is_some_and(|site| sites.contains_key(&site));
-        let trip = |access: &Access| Some(access.levels.iter().position(|level| level.counter.as_ref().is_some_and(is_column))? + 1);
+        let trip = |access: &Access| {
+            Some(access.levels.iter().position(|level| level.counter.as_ref().is_some_and(is_column))? + 1)
+        };
         let all = || self.effects.changed.values().flatten();
         if all().any(|access| access.counters().filter(|counter| is_column(counter)).count() > 1) {
             return Err("one loop over columns is inside another".into());
         }
         let (mut plan, mut provisos) = (Plan::new(), vec![]);
         for name in self.effects.changed.keys() {
-            let own = self.effects.own_dimension(name, &|access| access.counters().find_map(|counter| Some((counter, sites.get(&counter.site?)?.clone()))));
-if let Some(dimension) = own {
+            let own = self.effects.own_dimension(name, &|access| {
+                access.counters().find_map(|counter| Some((counter, sites.get(&counter.site?)?.clone())))
+            });
+            if let Some(dimension) = own {
                 plan.insert(name.clone(), self.slice_or_shared(name, dimension));
                 continue;
             }
@@ -99,7 +108,8 @@ if let Some(dimension) = own {
                 provisos.push(proviso.ok_or_else(|| format!("one column may read the `{name}` that another wrote"))?);
             }
             let is_exposed = self.effects.is_exposed(name, self.sdfg);
-            let is_in_columns = self.is_scalar(name) || self.effects.accesses(name).iter().all(|access| trip(access).is_some());
+            let is_in_columns =
+                self.is_scalar(name) || self.effects.accesses(name).iter().all(|access| trip(access).is_some());
             if if is_exposed { !self.is_cheap_to_copy(name) } else { !is_in_columns } {
                 return Err(format!("every column would need all of `{name}` to itself"));
             }
@@ -116,9 +126,12 @@ if let Some(dimension) = own {
         let is_switch = |condition: &&Expr| is_invariant(condition) && is_safe_to_test(condition, self.sdfg);
         let doubtful = accesses.iter().filter(|read| read.reads() && read.defined_within < trip(read));
         let by_read = doubtful.filter_map(|read| {
-            let writes = accesses.iter().filter(|write| write.writes() && Some(write.shared_levels(read)) >= trip(read));
+            let writes =
+                accesses.iter().filter(|write| write.writes() && Some(write.shared_levels(read)) >= trip(read));
             let switches: BTreeSet<_> = writes
-                .filter_map(|write| write.levels[write.shared_levels(read)..].iter().map(|level| &level.condition).rfind(is_switch))
+                .filter_map(|write| {
+                    write.levels[write.shared_levels(read)..].iter().map(|level| &level.condition).rfind(is_switch)
+                })
                 .collect();
             switches.into_iter().cloned().reduce(|a, b| Expr::binary(BinaryOp::Or, a, b))
         });
@@ -144,7 +157,11 @@ impl Columns {
         };
         let column = sdfg.fresh_name("column");
         sdfg.symbols.insert(column.clone(), Scalar::I64.into());
-        let all = Counted::upwards(column, hull(BinaryOp::Min, |range| &range.start), hull(BinaryOp::Max, |range| &range.limit));
+        let all = Counted::upwards(
+            column,
+            hull(BinaryOp::Min, |range| &range.start),
+            hull(BinaryOp::Max, |range| &range.limit),
+        );
         let mut stripper = Stripper { sites: &self.sites, all: &all, sdfg, next_site: 0 };
         let body = from_steps(stripper.step(Step::Run(block)));
         (all, body)
@@ -165,9 +182,10 @@ impl Stripper<'_> {
         let counted = match &block.kind {
             BlockKind::Loop(repeated) => steadily_counted(repeated, &written_by(&block, self.sdfg), self.sdfg),
             BlockKind::State(state) => sole_map(state).and_then(|entry| match &state[entry].kind {
-                NodeKind::MapEntry(map) => {
-                    map.params.first().map(|(name, range)| Counted::upwards(name.clone(), range.start.clone(), range.end.clone()))
-                }
+                NodeKind::MapEntry(map) => map
+                    .params
+                    .first()
+                    .map(|(name, range)| Counted::upwards(name.clone(), range.start.clone(), range.end.clone())),
                 _ => None,
             }),
             _ => None,
@@ -206,17 +224,17 @@ fn shifted(counted: &Counted, shift: &Expr) -> Counted {
     Counted::upwards(counted.variable.clone(), start, limit)
 }
 
-    /// Tasklets keep the variable, since its type is part of what they compute.
-    fn for_one_column(variable: &Name, value: Expr, mut body: Region) -> Vec<Step> {
-        let computes_with_it = |state: &State| {
-            state.nodes().any(|(_, node)| matches!(node.kind, NodeKind::Tasklet(_)) && node.free_names().contains(variable))
-        };
-        if body.states().any(computes_with_it) {
-            return [Step::Set(variable.clone(), value)].into_iter().chain(into_steps(body)).collect();
-        }
-        body.substitute(&|name| (name == variable).then(|| value.clone()));
-        into_steps(body)
+/// Tasklets keep the variable, since its type is part of what they compute.
+fn for_one_column(variable: &Name, value: Expr, mut body: Region) -> Vec<Step> {
+    let computes_with_it = |state: &State| {
+        state.nodes().any(|(_, node)| matches!(node.kind, NodeKind::Tasklet(_)) && node.free_names().contains(variable))
+    };
+    if body.states().any(computes_with_it) {
+        return [Step::Set(variable.clone(), value)].into_iter().chain(into_steps(body)).collect();
     }
+    body.substitute(&|name| (name == variable).then(|| value.clone()));
+    into_steps(body)
+}
 
 /// Joins the edges on both sides of a map's entry and exit, and removes those.
 fn dissolve_map(state: &mut State, entry: NodeId) {

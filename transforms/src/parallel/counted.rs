@@ -34,7 +34,9 @@ impl Counted {
         };
         let (slack, sides) = slack(&repeated.condition, true)?;
         let own = Expr::Name(variable.clone());
-        if repeated.test != LoopTest::First || !sides.into_iter().chain([&own, &start, next]).all(|e| is_integer(e, sdfg)) {
+        if repeated.test != LoopTest::First
+            || !sides.into_iter().chain([&own, &start, next]).all(|e| is_integer(e, sdfg))
+        {
             return None;
         }
         let ((direction, rest), (1, step)) = (linear_in(&slack, variable)?, linear_in(next, variable)?) else {
@@ -43,7 +45,13 @@ impl Counted {
         let oriented = |value: Expr| (value * Expr::Int(-direction)).simplified();
         let stride = oriented(step);
         let moves_on = direction.abs() == 1 && stride.as_int().is_none_or(|stride| stride > 0);
-        moves_on.then(|| Self { variable: variable.clone(), start, limit: oriented(rest), stride, descending: direction > 0 })
+        moves_on.then(|| Self {
+            variable: variable.clone(),
+            start,
+            limit: oriented(rest),
+            stride,
+            descending: direction > 0,
+        })
     }
 
     pub fn upwards(variable: Name, start: Expr, limit: Expr) -> Self {
@@ -66,7 +74,8 @@ impl Counted {
 
     /// Zero or negative if the loop does not run.
     pub fn trips(&self) -> Expr {
-        (self.oriented(self.limit.clone() - self.start.clone()).floor_div(self.stride.clone()) + Expr::Int(1)).simplified()
+        (self.oriented(self.limit.clone() - self.start.clone()).floor_div(self.stride.clone()) + Expr::Int(1))
+            .simplified()
     }
 
     pub fn runs(&self) -> Expr {

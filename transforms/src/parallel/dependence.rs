@@ -83,7 +83,9 @@ impl Effects {
         let accesses = self.accesses(name);
         let is_exposed = |position: usize| {
             let read = &accesses[position];
-            read.reads() && read.defined_within.is_none() && !self.is_covered(accesses, position, 0, &element_facts(read, name, sdfg))
+            read.reads()
+                && read.defined_within.is_none()
+                && !self.is_covered(accesses, position, 0, &element_facts(read, name, sdfg))
         };
         !accesses.is_empty()
             && *self.exposed.borrow_mut().entry(name.clone()).or_insert_with(|| (0..accesses.len()).any(is_exposed))
@@ -93,7 +95,13 @@ impl Effects {
     ///
     /// `trip` gives how many levels of an access make up a trip, or `None` if it is outside the loops in question.
     /// Writes outside them do not count. `elsewhere` holds when a primed write is in a trip that may come earlier.
-    pub fn has_flow(&self, name: &Name, sdfg: &Sdfg, trip: &dyn Fn(&Access) -> Option<usize>, elsewhere: &Expr) -> bool {
+    pub fn has_flow(
+        &self,
+        name: &Name,
+        sdfg: &Sdfg,
+        trip: &dyn Fn(&Access) -> Option<usize>,
+        elsewhere: &Expr,
+    ) -> bool {
         let accesses = self.accesses(name);
         let mut reads = accesses.iter().enumerate().filter(|(_, read)| read.reads());
         reads.any(|(position, read)| {
@@ -106,7 +114,8 @@ impl Effects {
             !is_covered(&facts)
                 && accesses.iter().filter(|write| write.writes() && trip(write).is_some()).any(|write| {
                     let mut facts = facts.with(elsewhere, true);
-                    let conditions = write.levels.iter().map(|level| level.condition.clone()).chain(holds_element(write));
+                    let conditions =
+                        write.levels.iter().map(|level| level.condition.clone()).chain(holds_element(write));
                     conditions.for_each(|condition| facts.assume(&primed(&condition), true));
                     self.may_hold(&facts) && !is_covered(&facts)
                 })
@@ -139,7 +148,10 @@ impl Effects {
             covers.extend((floor.max(1)..shared).filter(is_loop).map(|level| Cover::new(write, level, true)));
         }
         covers.sort_by_key(|cover| {
-            (cover.is_earlier, cover.write.levels[cover.shared..].iter().filter(|level| level.counter.is_none()).count())
+            (
+                cover.is_earlier,
+                cover.write.levels[cover.shared..].iter().filter(|level| level.counter.is_none()).count(),
+            )
         });
         self.is_within(facts, &covers)
     }
@@ -253,7 +265,8 @@ impl<'a> Cover<'a> {
         for (dimension, range) in self.write.ranges.iter().enumerate() {
             let index = self.write.index(dimension).map(|index| resolved(index, &chosen));
             let solution = (0..open.len()).rev().find_map(|position| {
-                let (factor, rest) = linear_in(index.as_ref()?, &open[position].0).filter(|(factor, _)| factor.abs() == 1)?;
+                let (factor, rest) =
+                    linear_in(index.as_ref()?, &open[position].0).filter(|(factor, _)| factor.abs() == 1)?;
                 Some((position, (element(dimension) - rest) * Expr::Int(factor)))
             });
             match solution {

@@ -105,9 +105,9 @@ impl Facts {
             return true;
         }
         let mut rest = self.clone();
-        rest.choices.pop().is_none_or(|(sides, truth)| {
-            sides.iter().any(|side| rest.with(side, truth).may_hold_within(splits - 1))
-        })
+        rest.choices
+            .pop()
+            .is_none_or(|(sides, truth)| sides.iter().any(|side| rest.with(side, truth).may_hold_within(splits - 1)))
     }
 
     fn polynomial(&mut self, expr: &Expr) -> Polynomial<Expr> {
@@ -126,7 +126,9 @@ impl Facts {
         let (a, b, atom) = ((**a).clone(), (**b).clone(), atom.clone());
         let meaning = match op {
             Min | Max => {
-                let ordered = |x: &Expr, y: &Expr| Expr::binary(if *op == Min { BinaryOp::Le } else { BinaryOp::Ge }, x.clone(), y.clone());
+                let ordered = |x: &Expr, y: &Expr| {
+                    Expr::binary(if *op == Min { BinaryOp::Le } else { BinaryOp::Ge }, x.clone(), y.clone())
+                };
                 self.choices.insert(0, ([ordered(&a, &atom), ordered(&b, &atom)], true));
                 both(ordered(&atom, &a), ordered(&atom, &b))
             }

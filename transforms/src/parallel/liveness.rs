@@ -17,7 +17,8 @@ impl Pending {
     }
 
     pub fn into_parts(self, sdfg: &Sdfg, setting: &Setting) -> (Step, Effects) {
-        let effects = self.effects.into_inner().map_or_else(|| Effects::of(&self.step, sdfg, setting), |(known, _)| known);
+        let effects =
+            self.effects.into_inner().map_or_else(|| Effects::of(&self.step, sdfg, setting), |(known, _)| known);
         (self.step, effects)
     }
 

@@ -91,13 +91,17 @@ fn graph(sdfg: &mut Sdfg, mut setting: Setting, goals: &Goals, notes: &mut Notes
             search.region(&mut body, &Later::Nothing);
             let changed = search.changes > 0;
             sdfg.body = body;
-            if changed { remove_unused_declarations(sdfg, &assigned); } changed
+            if changed {
+                remove_unused_declarations(sdfg, &assigned);
+            }
+            changed
         });
     }
     setting.inherited.extend(sdfg.constants.keys().cloned());
     let mut body = take(&mut sdfg.body);
     for state in body.states_mut() {
-        let nested: Vec<_> = state.nodes().filter(|(_, node)| matches!(node.kind, NodeKind::Nested(_))).map(|(id, _)| id).collect();
+        let nested: Vec<_> =
+            state.nodes().filter(|(_, node)| matches!(node.kind, NodeKind::Nested(_))).map(|(id, _)| id).collect();
         let scopes = if nested.is_empty() { None } else { state.scopes().ok() };
         for id in nested {
             let inner = Setting {
@@ -126,7 +130,8 @@ fn aliased_connectors(state: &State, id: NodeId, sdfg: &Sdfg, setting: &Setting)
             || sdfg.container(data).is_none_or(|container| container.may_alias);
         groups.entry((!is_unknown).then_some(data)).or_default().extend(connector.clone());
     }
-    let is_reference = |data: &&Name| sdfg.container(data).is_some_and(|c| c.ownership() == offlow_core::data::Ownership::Reference);
+    let is_reference =
+        |data: &&Name| sdfg.container(data).is_some_and(|c| c.ownership() == offlow_core::data::Ownership::Reference);
     if groups.keys().flatten().any(is_reference) {
         return vec![groups.into_values().flatten().collect()];
     }
@@ -232,7 +237,9 @@ impl Search<'_> {
         // Inside a map there is parallelism enough, and no way to wait for other threads.
         let rewritten = if setting.in_map {
             None
-        } else if let Some(steps) = goals.scans.then(|| candidate.scan(&block.label, &counted, &repeated.body)).flatten() {
+        } else if let Some(steps) =
+            goals.scans.then(|| candidate.scan(&block.label, &counted, &repeated.body)).flatten()
+        {
             Some(steps)
         } else {
             let wavefront = goals.wavefronts.then(|| candidate.wavefront(repeated)).flatten();
@@ -250,9 +257,14 @@ impl Search<'_> {
         let steps = outliner.finish(&columns.plan, effects, self.setting);
         self.sdfg.symbols.shift_remove(&column);
         let Some((proviso, mut original)) = fallback else { return steps };
-original.extra.insert(KEPT_IN_ORDER, true.into());
+        original.extra.insert(KEPT_IN_ORDER, true.into());
         self.notes.decline(format!("loop `{label}` goes by columns if `{proviso}`, and otherwise stays as it is"));
-        let arm = |condition, role: &str, steps| Arm { condition, label: format!("{label}_{role}").into(), body: from_steps(steps), extra: Extra::default() };
+        let arm = |condition, role: &str, steps| Arm {
+            condition,
+            label: format!("{label}_{role}").into(),
+            body: from_steps(steps),
+            extra: Extra::default(),
+        };
         let arms = vec![arm(Some(proviso), "independent", steps), arm(None, "dependent", vec![Step::Run(original)])];
         vec![Step::Run(Block::new(label, BlockKind::Branch(arms)))]
     }

@@ -52,7 +52,7 @@ impl<'a> Outliner<'a> {
         for (name, sharing) in plan {
             match (sharing, self.outer.containers.contains_key(name)) {
                 (Sharing::Reduced(combiner), false) => self.reduce_symbol(name, combiner),
-                
+
                 (_, false) => {}
                 (Sharing::Shared, true) => {
                     if effects.accesses(name).iter().any(Access::reads) {
@@ -117,8 +117,11 @@ impl<'a> Outliner<'a> {
         container.total_size = Expr::product(container.shape.iter().cloned());
         for state in self.inner.body.states_mut() {
             for id in state.links().iter().map(|link| link.id).collect::<Vec<_>>() {
-                let ends = [state.path_start(id).src, state.path_end(id).dst].map(|end| state[end].data() == Some(name));
-                let Some(memlet) = state.edge_mut(id).memlet.as_mut().filter(|_| ends.contains(&true)) else { continue };
+                let ends =
+                    [state.path_start(id).src, state.path_end(id).dst].map(|end| state[end].data() == Some(name));
+                let Some(memlet) = state.edge_mut(id).memlet.as_mut().filter(|_| ends.contains(&true)) else {
+                    continue;
+                };
                 let is_own = memlet.data == *name;
                 let other = memlet.other_subset.as_mut().filter(|_| !is_own || ends == [true; 2]);
                 for subset in other.into_iter().chain(is_own.then_some(&mut memlet.subset)) {
@@ -129,7 +132,9 @@ impl<'a> Outliner<'a> {
         }
         self.inner.body.edit_exprs(&mut |expr| {
             expr.rewrite(&mut |part| match part {
-                Expr::Index(base, indices) if base.as_name() == Some(name) && dimension < indices.len() => indices[dimension] = Expr::Int(0),
+                Expr::Index(base, indices) if base.as_name() == Some(name) && dimension < indices.len() => {
+                    indices[dimension] = Expr::Int(0)
+                }
                 _ => {}
             });
         });
@@ -173,7 +178,9 @@ impl<'a> Outliner<'a> {
         edit_chains(&mut self.inner.body, &mut |steps| {
             let rewritten = steps.into_iter().flat_map(|step| match &step {
                 Step::Set(target, value) if target == name => Update::of_symbol(name, value, outer)
-                    .map_or(vec![step], |update| vec![Step::Set(term.clone(), update.term), add.clone().into_step(outer)]),
+                    .map_or(vec![step], |update| {
+                        vec![Step::Set(term.clone(), update.term), add.clone().into_step(outer)]
+                    }),
                 _ => vec![step],
             });
             (rewritten.collect(), true)
@@ -186,19 +193,33 @@ impl<'a> Outliner<'a> {
     fn into_steps(self, setting: &Setting) -> Vec<Step> {
         let Self { outer, label, counted, mut inner, before, after, inputs, outputs } = self;
         let mut free = inner.free_symbols();
-        free.retain(|name| !outer.constants.contains_key(name) && (outer.symbols.contains_key(name) || !setting.inherited.contains(name)));
+        free.retain(|name| {
+            !outer.constants.contains_key(name)
+                && (outer.symbols.contains_key(name) || !setting.inherited.contains(name))
+        });
         for name in free.iter().chain(&inner.assigned_symbols()) {
             inner.symbols.extend(outer.symbols.get(name).map(|dtype| (name.clone(), dtype.clone())));
         }
         let symbol_mapping = free.into_iter().map(|name| (name.clone(), Expr::Name(name))).collect();
-        let nested = Nested { label: inner.name.clone(), sdfg: inner, symbol_mapping, passing: Passing::Whole, no_inline: false };
-        let map = Map { label: label.clone(), params: vec![(counted.variable.clone(), counted.range())], ..Map::default() };
+        let nested = Nested {
+            label: inner.name.clone(),
+            sdfg: inner,
+            symbol_mapping,
+            passing: Passing::Whole,
+            no_inline: false,
+        };
+        let map =
+            Map { label: label.clone(), params: vec![(counted.variable.clone(), counted.range())], ..Map::default() };
 
         let mut state = State::default();
         let entry = state.add_node(Node::new(NodeKind::MapEntry(map)));
         let body = state.add_node(Node::new(NodeKind::Nested(Box::new(nested))));
         let exit = state.add_node(Node::new(NodeKind::Exit(entry)));
-        let summary = |name: &Name, wcr| Memlet { dynamic: true, wcr, ..Memlet::new(name.clone(), outer.containers[name].whole()) };
+        let summary = |name: &Name, wcr| Memlet {
+            dynamic: true,
+            wcr,
+            ..Memlet::new(name.clone(), outer.containers[name].whole())
+        };
         let passage = |state: &mut State, gate, name: &Name| {
             let [inward, outward] = ["IN", "OUT"].map(|side| Name::from(format!("{side}_{}", name.replace('.', "__"))));
             let node: &mut Node = &mut state[gate];

@@ -48,7 +48,12 @@ impl Candidate<'_> {
     /// The plan for the outermost loop, or why there is none.
     pub fn plan(&self, variable: &Name) -> Result<Plan, String> {
         let sharing = |name: &Name| if name == variable { Ok(Sharing::Private) } else { self.sharing(name) };
-        let plan = self.effects.changed.keys().map(|name| Ok((name.clone(), sharing(name)?))).collect::<Result<_, String>>()?;
+        let plan = self
+            .effects
+            .changed
+            .keys()
+            .map(|name| Ok((name.clone(), sharing(name)?)))
+            .collect::<Result<_, String>>()?;
         self.check_layouts(&plan)?;
         Ok(plan)
     }
@@ -57,7 +62,8 @@ impl Candidate<'_> {
     pub fn check_layouts(&self, plan: &Plan) -> Result<(), String> {
         let kept = plan.iter().filter(|(_, sharing)| **sharing != Sharing::Private).map(|(name, _)| name);
         for name in kept.chain(&self.effects.inputs) {
-            let mut sizes = self.sdfg.container(name).into_iter().flat_map(|container| container.exprs()).flat_map(Expr::names);
+            let mut sizes =
+                self.sdfg.container(name).into_iter().flat_map(|container| container.exprs()).flat_map(Expr::names);
             if let Some(size) = sizes.find(|size| plan.contains_key(*size)) {
                 return Err(format!("the size of `{name}` depends on `{size}`, which the loop sets"));
             }
@@ -68,7 +74,8 @@ impl Candidate<'_> {
     fn sharing(&self, name: &Name) -> Result<Sharing, String> {
         let (effects, sdfg) = (self.effects, self.sdfg);
         let (is_scalar, is_symbol) = (self.is_scalar(name), sdfg.container(name).is_none());
-        if let Some(dimension) = effects.own_dimension(name, &|access| Some((access.counters().next()?, Expr::Int(0)))) {
+        if let Some(dimension) = effects.own_dimension(name, &|access| Some((access.counters().next()?, Expr::Int(0))))
+        {
             return Ok(self.slice_or_shared(name, dimension));
         }
         if !is_scalar && !effects.is_carried(name, 0) {
@@ -102,7 +109,8 @@ impl Candidate<'_> {
 
     /// An array that only passes values within a trip needs no room for the other trips.
     pub fn slice_or_shared(&self, name: &Name, dimension: usize) -> Sharing {
-        let is_direct = self.effects.accesses(name).iter().all(|access| !access.indirect) && !self.effects.passed.contains(name);
+        let is_direct =
+            self.effects.accesses(name).iter().all(|access| !access.indirect) && !self.effects.passed.contains(name);
         let is_scratch = is_direct && !self.is_needed_later(name) && !self.effects.is_exposed(name, self.sdfg);
         if is_scratch { Sharing::Slice(dimension) } else { Sharing::Shared }
     }
@@ -116,11 +124,14 @@ impl Candidate<'_> {
         let loop_sizes = self.effects.sites.iter().take(1).flat_map(|site| site.counted.bound_names());
         let extent = self.sdfg.container(name).map(|container| container.total_size.names()).unwrap_or_default();
         let grows_with_loop = loop_sizes.into_iter().any(|size| extent.contains(size));
-        self.is_scalar(name) || (!grows_with_loop && self.effects.accesses(name).iter().filter(|a| a.writes()).all(is_fixed))
+        self.is_scalar(name)
+            || (!grows_with_loop && self.effects.accesses(name).iter().filter(|a| a.writes()).all(is_fixed))
     }
 
     fn flows_between_trips(&self, name: &Name) -> bool {
-        let Some(counter) = self.effects.accesses(name).iter().find_map(|access| access.counters().next()) else { return true };
+        let Some(counter) = self.effects.accesses(name).iter().find_map(|access| access.counters().next()) else {
+            return true;
+        };
         let earlier = at_most(super::effects::primed(&counter.value()) + counter.stride.clone(), counter.value());
         self.effects.has_flow(name, self.sdfg, &|access| (!access.levels.is_empty()).then_some(1), &earlier)
     }
@@ -148,20 +159,25 @@ impl Candidate<'_> {
             let is_short = |index: &Expr| {
                 access.counters().skip(1).all(|counter| {
                     let trips = counter.site.and_then(|site| self.effects.sites[site].counted.trips().as_int());
-                    linear_in(index, &counter.name).is_some_and(|(factor, _)| factor == 0) || trips.is_some_and(|trips| trips <= 8)
+                    linear_in(index, &counter.name).is_some_and(|(factor, _)| factor == 0)
+                        || trips.is_some_and(|trips| trips <= 8)
                 })
             };
-            (0..access.ranges.len()).any(|dimension| access.index(dimension).is_none_or(|index| walks(index) && !is_short(index)))
+            (0..access.ranges.len())
+                .any(|dimension| access.index(dimension).is_none_or(|index| walks(index) && !is_short(index)))
         };
         if self.effects.accesses(name).iter().any(sweeps) {
-            return Err(format!("each trip accumulates into many elements of `{name}`, which is where the parallelism is"));
+            return Err(format!(
+                "each trip accumulates into many elements of `{name}`, which is where the parallelism is"
+            ));
         }
         Ok(())
     }
 
     pub fn may_reorder(&self, name: &Name, reduction: Reduction) -> bool {
         let dtype = self.sdfg.type_of(&Expr::Name(name.clone()), &self.sdfg.symbols);
-        let rounds = matches!(reduction, Reduction::Sum | Reduction::Product) && dtype.is_none_or(|ty| ty.is_float() || ty.is_complex());
+        let rounds = matches!(reduction, Reduction::Sum | Reduction::Product)
+            && dtype.is_none_or(|ty| ty.is_float() || ty.is_complex());
         self.goals.reorder || !rounds
     }
 }

@@ -87,7 +87,8 @@ impl Splitter<'_> {
 /// Turns each tasklet outside maps that updates one of these containers into a conflict-resolving write.
 pub fn resolve_conflicts(state: &mut State, is_reduced: &dyn Fn(&Name) -> bool, sdfg: &Sdfg) {
     for id in state.node_ids() {
-        let writes_it = state.contains(id) && state.successors(id).any(|next| state[next].data().is_some_and(is_reduced));
+        let writes_it =
+            state.contains(id) && state.successors(id).any(|next| state[next].data().is_some_and(is_reduced));
         let Some(formula) = writes_it.then(|| Formula::of_tasklet(state, id, sdfg)).flatten() else { continue };
         if let Some(update) = Update::of_formula(&formula, sdfg) {
             rewrite(state, id, &formula.data, update);

@@ -30,11 +30,16 @@ impl Candidate<'_> {
         // Every loop is counted exactly if each write but those of the variables lies within all of the first sites.
         let loops: Vec<_> = effects.sites.get(..depth)?.iter().map(|site| site.counted.clone()).collect();
         let is_variable = |name: &Name| loops.iter().any(|counted| counted.variable == *name);
-        let is_inside = |access: &Access| access.counters().take(depth).map(|counter| counter.site).eq((0..depth).map(Some));
+        let is_inside =
+            |access: &Access| access.counters().take(depth).map(|counter| counter.site).eq((0..depth).map(Some));
         let is_fixed = |bound: &Expr| {
-            is_index_arithmetic(bound, self.sdfg) && bound.names().into_iter().all(|name| !effects.changed.contains_key(name))
+            is_index_arithmetic(bound, self.sdfg)
+                && bound.names().into_iter().all(|name| !effects.changed.contains_key(name))
         };
-        if !loops.iter().all(|counted| counted.stride == Expr::Int(1) && is_fixed(&counted.start) && is_fixed(&counted.limit)) {
+        if !loops
+            .iter()
+            .all(|counted| counted.stride == Expr::Int(1) && is_fixed(&counted.start) && is_fixed(&counted.limit))
+        {
             return None;
         }
         let mut shared = vec![];
@@ -44,7 +49,9 @@ impl Candidate<'_> {
             }
             if !self.is_scalar(name) {
                 shared.push(name);
-            } else if self.is_needed_later(name) || !is_variable(name) && effects.has_flow(name, self.sdfg, &|_| Some(depth), &Expr::Bool(true)) {
+            } else if self.is_needed_later(name)
+                || !is_variable(name) && effects.has_flow(name, self.sdfg, &|_| Some(depth), &Expr::Bool(true))
+            {
                 return None;
             }
         }
@@ -53,7 +60,8 @@ impl Candidate<'_> {
             return None;
         }
         let weights = all_weights(depth).into_iter().find(|weights| {
-            let is_broken = |name: &Name, level: usize| effects.may_conflict(name, &|first, _| not_later(first, level, weights));
+            let is_broken =
+                |name: &Name, level: usize| effects.may_conflict(name, &|first, _| not_later(first, level, weights));
             (0..depth).all(|level| !shared.iter().any(|name| is_broken(name, level)))
         })?;
         Some(Wavefront(loops.into_iter().zip(weights).collect()))
@@ -73,14 +81,18 @@ fn not_later(access: &Access, level: usize, weights: &[i64]) -> Vec<Expr> {
 fn all_weights(depth: usize) -> Vec<Vec<i64>> {
     let mut all = vec![vec![1]];
     for _ in 1..depth {
-        all = all.iter().flat_map(|inner| (1..=LARGEST_WEIGHT).map(move |weight| [&[weight], inner.as_slice()].concat())).collect();
+        all = all
+            .iter()
+            .flat_map(|inner| (1..=LARGEST_WEIGHT).map(move |weight| [&[weight], inner.as_slice()].concat()))
+            .collect();
     }
     all.sort_by_key(|weights| weights.iter().sum::<i64>());
     all
 }
 
 fn only_loop(region: &Region) -> Option<&Loop> {
-    let order = chain(region).filter(|order| order.iter().all(|(_, jump)| jump.is_none_or(|jump| jump.assignments.is_empty())))?;
+    let order = chain(region)
+        .filter(|order| order.iter().all(|(_, jump)| jump.is_none_or(|jump| jump.assignments.is_empty())))?;
     let mut blocks = order.into_iter().map(|(id, _)| &region.blocks[id]).filter(|block| !is_empty_state(block));
     match (blocks.next(), blocks.next()) {
         (Some(Block { kind: BlockKind::Loop(inner), .. }), None) => Some(inner),
@@ -98,7 +110,8 @@ impl Wavefront {
             let terms = loops.iter().map(|(counted, weight)| counted.oriented(part(counted)) * Expr::Int(*weight));
             terms.fold(Expr::Int(0), |sum, term| sum + term).simplified()
         };
-        let (first, last) = (weighted(&self.0, |counted| counted.start.clone()), weighted(&self.0, |counted| counted.limit.clone()));
+        let (first, last) =
+            (weighted(&self.0, |counted| counted.start.clone()), weighted(&self.0, |counted| counted.limit.clone()));
         let (innermost, _) = self.0.pop()?;
         let rest = Expr::Name(front.clone()) - weighted(&self.0, |counted| Expr::Name(counted.variable.clone()));
         let (own, range) = (Expr::Name(innermost.variable.clone()), innermost.range());
@@ -111,7 +124,11 @@ impl Wavefront {
             // Only the values with which the other loops can still reach the front.
             let [low, high] = [&counted.start, &counted.limit].map(|bound| counted.oriented(bound.clone()));
             let steps_from = |distance: Expr| distance.floor_div(Expr::Int(weight));
-            let start = Expr::binary(BinaryOp::Max, low.clone(), high.clone() - steps_from(last.clone() - Expr::Name(front.clone())));
+            let start = Expr::binary(
+                BinaryOp::Max,
+                low.clone(),
+                high.clone() - steps_from(last.clone() - Expr::Name(front.clone())),
+            );
             let limit = Expr::binary(BinaryOp::Min, high, low + steps_from(Expr::Name(front.clone()) - first.clone()));
             let [start, limit] = [start, limit].map(|bound| counted.oriented(bound).simplified());
             let label = format!("{label}_{}", counted.variable).into();

@@ -34,7 +34,10 @@ pub fn propagate(sdfg: &mut Sdfg) -> bool {
         let (own, found) = (sdfg.symbols.get(name).and_then(|ty| ty.scalar()), sdfg.type_of(&value, &sdfg.symbols));
         let is_index = |ty| matches!(ty, Some(Scalar::I32 | Scalar::I64));
         value.substitute(&|other| values.get(other).cloned());
-        let is_fixed = value.names().into_iter().all(|other| !only_values.contains_key(other) || (settled.contains(other) && !free.contains(other)));
+        let is_fixed = value
+            .names()
+            .into_iter()
+            .all(|other| !only_values.contains_key(other) || (settled.contains(other) && !free.contains(other)));
         let keeps_width = own == sdfg.type_of(&value, &sdfg.symbols) || !typed.contains(name);
         if is_fixed && is_index(own) && is_index(found) && keeps_width {
             values.insert(name.clone(), value);
@@ -63,7 +66,8 @@ fn settled_symbols(sdfg: &Sdfg) -> BTreeSet<&Name> {
 pub fn read_bounds_into_symbols(sdfg: &mut Sdfg) -> bool {
     let loops = sdfg.body.all_blocks().into_iter().filter(|block| matches!(block.kind, BlockKind::Loop(_)));
     let mut bounds: BTreeSet<&Name> = loops.flat_map(|block| block.kind.exprs()).flat_map(Expr::names).collect();
-    let feeding = sdfg.body.assignments().into_iter().filter(|(name, value)| bounds.contains(name) && value.as_name().is_none());
+    let feeding =
+        sdfg.body.assignments().into_iter().filter(|(name, value)| bounds.contains(name) && value.as_name().is_none());
     bounds.extend(feeding.flat_map(|(_, value)| value.names()).collect::<Vec<_>>());
     bounds.retain(|name| {
         sdfg.containers.get(*name).is_some_and(|container| {
@@ -76,7 +80,8 @@ pub fn read_bounds_into_symbols(sdfg: &mut Sdfg) -> bool {
     }
     let uses = Uses::of(sdfg);
     let unwritten = bounds.into_iter().filter(|name| uses.writes(name) == 0);
-    let symbols: BTreeMap<Name, Name> = unwritten.map(|name| (name.clone(), sdfg.fresh_name(&format!("{}_value", name.replace('.', "_"))))).collect();
+    let symbols: BTreeMap<Name, Name> =
+        unwritten.map(|name| (name.clone(), sdfg.fresh_name(&format!("{}_value", name.replace('.', "_"))))).collect();
     replace_in_control_flow(&mut sdfg.body, &symbols);
     sdfg.symbols.extend(symbols.iter().map(|(scalar, symbol)| (symbol.clone(), sdfg.containers[scalar].dtype.clone())));
     let reads = symbols.iter().map(|(scalar, symbol)| Step::Set(symbol.clone(), Expr::Name(scalar.clone())));

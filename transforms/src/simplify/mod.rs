@@ -35,7 +35,10 @@ fn simplify(sdfg: &mut Sdfg, options: &Options, notes: &mut Notes) -> Result<boo
 fn tidy(sdfg: &mut Sdfg, is_nested: bool) -> bool {
     let mut changed = homes::preserving(sdfg, |sdfg| {
         let assigned = sdfg.assigned_symbols();
-        let edited = statements::join(sdfg, is_nested) | (!is_nested && constants::read_bounds_into_symbols(sdfg)) | constants::propagate(sdfg) | dead::remove(sdfg);
+        let edited = statements::join(sdfg, is_nested)
+            | (!is_nested && constants::read_bounds_into_symbols(sdfg))
+            | constants::propagate(sdfg)
+            | dead::remove(sdfg);
         edited | remove_unused_declarations(sdfg, &assigned)
     });
     for nested in sdfg.nested_mut() {

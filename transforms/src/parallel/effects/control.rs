@@ -118,7 +118,8 @@ impl Walker<'_> {
     }
 
     pub(super) fn bound_values(&mut self, counted: &Counted, frame: &mut Frame<'_>) -> Counted {
-        let [start, limit, stride] = [&counted.start, &counted.limit, &counted.stride].map(|expr| self.value(expr, frame));
+        let [start, limit, stride] =
+            [&counted.start, &counted.limit, &counted.stride].map(|expr| self.value(expr, frame));
         Counted { start, limit, stride, ..counted.clone() }
     }
 
@@ -126,7 +127,8 @@ impl Walker<'_> {
     pub(super) fn enter_counted(&mut self, bounds: Counted, ordered: bool, site: Option<usize>) -> Expr {
         let name = self.new_counter();
         let (own, first) = (Expr::Name(name.clone()), bounds.oriented(bounds.start.clone()));
-        let mut condition = both(at_most(first.clone(), own.clone()), at_most(own.clone(), bounds.oriented(bounds.limit.clone())));
+        let mut condition =
+            both(at_most(first.clone(), own.clone()), at_most(own.clone(), bounds.oriented(bounds.limit.clone())));
         if bounds.stride != Expr::Int(1) {
             let offset = Expr::binary(BinaryOp::Mod, own.clone() - first.clone(), bounds.stride.clone());
             condition = both(condition, equal(offset, Expr::Int(0)));
@@ -156,12 +158,16 @@ impl Walker<'_> {
             let (outside, values) = (self.levels.len(), frame.values.clone());
             condition.iter().for_each(|condition| self.enter(condition.clone(), None));
             self.region(&arm.body, frame);
-            outcomes.push((std::mem::replace(&mut self.defined, before.clone()), std::mem::replace(&mut frame.values, values)));
+            outcomes.push((
+                std::mem::replace(&mut self.defined, before.clone()),
+                std::mem::replace(&mut frame.values, values),
+            ));
             self.levels.truncate(outside);
             condition.into_iter().for_each(|condition| self.enter(not(condition), None));
         }
         self.levels.truncate(depth);
-        if let Some((defined, _)) = outcomes.first().filter(|_| arms.last().is_some_and(|arm| arm.condition.is_none())) {
+        if let Some((defined, _)) = outcomes.first().filter(|_| arms.last().is_some_and(|arm| arm.condition.is_none()))
+        {
             for name in defined.keys() {
                 let within = outcomes.iter().map(|(defined, _)| defined.get(name)).min().flatten();
                 self.defined.extend(within.map(|within| (name.clone(), depth.min(*within))));
@@ -190,7 +196,11 @@ pub fn sole_map(state: &State) -> Option<NodeId> {
             && state.predecessors(id).all(|before| before == scopes.exit(entry));
         id == entry || (state[id].data().is_some() && touches_only_it)
     };
-    let holds_only_tasklets = scopes.members(Some(entry)).iter().all(|&id| matches!(state[id].kind, NodeKind::Tasklet(_)));
-    (map.params.len() == 1 && node.bound_names().len() == 1 && holds_only_tasklets && scopes.members(None).iter().all(is_operand))
-        .then_some(entry)
+    let holds_only_tasklets =
+        scopes.members(Some(entry)).iter().all(|&id| matches!(state[id].kind, NodeKind::Tasklet(_)));
+    (map.params.len() == 1
+        && node.bound_names().len() == 1
+        && holds_only_tasklets
+        && scopes.members(None).iter().all(is_operand))
+    .then_some(entry)
 }

@@ -9,7 +9,9 @@ use crate::simplify::steps::Escapes;
 use offlow_core::alias::Embedding;
 use offlow_core::connectors::{Connector, Mode};
 use offlow_core::expr::{Code, Combiner, Function};
-use offlow_core::graph::{Edge, EdgeId, Library, LibraryOp, Link, Map, Memlet, Nested, Node, NodeId, NodeKind, Passing};
+use offlow_core::graph::{
+    Edge, EdgeId, Library, LibraryOp, Link, Map, Memlet, Nested, Node, NodeId, NodeKind, Passing,
+};
 use offlow_core::graph::{Schedule, Scopes, State, Tasklet};
 use offlow_core::{Container, ContainerKind, Expr, Lifetime, Name, Scalar, Subset};
 use std::collections::{BTreeSet, HashMap};
@@ -46,8 +48,12 @@ impl Walker<'_> {
     }
 
     pub(super) fn check_container(&mut self, name: &Name, container: &Container, frame: &Frame<'_>) {
-        let outlives_calls = !frame.is_root() && container.transient && !matches!(container.lifetime, Lifetime::Scope | Lifetime::State | Lifetime::Sdfg);
-        if !matches!(container.kind, ContainerKind::Scalar | ContainerKind::Array | ContainerKind::View) || !frame.sdfg.containers.contains_key(name) {
+        let outlives_calls = !frame.is_root()
+            && container.transient
+            && !matches!(container.lifetime, Lifetime::Scope | Lifetime::State | Lifetime::Sdfg);
+        if !matches!(container.kind, ContainerKind::Scalar | ContainerKind::Array | ContainerKind::View)
+            || !frame.sdfg.containers.contains_key(name)
+        {
             self.obstruct(|| format!("`{name}` is a stream, a reference or a structure"));
             self.effects.reads_anything = true;
         } else if container.storage.is_device() {
@@ -84,7 +90,8 @@ impl Walker<'_> {
             self.obstruct(|| format!("tasklet `{}` may have side effects", tasklet.label));
         }
         let formula = Formula::of_tasklet(state, id, sdfg);
-        let update = formula.as_ref().filter(|_| is_top && frame.is_root()).and_then(|one| Update::of_formula(one, sdfg));
+        let update =
+            formula.as_ref().filter(|_| is_top && frame.is_root()).and_then(|one| Update::of_formula(one, sdfg));
         let dtype = formula.as_ref().map(|one| &sdfg.containers[&one.data]).filter(|target| is_one_element(target));
         let dtype = dtype.and_then(|target| target.dtype.scalar()).filter(|dtype| *dtype < Scalar::F16);
         let followed = formula.as_ref().filter(|one| dtype.is_some() && one.wcr.is_none() && update.is_none());
@@ -100,10 +107,15 @@ impl Walker<'_> {
             }
         }
         for link in state.outgoing(id) {
-            let Some((memlet, container)) = link.edge.memlet.as_ref().and_then(|m| Some((m, sdfg.container(&m.data)?))) else { continue };
+            let Some((memlet, container)) = link.edge.memlet.as_ref().and_then(|m| Some((m, sdfg.container(&m.data)?)))
+            else {
+                continue;
+            };
             let declared = link.edge.src_connector.as_ref().and_then(|name| node.outputs.get(name)?.as_ref());
             let mode = Connector::output(declared, memlet, container).mode;
-            let may_look = mode == Mode::Pointer && memlet.wcr.is_none() && link.edge.src_connector.as_ref().is_none_or(|name| reads_output(&tasklet.code, name));
+            let may_look = mode == Mode::Pointer
+                && memlet.wcr.is_none()
+                && link.edge.src_connector.as_ref().is_none_or(|name| reads_output(&tasklet.code, name));
             if may_look {
                 self.at_connector(state, link, false, Kind::Read, frame);
             }
@@ -130,9 +142,12 @@ impl Walker<'_> {
     fn library(&mut self, state: &State, id: NodeId, library: &Library, frame: &mut Frame<'_>) {
         use LibraryOp::*;
         self.repetitions += 1;
-        let is_matrix = |link: &&Wire<'_>| link.edge.memlet.iter().any(|m| m.subset.0.iter().filter(|r| !r.is_point()).count() > 1);
+        let is_matrix =
+            |link: &&Wire<'_>| link.edge.memlet.iter().any(|m| m.subset.0.iter().filter(|r| !r.is_point()).count() > 1);
         let fills_device = match library.op {
-            MatMul(_) | Gemm(_) | BatchedMatMul(_) | Einsum { .. } | TensorDot { .. } => state.incoming(id).iter().filter(is_matrix).count() > 1,
+            MatMul(_) | Gemm(_) | BatchedMatMul(_) | Einsum { .. } | TensorDot { .. } => {
+                state.incoming(id).iter().filter(is_matrix).count() > 1
+            }
             Scan(_) | Cholesky { .. } | Solve | Inverse | Fft { .. } | Unknown { .. } => true,
             _ => false,
         };
@@ -176,8 +191,10 @@ impl Walker<'_> {
                 frame.parameters.push((name.clone(), self.unknown()));
             }
         }
-        let results = state.outgoing(scopes.exit(entry)).into_iter().filter_map(|link| Some(&link.edge.memlet.as_ref()?.data));
-        let written: BTreeSet<_> = scopes.inside(entry).into_iter().filter_map(|id| state[id].data()).chain(results).collect();
+        let results =
+            state.outgoing(scopes.exit(entry)).into_iter().filter_map(|link| Some(&link.edge.memlet.as_ref()?.data));
+        let written: BTreeSet<_> =
+            scopes.inside(entry).into_iter().filter_map(|id| state[id].data()).chain(results).collect();
         let sdfg = frame.sdfg;
         let through_view = written.iter().any(|name| sdfg.container(name).is_some_and(Container::is_view));
         let is_written = |name: &Name| written.contains(name) || (through_view && sdfg.container(name).is_some());
@@ -185,11 +202,18 @@ impl Walker<'_> {
         self.perhaps_repeatedly(&is_written, frame, |walker, frame| {
             let mut site = None;
             for (name, range) in &map.params {
-                let counted = Counted { stride: range.step.clone(), ..Counted::upwards(name.clone(), range.start.clone(), range.end.clone()) };
+                let counted = Counted {
+                    stride: range.step.clone(),
+                    ..Counted::upwards(name.clone(), range.start.clone(), range.end.clone())
+                };
                 site = is_sole.then(|| walker.open_site(&counted, frame)).flatten();
                 let bounds = walker.bound_values(&counted, frame);
                 let descending = range.step.as_int().is_some_and(|step| step < 0);
-                let bounds = Counted { stride: Counted { descending, ..counted }.oriented(bounds.stride).simplified(), descending, ..bounds };
+                let bounds = Counted {
+                    stride: Counted { descending, ..counted }.oriented(bounds.stride).simplified(),
+                    descending,
+                    ..bounds
+                };
                 let value = walker.enter_counted(bounds, false, site.map(|(site, _)| site));
                 frame.parameters.push((name.clone(), value));
             }
@@ -211,7 +235,9 @@ impl Walker<'_> {
         for (link, is_input) in inputs.chain(state.outgoing(id).into_iter().map(|link| (link, false))) {
             let connector = if is_input { &link.edge.dst_connector } else { &link.edge.src_connector };
             let Some((connector, memlet)) = connector.as_ref().zip(link.edge.memlet.as_ref()) else { continue };
-            let Some((alias, outer)) = nested.sdfg.container(connector).zip(frame.sdfg.container(&memlet.data)) else { continue };
+            let Some((alias, outer)) = nested.sdfg.container(connector).zip(frame.sdfg.container(&memlet.data)) else {
+                continue;
+            };
             let node = far_end(state, link, is_input);
             if !is_input {
                 self.forget(state, node, frame);
@@ -220,9 +246,14 @@ impl Walker<'_> {
             // A connector is in use even if the graph behind it never looks.
             self.effects.passed.insert(place.root.clone());
             place.indirect = true;
-            let is_same = alias.dtype == outer.dtype && alias.offset == outer.offset && alias.shape == outer.shape && alias.strides == outer.strides;
-            let maps_to_itself = |name: &Name| nested.symbol_mapping.get(name).is_none_or(|value| value.as_name() == Some(name));
-            if !(nested.passing == Passing::Whole && is_same && alias.exprs().flat_map(Expr::names).all(maps_to_itself)) {
+            let is_same = alias.dtype == outer.dtype
+                && alias.offset == outer.offset
+                && alias.shape == outer.shape
+                && alias.strides == outer.strides;
+            let maps_to_itself =
+                |name: &Name| nested.symbol_mapping.get(name).is_none_or(|value| value.as_name() == Some(name));
+            if !(nested.passing == Passing::Whole && is_same && alias.exprs().flat_map(Expr::names).all(maps_to_itself))
+            {
                 let alias = self.layout_value(alias, &mut inner);
                 self.embed(&mut place, &alias, outer, &nested.window(memlet, outer), frame);
             }
@@ -240,7 +271,14 @@ impl Walker<'_> {
     }
 
     /// Moves a place from `target` to an alias of it, which points at `region`.
-    fn embed(&mut self, place: &mut Place, alias: &Container, target: &Container, region: &Subset, frame: &mut Frame<'_>) {
+    fn embed(
+        &mut self,
+        place: &mut Place,
+        alias: &Container,
+        target: &Container,
+        region: &Subset,
+        frame: &mut Frame<'_>,
+    ) {
         let (target, region) = (self.layout_value(target, frame), self.region_value(region, frame));
         place.indirect = true;
         if place.somewhere_in.is_some() {
@@ -256,7 +294,9 @@ impl Walker<'_> {
 
     fn node_place(&mut self, state: &State, node: NodeId, data: &Name, frame: &mut Frame<'_>) -> Option<Place> {
         let sdfg = frame.sdfg;
-        let Some(view) = sdfg.container(data).filter(|container| container.is_view()) else { return self.place(data, frame) };
+        let Some(view) = sdfg.container(data).filter(|container| container.is_view()) else {
+            return self.place(data, frame);
+        };
         let Some(binding) = state.view_binding(node) else {
             self.obstruct(|| format!("the view `{data}` is not bound"));
             self.effects.reads_anything = true;
@@ -279,7 +319,15 @@ impl Walker<'_> {
         }
     }
 
-    fn at_node(&mut self, state: &State, node: NodeId, data: &Name, region: Option<&Subset>, kind: Kind, frame: &mut Frame<'_>) {
+    fn at_node(
+        &mut self,
+        state: &State,
+        node: NodeId,
+        data: &Name,
+        region: Option<&Subset>,
+        kind: Kind,
+        frame: &mut Frame<'_>,
+    ) {
         let Some(container) = frame.sdfg.container(data) else { return };
         let region = match region {
             Some(region) => self.region_value(region, frame),
@@ -294,7 +342,10 @@ impl Walker<'_> {
     }
 
     fn forget(&mut self, state: &State, node: NodeId, frame: &mut Frame<'_>) {
-        state[super::viewed_node(state, node, frame.sdfg)].data().into_iter().for_each(|data| _ = frame.values.remove(data));
+        state[super::viewed_node(state, node, frame.sdfg)]
+            .data()
+            .into_iter()
+            .for_each(|data| _ = frame.values.remove(data));
     }
 }
 

@@ -137,7 +137,8 @@ impl Effects {
         }
         let mut effects = walker.finish();
         for group in hit {
-            let mut used = group.iter().filter(|name| effects.changed.contains_key(*name) || effects.inputs.contains(*name));
+            let mut used =
+                group.iter().filter(|name| effects.changed.contains_key(*name) || effects.inputs.contains(*name));
             if let (Some(a), Some(b)) = (used.next(), used.next()) {
                 effects.obstacle.get_or_insert(format!("`{a}` and `{b}` may be the same memory"));
             }

@@ -95,7 +95,8 @@ impl<'a> Walker<'a> {
 
     /// Enters a loop of which nothing is known.
     pub fn enter_unknown_loop(&mut self) {
-        let counter = Counter { name: self.new_counter(), first: 0.into(), stride: 1.into(), ordered: true, site: None };
+        let counter =
+            Counter { name: self.new_counter(), first: 0.into(), stride: 1.into(), ordered: true, site: None };
         self.enter(Expr::Bool(true), Some(counter));
         self.enter_perhaps();
     }
@@ -130,7 +131,8 @@ impl<'a> Walker<'a> {
         }
         let bounds = region.0.iter().filter(|_| !is_scalar).map(|range| {
             let (start, end) = (range.start.simplified(), range.end.simplified());
-            let [low, high] = if range.step.as_int().is_some_and(|step| step < 0) { [end, start] } else { [start, end] };
+            let [low, high] =
+                if range.step.as_int().is_some_and(|step| step < 0) { [end, start] } else { [start, end] };
             [low, if range.tile == Expr::Int(1) { high } else { high + range.tile.clone() - Expr::Int(1) }]
         });
         self.record(&place.root, kind, bounds.collect(), place.indirect);
@@ -153,7 +155,8 @@ impl<'a> Walker<'a> {
         let accesses = self.effects.changed.entry(name.clone()).or_default();
         let access = Access { kind, ranges, levels: self.levels.clone(), defined_within, indirect };
         let repeats = |last: &Access| {
-            let same_levels = last.levels.len() == access.levels.len() && last.shared_levels(&access) == last.levels.len();
+            let same_levels =
+                last.levels.len() == access.levels.len() && last.shared_levels(&access) == last.levels.len();
             same_levels && (&last.kind, &last.ranges, last.indirect) == (&access.kind, &access.ranges, indirect)
         };
         if !accesses.last().is_some_and(repeats) {
@@ -195,7 +198,8 @@ impl<'a> Walker<'a> {
             _ => {
                 let mut value = expr.clone();
                 value.children_mut().into_iter().for_each(|child| *child = self.value(child, frame));
-                let is_whole = |side: &Expr| is_integer(side, sdfg) || sdfg.type_of(side, &sdfg.symbols) == Some(Scalar::Bool);
+                let is_whole =
+                    |side: &Expr| is_integer(side, sdfg) || sdfg.type_of(side, &sdfg.symbols) == Some(Scalar::Bool);
                 match (expr, value) {
                     (Expr::Call(Function::Other(name), _), _) => {
                         self.obstruct(|| format!("it calls `{name}`, which may have side effects"));
@@ -270,7 +274,8 @@ impl<'a> Walker<'a> {
         let mut parts = 0;
         value.walk(&mut |_| parts += 1);
         let is_wide = dtype.is_none_or(|ty| ty.is_integer() && ty.bytes() >= 4);
-        let may_wrap = dtype.is_some_and(Scalar::is_unsigned_integer) && holds_any(source, |part| matches!(part, Expr::Binary(..)));
+        let may_wrap = dtype.is_some_and(Scalar::is_unsigned_integer)
+            && holds_any(source, |part| matches!(part, Expr::Binary(..)));
         let is_exact = is_condition(&value)
             || (is_wide && !may_wrap && is_integer(source, sdfg))
             || (matches!(source, Expr::Name(_) | Expr::Index(..)) && dtype == sdfg.type_of(source, &sdfg.symbols));
@@ -280,7 +285,9 @@ impl<'a> Walker<'a> {
 
 /// An invariant value as control flow spells it.
 pub fn as_written(mut value: Expr, sdfg: &Sdfg) -> Expr {
-    let is_scalar = |base: &Expr| base.as_name().and_then(|name| sdfg.container(name)).is_some_and(|c| c.kind == ContainerKind::Scalar);
+    let is_scalar = |base: &Expr| {
+        base.as_name().and_then(|name| sdfg.container(name)).is_some_and(|c| c.kind == ContainerKind::Scalar)
+    };
     value.rewrite(&mut |part| match part {
         Expr::Call(Function::Other(_), comparison) => *part = comparison.remove(0),
         Expr::Index(base, _) if is_scalar(base) => *part = (**base).clone(),
