@@ -1,1 +1,109 @@
 //! Kernel strategies, launch shapes and CUDA source.
+//!
+//! Every kernel is a map whose iterations go to *teams*: a thread, some lanes of a warp, a block, or the whole grid.
+//! The members of a team all run the code between the maps inside that iteration, and share out those maps.
+
+mod builtins;
+mod hazards;
+mod kernel;
+mod memory;
+mod plan;
+mod print;
+mod strategies;
+mod team;
+
+pub use offlow_loops::{Strategy, Team};
+
+use kernel::KernelCode;
+use offlow_core::Result;
+use offlow_loops::analysis::Scope;
+use offlow_loops::cpp::{PRELUDE, preamble};
+use offlow_loops::ir::{Map, Program, Side, Stmt};
+
+const DEVICE_PRELUDE: &str = include_str!("offlow_device.h");
+
+#[derive(Clone, Debug, Default)]
+pub struct CudaOptions {
+    /// For maps that have none of their own.
+    pub block_size: Option<[u32; 3]>,
+    /// Floating-point sums keep their order.
+    pub strict_fp: bool,
+    pub strategy: Strategy,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Module {
+    /// It includes nothing, unless the graph's own code does. Empty if there are no kernels.
+    pub source: String,
+    /// In the order that launches number them.
+    pub kernels: Vec<Kernel>,
+    /// How each kernel uses the processor, for people.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub name: String,
+    pub parameter_types: Vec<String>,
+    /// It has barriers or shuffles.
+    pub synchronises: bool,
+    /// Its own part of the source.
+    pub source: String,
+}
+
+/// Makes a kernel of each piece of device work, and leaves its launch in the program.
+pub fn generate(program: &mut Program, options: &CudaOptions) -> Result<Module> {
+    offlow_loops::edit::separate_variables(program);
+    let body = std::mem::take(&mut program.body);
+    let mut generator = Generator { program, options, module: Module::default() };
+    generator.program.body = generator.host_code(&Scope::default(), body)?;
+    let Generator { program, mut module, .. } = generator;
+    if !module.kernels.is_empty() {
+        let kernels: Vec<_> = module.kernels.iter().map(|kernel| kernel.source.as_str()).collect();
+        module.source = format!("{PRELUDE}\n{DEVICE_PRELUDE}\n{}{}", preamble(program, Side::Device), kernels.join("\n"));
+    }
+    Ok(module)
+}
+
+struct Generator<'a> {
+    program: &'a mut Program,
+    options: &'a CudaOptions,
+    module: Module,
+}
+
+impl Generator<'_> {
+    fn host_code(&mut self, scope: &Scope, body: Vec<Stmt>) -> Result<Vec<Stmt>> {
+        let mut host = vec![];
+        for mut stmt in body {
+            match stmt {
+                Stmt::Map(map) if map.side == Side::Device => self.map(scope, map, &mut host)?,
+                Stmt::Scan(scan) if scan.side == Side::Device => self.scan(scope, scan, &mut host)?,
+                _ => {
+                    let scope = scope.about(stmt.axes());
+                    for inner in stmt.bodies_mut() {
+                        *inner = self.host_code(&scope, std::mem::take(inner))?;
+                    }
+                    host.push(stmt);
+                }
+            }
+        }
+        Ok(host)
+    }
+
+    fn map(&mut self, scope: &Scope, mut map: Map, host: &mut Vec<Stmt>) -> Result<()> {
+        host.extend(kernel::evaluate_bounds(self.program, &mut map.axes));
+        map.block_size = map.block_size.or(self.options.block_size);
+        let code = KernelCode::of_map(self.program, self.options, scope, map);
+        self.launch(code, host)
+    }
+
+    fn launch(&mut self, code: KernelCode, host: &mut Vec<Stmt>) -> Result<()> {
+        let (kernel, launch) = print::kernel(self.program, &code, self.module.kernels.len())?;
+        let labels: Vec<_> = code.origin.elements.iter().map(|(label, _)| label.as_str()).take(4).collect();
+        self.module.notes.push(format!("kernel {} ({}): {}", kernel.name, labels.join(", "), code.notes.join("; ")));
+        self.module.kernels.push(kernel);
+        host.extend(code.preparation);
+        host.push(Stmt::Launch(launch));
+        Ok(())
+    }
+}

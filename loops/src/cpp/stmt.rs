@@ -100,6 +100,14 @@ impl Printer<'_> {
         }
     }
 
+    /// Opens a loop over every `step`th point of an axis, whose end the body does not change.
+    pub fn open_strided_loop(&mut self, axis: &Axis, step: &Expr) {
+        let (ty, start, end) = (self.type_name(axis.var.ty), self.value(&axis.start), self.bound(&axis.end));
+        self.names.get_mut().enter();
+        let name = self.introduce(Local::Var(axis.var));
+        self.indent(&format!("for ({ty} {name} = {start}; {name} < {end}; {name} += {})", self.value(step)));
+    }
+
     /// The value that an update leaves, as C++ in `old` and `new`, which are names or other atoms.
     pub fn combined(&self, update: &Update, old: &str, new: &str) -> String {
         let text = |text: &str| Expr::Intrinsic(text.into(), update.value.ty(), vec![]);

@@ -51,6 +51,11 @@ impl Expr {
         Self::Int(value, Scalar::I64)
     }
 
+    /// Of the GPU, in host code.
+    pub fn multiprocessors() -> Self {
+        Self::Intrinsic("runtime->multiprocessors".into(), Scalar::I32.into(), vec![]).cast(Scalar::I64)
+    }
+
     pub fn bool(value: bool) -> Self {
         Self::Int(value.into(), Scalar::Bool)
     }
@@ -95,6 +100,23 @@ impl Expr {
         }
     }
 
+    /// Whether it is this whole number, as a literal of any type.
+    pub fn is_number(&self, number: i64) -> bool {
+        match self {
+            Self::Int(value, _) => *value == number,
+            Self::Float(value, _) => value.get() == number as f64,
+            Self::Cast(_, operand) => operand.is_number(number),
+            _ => false,
+        }
+    }
+
+    /// The quotient of index expressions that are not negative, rounded up.
+    #[must_use]
+    pub fn ceil_div(self, divisor: impl Into<Self>) -> Self {
+        let divisor = divisor.into();
+        ((self + divisor.clone() - 1) / divisor).simplified()
+    }
+
     pub fn ty(&self) -> Type {
         match self {
             Self::Var(var) => var.ty,
@@ -134,6 +156,10 @@ impl Expr {
     /// Whether this expression, or one inside it, passes the test.
     pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
         test(self) || self.children().into_iter().any(|child| child.any(test))
+    }
+
+    pub fn has_load(&self) -> bool {
+        self.any(&|expr| matches!(expr, Self::Load(_)))
     }
 
     pub fn uses(&self, var: Var) -> bool {

@@ -37,6 +37,16 @@ impl Type {
             Self::Named(_) => None,
         }
     }
+
+    /// The size of a number, or a guess at that of anything else.
+    pub fn bytes(self) -> usize {
+        self.scalar().map_or(32, Scalar::bytes)
+    }
+
+    /// Whether sums of this type depend on their order.
+    pub fn is_inexact(self) -> bool {
+        self.scalar().is_some_and(|ty| ty.is_float() || ty.is_complex())
+    }
 }
 
 impl From<Scalar> for Type {
@@ -102,6 +112,16 @@ impl Buffer {
         let product = |extents: &[Expr]| Expr::product(extents.iter().cloned());
         let strides = (1..=shape.len()).map(|inner| product(&shape[inner..])).collect();
         Self { name: name.into(), len: product(&shape), shape, strides, side, kind: BufferKind::Temporary }
+    }
+
+    /// Whether its elements can be reached through no other buffer that is not an alias of it.
+    pub fn is_distinct(&self) -> bool {
+        !matches!(self.kind, BufferKind::Alias(_) | BufferKind::Argument { may_alias: true })
+    }
+
+    /// The expressions of its shape, strides and length.
+    pub fn layout_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        self.shape.iter_mut().chain(&mut self.strides).chain([&mut self.len])
     }
 
     /// The distance of an element from the first, in elements.

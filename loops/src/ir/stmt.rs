@@ -192,13 +192,36 @@ pub struct Launch {
 }
 
 impl Axis {
+    /// From 0 up to `end`.
+    pub fn upto(var: Var, end: impl Into<Expr>) -> Self {
+        Self { var, start: Expr::index(0), end: end.into() }
+    }
+
     /// Zero or negative if there are no iterations.
     pub fn extent(&self) -> Expr {
         (self.end.clone() - self.start.clone()).simplified()
     }
 }
 
+impl Map {
+    /// A map from the same place in the graph, on the same side.
+    #[must_use]
+    pub fn with(&self, axes: Vec<Axis>, body: Vec<Stmt>) -> Self {
+        Self { axes, body, side: self.side, origin: self.origin.clone(), block_size: self.block_size }
+    }
+}
+
 impl Origin {
+    /// The first label.
+    pub fn label(&self) -> &str {
+        self.elements.first().map_or("", |(label, _)| label)
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        let new: Vec<_> = other.elements.iter().filter(|element| !self.elements.contains(element)).cloned().collect();
+        self.elements.extend(new);
+    }
+
     pub fn new(label: impl Into<Name>, guid: impl Into<Name>) -> Self {
         Self { elements: vec![(label.into(), guid.into())] }
     }
@@ -212,7 +235,7 @@ impl Target {
         }
     }
 
-    fn indices(&self) -> &[Expr] {
+    pub fn indices(&self) -> &[Expr] {
         if let Self::Element(element) = self { &element.indices } else { &[] }
     }
 
@@ -297,6 +320,14 @@ impl Stmt {
 
     pub fn store(element: Element, value: impl Into<Expr>) -> Self {
         Self::Assign(Target::Element(element), value.into())
+    }
+
+    pub fn when(condition: Expr, then: Vec<Self>) -> Self {
+        Self::If(condition, then, vec![])
+    }
+
+    pub fn update(to: Target, reduction: Reduction, value: impl Into<Expr>, atomic: bool) -> Self {
+        Self::Update(Update { to, combine: Combine::Known(reduction), value: value.into(), atomic })
     }
 
     /// The statement's own outermost expressions, subscripts of what it writes included.

@@ -1,0 +1,236 @@
+//! Turns a map into the statements that each thread runs, and the shape of their launch.
+
+use crate::builtins::{self, WARP};
+use crate::memory::Home;
+use crate::{CudaOptions, plan};
+use offlow_loops::Team;
+use offlow_loops::analysis::{Scope, has_map, size};
+use offlow_loops::edit::{numbered, sequential};
+use offlow_loops::ir::{Axis, BufferId, Expr, For, Map, Origin, Program, Stmt, Type, Var};
+use std::collections::HashMap;
+
+/// The most threads that a multiprocessor holds at once.
+pub const RESIDENT_THREADS: u32 = 2048;
+
+/// A kernel, ready to print.
+pub struct KernelCode {
+    pub origin: Origin,
+    pub body: Vec<Stmt>,
+    /// Host code that must run before the launch.
+    pub preparation: Vec<Stmt>,
+    pub blocks: Expr,
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub cooperative: bool,
+    pub synchronises: bool,
+    /// Of the buffers that the body declares, apart from plain local arrays.
+    pub homes: HashMap<BufferId, Home>,
+    /// The step of each loop that has one other than 1.
+    pub steps: HashMap<Var, Expr>,
+    pub notes: Vec<String>,
+}
+
+pub struct Builder<'a> {
+    pub program: &'a mut Program,
+    pub options: &'a CudaOptions,
+    pub code: KernelCode,
+    /// How many of the axes in a scope belong to the host's loops.
+    pub host_depth: usize,
+    /// Stands on the host for the number of blocks, until that is known.
+    pub block_count: Var,
+    /// Each block has costs of its own, so there should be no more of them than can run at once.
+    pub has_few_blocks: bool,
+    /// Everything that the kernel writes.
+    pub effects: offlow_loops::analysis::Effects,
+}
+
+impl KernelCode {
+    pub fn of_map(program: &mut Program, options: &CudaOptions, scope: &Scope, map: Map) -> Self {
+        let mut builder = Builder::new(program, options, scope, &map.origin, [WARP, 1, 1]);
+        let (map, team) = builder.planned(scope, map, true);
+        builder.code.block = plan::block(builder.program, scope, &map, team, &options.strategy);
+        builder.effects = offlow_loops::analysis::Effects::of_one(builder.program, &Stmt::Map(map.clone()));
+        if team == Team::Grid {
+            let blocks = plan::resident_blocks(builder.program, scope, &map, builder.threads());
+            builder.code.cooperative = true;
+            builder.note("one kernel with barriers across the grid");
+            let body = builder.team_code(Team::Grid, scope, sequential(map));
+            return builder.finish(body, blocks);
+        }
+        let mut map = builder.arranged(scope, map, team);
+        let bins = builder.gather_in_bins(scope, &mut map, team);
+        let teams = numbered(&map.axes, &Expr::index(0)).0;
+        let body = builder.over_grid(team, scope, map);
+        let needed = teams.ceil_div(builder.teams_in_block(team));
+        let blocks = needed.at_most(builder.most_blocks()).simplified();
+        let body = builder.around_bins(bins, body);
+        builder.finish(body, blocks)
+    }
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(
+        program: &'a mut Program,
+        options: &'a CudaOptions,
+        scope: &Scope,
+        origin: &Origin,
+        block: [u32; 3],
+    ) -> Self {
+        let code = KernelCode {
+            origin: origin.clone(),
+            body: vec![],
+            preparation: vec![],
+            blocks: Expr::index(0),
+            block,
+            shared_bytes: 0,
+            cooperative: false,
+            synchronises: false,
+            homes: HashMap::new(),
+            steps: HashMap::new(),
+            notes: vec![],
+        };
+        let block_count = program.add_var("blocks", Type::INDEX);
+        let host_depth = scope.axes().count();
+        Self { program, options, code, host_depth, block_count, has_few_blocks: false, effects: Default::default() }
+    }
+
+    pub fn finish(mut self, body: Vec<Stmt>, blocks: Expr) -> KernelCode {
+        if !self.code.preparation.is_empty() {
+            self.code.preparation.insert(0, Stmt::set(self.block_count, blocks.clone()));
+        }
+        KernelCode { body, blocks, ..self.code }
+    }
+
+    pub fn note(&mut self, note: impl Into<String>) {
+        let note = note.into();
+        if !self.code.notes.contains(&note) {
+            self.code.notes.push(note);
+        }
+    }
+
+    pub fn index_var(&mut self, name: &str) -> Var {
+        self.program.add_var(name, Type::INDEX)
+    }
+
+    pub fn threads(&self) -> u32 {
+        self.code.block.iter().product()
+    }
+
+    pub fn teams_in_block(&self, team: Team) -> i64 {
+        match team {
+            Team::Thread => self.threads().into(),
+            Team::Lanes(lanes) => (self.threads() / lanes).into(),
+            Team::Block | Team::Grid => 1,
+        }
+    }
+
+    /// This thread's position in its team.
+    pub fn member(&self, team: Team) -> Expr {
+        let thread = builtins::thread(self.code.block);
+        match team {
+            Team::Thread => Expr::index(0),
+            Team::Lanes(lanes) => thread % i64::from(lanes),
+            Team::Block => thread,
+            Team::Grid => builtins::block() * i64::from(self.threads()) + thread,
+        }
+    }
+
+    pub fn members(&self, team: Team) -> Expr {
+        match team {
+            Team::Thread => Expr::index(1),
+            Team::Lanes(lanes) => Expr::index(lanes.into()),
+            Team::Block => Expr::index(self.threads().into()),
+            Team::Grid => builtins::blocks() * i64::from(self.threads()),
+        }
+    }
+
+    /// This thread's team's position in its block.
+    pub fn team_in_block(&self, team: Team) -> Expr {
+        match team {
+            Team::Thread | Team::Lanes(_) => (builtins::thread(self.code.block) / self.members(team)).simplified(),
+            Team::Block | Team::Grid => Expr::index(0),
+        }
+    }
+
+    pub fn team_in_grid(&self, team: Team) -> Expr {
+        match team {
+            Team::Grid => Expr::index(0),
+            _ => (builtins::block() * self.teams_in_block(team) + self.team_in_block(team)).simplified(),
+        }
+    }
+
+    /// The map with its reductions split, and the team that each of its iterations gets.
+    pub fn planned(&mut self, scope: &Scope, map: Map, is_outermost: bool) -> (Map, Team) {
+        let (map, team) = self.split_reductions(scope, map);
+        let team = plan::team(self.program, scope, &map, team, &self.options.strategy, is_outermost);
+        match team {
+            _ if map.axes.is_empty() && !has_map(&map.body) => self.note("one thread"),
+            Team::Thread => self.note("a thread for each iteration"),
+            Team::Lanes(lanes) => self.note(format!("{lanes} lanes for each iteration")),
+            Team::Block => self.note("a block for each iteration"),
+            Team::Grid => {}
+        }
+        (map, team)
+    }
+
+    /// Gives the map's iterations to the teams of the grid.
+    pub fn over_grid(&mut self, team: Team, scope: &Scope, map: Map) -> Vec<Stmt> {
+        let inner = scope.about(&map.axes);
+        let body = self.iteration(team, &inner, map.body);
+        let number = self.index_var("iteration");
+        let (count, coordinates) = numbered(&map.axes, &number.into());
+        let first = self.team_in_grid(team);
+        let is_one_round = !self.code.cooperative && !self.has_few_blocks;
+        match count.as_int().filter(|count| is_one_round && *count < i64::from(i32::MAX)) {
+            Some(count) => {
+                let body = [coordinates, body].concat();
+                let is_exact = count % self.teams_in_block(team) == 0;
+                let guarded = if is_exact { body } else { vec![Stmt::when(Expr::from(number).less(count), body)] };
+                [vec![Stmt::set(number, first)], guarded].concat()
+            }
+            None => {
+                let teams = builtins::blocks() * self.teams_in_block(team);
+                self.strided(&map.axes, first, teams.simplified(), body, self.has_few_blocks && team == Team::Thread)
+            }
+        }
+    }
+
+    /// A loop over every `step`th point of the axes, from point number `first`.
+    pub fn strided(&mut self, axes: &[Axis], first: Expr, step: Expr, body: Vec<Stmt>, unroll: bool) -> Vec<Stmt> {
+        // Unrolling puts several loads in flight at once.
+        let is_light = size(&body) < 60 && body.iter().all(|stmt| stmt.axes().is_empty());
+        let unroll = Some(if unroll && is_light { 4 } else { 1 });
+        let (axis, body) = match axes {
+            [axis] => (Axis { start: (axis.start.clone() + first).simplified(), ..axis.clone() }, body),
+            _ => {
+                let number = self.index_var("iteration");
+                let (count, coordinates) = numbered(axes, &number.into());
+                (Axis { var: number, start: first, end: count }, [coordinates, body].concat())
+            }
+        };
+        self.code.steps.insert(axis.var, step);
+        vec![Stmt::For(For { axis, body, origin: Origin::default(), unroll })]
+    }
+
+    fn most_blocks(&self) -> Expr {
+        if !self.has_few_blocks {
+            return Expr::index(i32::MAX.into());
+        }
+        let by_memory = crate::memory::SHARED_IN_MULTIPROCESSOR / (self.code.shared_bytes + 1024);
+        Expr::multiprocessors() * i64::from((RESIDENT_THREADS / self.threads()).min(by_memory).clamp(1, 16))
+    }
+}
+
+/// Moves bounds that read memory into variables, so that they are read once, and here.
+pub fn evaluate_bounds(program: &mut Program, axes: &mut [Axis]) -> Vec<Stmt> {
+    let bounds = axes.iter_mut().flat_map(|axis| [("first", &mut axis.start), ("last", &mut axis.end)]);
+    bounds.filter_map(|(name, bound)| evaluate(program, name, bound)).collect()
+}
+
+/// Moves the expression into a variable, if it reads memory.
+pub fn evaluate(program: &mut Program, name: &str, expr: &mut Expr) -> Option<Stmt> {
+    expr.any(&|expr| matches!(expr, Expr::Load(_))).then(|| {
+        let var = program.add_var(name, expr.ty());
+        Stmt::set(var, std::mem::replace(expr, var.into()))
+    })
+}

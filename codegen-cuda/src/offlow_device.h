@@ -1,0 +1,178 @@
+// What kernels use to work together: barriers, reductions and atomic updates.
+namespace offlow {
+
+#ifdef OFFLOW_EMULATED
+#define OFFLOW_DEVICE inline
+#define OFFLOW_COPY __builtin_memcpy
+inline char* shared() { return (char*)offlow_emulated_shared(); }
+#else
+#define OFFLOW_DEVICE __device__ __forceinline__
+#define OFFLOW_COPY memcpy
+OFFLOW_DEVICE char* shared() {
+    extern __shared__ __align__(16) char offlow_shared[];
+    return offlow_shared;
+}
+#endif
+
+OFFLOW_DEVICE long long thread_x() { return threadIdx.x; }
+OFFLOW_DEVICE long long thread_xyz() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+OFFLOW_DEVICE long long block() { return blockIdx.x; }
+OFFLOW_DEVICE long long blocks() { return gridDim.x; }
+
+#define OFFLOW_REDUCTION(Name, result) \
+    struct Name { template <class T> OFFLOW_DEVICE T operator()(T a, T b) const { return T(result); } };
+OFFLOW_REDUCTION(Sum, a + b) OFFLOW_REDUCTION(Product, a * b) OFFLOW_REDUCTION(Min, min(a, b))
+OFFLOW_REDUCTION(Max, max(a, b)) OFFLOW_REDUCTION(And, a && b) OFFLOW_REDUCTION(Or, a || b)
+OFFLOW_REDUCTION(BitAnd, a & b) OFFLOW_REDUCTION(BitOr, a | b) OFFLOW_REDUCTION(BitXor, a ^ b)
+
+// ---- Barriers. A kernel that has any has blocks of one dimension.
+
+template <int Lanes> OFFLOW_DEVICE unsigned team_mask() {
+    return (0xffffffffu >> (32 - Lanes)) << (threadIdx.x & 31 & ~(Lanes - 1));
+}
+template <int Lanes> OFFLOW_DEVICE void sync_lanes() { __syncwarp(team_mask<Lanes>()); }
+
+#ifdef OFFLOW_EMULATED
+inline void sync_grid() { offlow_emulated_grid_barrier(); }
+#else
+__device__ unsigned arrivals;
+
+// The blocks' shares add up to the top bit, so the last arrival flips it and leaves the counter ready for next time.
+OFFLOW_DEVICE void sync_grid() {
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        const unsigned share = blockIdx.x == 0 ? 0x80000001u - gridDim.x : 1u;
+        unsigned before, now;
+        asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(&arrivals), "r"(share) : "memory");
+        do {
+            asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(&arrivals) : "memory");
+        } while (int(now ^ before) >= 0);
+    }
+    __syncthreads();
+}
+#endif
+
+// ---- Reductions and scans
+
+template <class T, class Move> OFFLOW_DEVICE T by_words(T value, Move move) {
+    unsigned words[(sizeof(T) + 3) / 4] = {};
+    OFFLOW_COPY(words, &value, sizeof(T));
+    for (unsigned& word : words) word = move(word);
+    OFFLOW_COPY((void*)&value, words, sizeof(T));
+    return value;
+}
+
+// Both partners combine in the same order, so that all lanes agree even where NaN makes the order matter.
+template <int Lanes, class T, class Op> OFFLOW_DEVICE T reduce_lanes(T value, Op op) {
+    const unsigned mask = team_mask<Lanes>();
+#pragma unroll
+    for (int gap = Lanes / 2; gap > 0; gap /= 2) {
+        const T other = by_words(value, [=](unsigned word) { return __shfl_xor_sync(mask, word, gap); });
+        const bool is_upper = threadIdx.x & gap;
+        value = op(is_upper ? other : value, is_upper ? value : other);
+    }
+    return value;
+}
+
+// It takes the start of shared memory, one value for each warp.
+template <int Threads, class T, class Op> OFFLOW_DEVICE T reduce_block(T value, Op op) {
+    constexpr int warps = Threads / 32;
+    T* parts = (T*)shared();
+    value = reduce_lanes<32>(value, op);
+    if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32] = value;
+    __syncthreads();
+    if (warps > 8 && (warps & (warps - 1)) == 0) {
+        value = reduce_lanes<warps>(parts[threadIdx.x % warps], op);
+    } else {
+        value = parts[0];
+        for (int warp = 1; warp < warps; ++warp) value = op(value, parts[warp]);
+    }
+    __syncthreads();
+    return value;
+}
+
+template <class T, class Op> OFFLOW_DEVICE T scan_warp(T value, Op op) {
+#pragma unroll
+    for (int gap = 1; gap < 32; gap *= 2) {
+        const T before = by_words(value, [=](unsigned word) { return __shfl_up_sync(0xffffffffu, word, gap); });
+        if (int(threadIdx.x % 32) >= gap) value = op(before, value);
+    }
+    return value;
+}
+
+template <class T> OFFLOW_DEVICE T from_last_lane(T value) {
+    return by_words(value, [](unsigned word) { return __shfl_sync(0xffffffffu, word, 31); });
+}
+
+// ---- Atomic updates
+
+// Swaps the aligned word that holds the value.
+template <class Word, class T, class Op> OFFLOW_DEVICE void update_word(T* to, T value, Op op) {
+    const unsigned within = sizeof(T) < sizeof(Word) ? (unsigned long long)to % sizeof(Word) : 0;
+    Word* word = (Word*)((char*)to - within);
+    const Word mask = ~Word(0) >> 8 * (sizeof(Word) - sizeof(T)) << 8 * within;
+    for (Word seen = *(volatile Word*)word;;) {
+        Word bits = seen >> 8 * within;
+        T old;
+        OFFLOW_COPY((void*)&old, &bits, sizeof(T));
+        const T result = op(old, value);
+        OFFLOW_COPY(&bits, &result, sizeof(T));
+        const Word wanted = (seen & ~mask) | (bits << 8 * within & mask);
+        if (wanted == seen) return;
+        const Word found = atomicCAS(word, seen, wanted);
+        if (found == seen) return;
+        seen = found;
+    }
+}
+
+__device__ unsigned locks[256];
+
+template <class T, class Op> OFFLOW_DEVICE void atomic(T* to, T value, Op op) {
+    if constexpr (sizeof(T) <= 4 && sizeof(T) == alignof(T)) {
+        update_word<unsigned>(to, value, op);
+    } else if constexpr (sizeof(T) == 8 && alignof(T) == 8) {
+        update_word<unsigned long long>(to, value, op);
+    } else {
+        unsigned* lock = &locks[(unsigned long long)to / sizeof(T) % 256];
+        while (atomicCAS(lock, 0u, 1u) != 0) {}
+        __threadfence();
+        *to = op(*to, value);
+        __threadfence();
+        atomicCAS(lock, 1u, 0u);
+    }
+}
+
+#define OFFLOW_ATOMIC(T, Op, function) \
+    OFFLOW_DEVICE void atomic(T* to, T value, Op) { function(to, value); }
+#define OFFLOW_ATOMICS(T) \
+    OFFLOW_ATOMIC(T, Sum, atomicAdd) OFFLOW_ATOMIC(T, Min, atomicMin) OFFLOW_ATOMIC(T, Max, atomicMax) \
+    OFFLOW_ATOMIC(T, BitAnd, atomicAnd) OFFLOW_ATOMIC(T, BitOr, atomicOr) OFFLOW_ATOMIC(T, BitXor, atomicXor)
+OFFLOW_ATOMICS(int) OFFLOW_ATOMICS(unsigned) OFFLOW_ATOMICS(unsigned long long)
+OFFLOW_ATOMIC(float, Sum, atomicAdd) OFFLOW_ATOMIC(double, Sum, atomicAdd)
+
+OFFLOW_DEVICE void atomic(long long* to, long long value, Sum) {
+    atomicAdd((unsigned long long*)to, (unsigned long long)value);
+}
+OFFLOW_DEVICE void atomic(complex64* to, complex64 value, Sum) {
+    atomicAdd((float*)to, real(value));
+    atomicAdd((float*)to + 1, imag(value));
+}
+OFFLOW_DEVICE void atomic(complex128* to, complex128 value, Sum) {
+    atomicAdd((double*)to, real(value));
+    atomicAdd((double*)to + 1, imag(value));
+}
+
+// ---- Memory for one thread, of a size that only that thread knows
+
+template <class T> struct Heap {
+    T* data;
+#ifdef OFFLOW_EMULATED
+    explicit Heap(long long len) : data((T*)__builtin_malloc(len > 0 ? len * sizeof(T) : 1)) {}
+    ~Heap() { __builtin_free(data); }
+#else
+    __device__ explicit Heap(long long len) : data((T*)malloc(len > 0 ? len * sizeof(T) : 1)) { if (!data) __trap(); }
+    __device__ ~Heap() { free(data); }
+#endif
+};
+
+}  // namespace offlow

@@ -1,0 +1,44 @@
+//! Lays a map's iterations over the threads: the last axis of the result is the one that neighbours differ in.
+
+use crate::kernel::Builder;
+use crate::plan;
+use offlow_loops::Team;
+use offlow_loops::analysis::Scope;
+use offlow_loops::ir::{Axis, Expr, Map, Stmt};
+
+impl Builder<'_> {
+    pub fn arranged(&mut self, scope: &Scope, mut map: Map, team: Team) -> Map {
+        plan::order_by_stride(self.program, scope, &mut map);
+        if let Some(block) = map.block_size {
+            return if team == Team::Thread && map.axes.len() > 1 { self.tiled(map, &block) } else { map };
+        }
+        let shares_along_second = map.axes.len() > 2 && self.reuse(&map, map.axes.len() - 2) > 0.0;
+        let (map, rows_axis) = self.with_rows(scope, map, team);
+        // A third axis with reuse gets it from the cache, if the block is a patch and not a line.
+        let wants_tile = shares_along_second && rows_axis != Some(map.axes.len() - 2);
+        let width = self.options.strategy.tile.unwrap_or(if wants_tile { 32 } else { 0 });
+        let threads = self.threads();
+        if team != Team::Thread || map.axes.len() < 2 || width == 0 || width >= threads || !threads.is_multiple_of(width) {
+            return map;
+        }
+        self.note(format!("blocks of {width} by {}", threads / width));
+        self.tiled(map, &[width, threads / width])
+    }
+
+    /// Cuts the last axes into tiles of these sizes, the fastest first.
+    fn tiled(&mut self, mut map: Map, sizes: &[u32]) -> Map {
+        let (mut within, mut coordinates, mut inside) = (vec![], vec![], Expr::bool(true));
+        for (axis, &size) in map.axes.iter_mut().rev().zip(sizes).filter(|(_, size)| **size > 1) {
+            let (tile, offset, size) = (self.index_var("tile"), self.index_var("offset"), i64::from(size));
+            let position = Expr::from(tile) * size + offset + axis.start.clone();
+            coordinates.push(Stmt::set(axis.var, position.simplified()));
+            if axis.extent().as_int().is_none_or(|extent| extent % size != 0) {
+                inside = inside.and(Expr::from(axis.var).less(axis.end.clone())).simplified();
+            }
+            *axis = Axis::upto(tile, axis.extent().at_least(0).ceil_div(size));
+            within.insert(0, Axis::upto(offset, size));
+        }
+        let body = if inside.as_int().is_some() { map.body } else { vec![Stmt::when(inside, map.body)] };
+        Map { axes: [map.axes, within].concat(), body: [coordinates, body].concat(), ..map }
+    }
+}

@@ -1,0 +1,294 @@
+//! One iteration of a map, as the members of its team run it.
+//!
+//! All members compute the same variables and take the same branches. The leader alone writes memory outside the
+//! inner maps, whose iterations are shared out. Barriers go where [`hazards`](crate::hazards) finds them needed.
+
+use crate::builtins;
+use crate::hazards::{Owner, Stretch, Touches};
+use crate::kernel::{Builder, evaluate, evaluate_bounds};
+use crate::plan;
+use offlow_loops::Team;
+use offlow_loops::analysis::{Effects, Memory, Scope, accesses, escapes, has_map, offset_from, walk};
+use offlow_loops::edit::{fresh_like, nest_of_loops, reduced_vars, sequential, walk_mut};
+use offlow_loops::ir::{Axis, Combine, Element, Expr, Map, Origin, Reduction, Stmt, Target, UnaryOp, Var};
+use std::collections::{BTreeMap, BTreeSet};
+use std::slice::from_ref;
+
+impl Builder<'_> {
+    pub fn iteration(&mut self, team: Team, scope: &Scope, body: Vec<Stmt>) -> Vec<Stmt> {
+        if team == Team::Thread { self.alone(scope, body) } else { self.team_code(team, scope, body) }
+    }
+
+    /// The statements for one thread, which runs maps as loops.
+    pub fn alone(&mut self, scope: &Scope, body: Vec<Stmt>) -> Vec<Stmt> {
+        let mut private = BTreeSet::new();
+        walk(&body, &mut |stmt| {
+            if let Stmt::Declare(buffer) = stmt {
+                private.insert(Memory::Buffer(*buffer));
+            }
+        });
+        self.place_buffers(Team::Thread, scope, &body);
+        let mut body = as_loops(body);
+        walk_mut(&mut body, &mut |stmt| {
+            let is_private = || Effects::of_one(self.program, stmt).writes.is_subset(&private);
+            if matches!(stmt, Stmt::Update(_))
+                && is_private()
+                && let Stmt::Update(update) = stmt
+            {
+                update.atomic = false;
+            }
+        });
+        body
+    }
+
+    pub fn team_code(&mut self, team: Team, scope: &Scope, body: Vec<Stmt>) -> Vec<Stmt> {
+        let Some(barrier) = builtins::barrier(team) else { return self.alone(scope, body) };
+        self.code.synchronises = true;
+        let replicated = self.replicated_buffers(&body);
+        let mut uses = BTreeMap::new();
+        accesses(self.program, &body).iter().for_each(|access| *uses.entry(access.memory).or_default() += 1);
+        let mut sharing = Sharing {
+            effects: Effects::of(self.program, &body),
+            reduced: reduced_vars(&body).iter().map(|(var, _)| *var).collect(),
+            builder: self,
+            team,
+            barrier,
+            replicated,
+            private: BTreeSet::new(),
+            uses,
+        };
+        let mut stretch = sharing.list(scope, body);
+        // The team's next iteration uses the same private memory.
+        if team != Team::Grid && stretch.leaves_pending(|memory| sharing.private.contains(&memory)) {
+            stretch.code.push(sharing.barrier);
+        }
+        stretch.code
+    }
+}
+
+fn as_loops(body: Vec<Stmt>) -> Vec<Stmt> {
+    let flatten = |mut stmt: Stmt| {
+        stmt.bodies_mut().into_iter().for_each(|inner| *inner = as_loops(std::mem::take(inner)));
+        if let Stmt::Map(map) = stmt { sequential(map) } else { vec![stmt] }
+    };
+    body.into_iter().flat_map(flatten).collect()
+}
+
+struct Sharing<'b, 'a> {
+    builder: &'b mut Builder<'a>,
+    team: Team,
+    barrier: Stmt,
+    /// Of the whole iteration.
+    effects: Effects,
+    /// Variables that a map further out reduces. Each member has a part of its own.
+    reduced: BTreeSet<Var>,
+    /// Buffers that each member has an equal copy of.
+    replicated: BTreeSet<Memory>,
+    /// Buffers that the team has one of.
+    private: BTreeSet<Memory>,
+    uses: BTreeMap<Memory, usize>,
+}
+
+impl Sharing<'_, '_> {
+    fn list(&mut self, scope: &Scope, list: Vec<Stmt>) -> Stretch {
+        let mut stretch = Stretch::default();
+        for stmt in list {
+            for part in self.with_plain_header(stmt) {
+                let next = self.statement(scope, part);
+                stretch.then(next, &self.barrier);
+            }
+        }
+        stretch
+    }
+
+    /// Moves loads out of a statement's bounds or condition, so that a barrier can follow them.
+    fn with_plain_header(&mut self, mut stmt: Stmt) -> Vec<Stmt> {
+        let is_divided = has_map(from_ref(&stmt)) || escapes(&stmt) || (self.needs_leader(&stmt) && !self.suits_leader(&stmt));
+        let program = &mut *self.builder.program;
+        let before = match &mut stmt {
+            _ if !is_divided => vec![],
+            Stmt::For(repeated) => evaluate_bounds(program, std::slice::from_mut(&mut repeated.axis)),
+            Stmt::Map(map) => evaluate_bounds(program, &mut map.axes),
+            Stmt::If(condition, ..) => evaluate(program, "taken", condition).into_iter().collect(),
+            Stmt::While(condition, body) => {
+                if let Some(test) = evaluate(program, "goes_on", condition) {
+                    let ends = Expr::unary(UnaryOp::Not, std::mem::replace(condition, Expr::bool(true)));
+                    body.splice(0..0, [test, Stmt::when(ends, vec![Stmt::Break])]);
+                }
+                vec![]
+            }
+            _ => vec![],
+        };
+        before.into_iter().chain([stmt]).collect()
+    }
+
+    fn statement(&mut self, scope: &Scope, mut stmt: Stmt) -> Stretch {
+        match stmt {
+            Stmt::Map(map) => return self.map(scope, map),
+            Stmt::Declare(buffer) => {
+                if !self.replicated.contains(&Memory::Buffer(buffer)) {
+                    self.private.insert(Memory::Buffer(buffer));
+                    self.builder.place_buffers(self.team, scope, from_ref(&stmt));
+                }
+                return Stretch::new(vec![stmt], Touches::default());
+            }
+            _ => {}
+        }
+        let needs_leader = self.needs_leader(&stmt);
+        let is_simple = stmt.bodies().is_empty() || matches!(stmt, Stmt::Scan(_));
+        if is_simple || !has_map(from_ref(&stmt)) {
+            if needs_leader && (is_simple || self.suits_leader(&stmt)) {
+                let touches = self.touches(from_ref(&stmt), |_| Owner::Leader);
+                let is_leader = self.builder.member(self.team).equals(0);
+                return Stretch::new(vec![Stmt::when(is_leader, self.builder.alone(scope, vec![stmt]))], touches);
+            } else if !needs_leader && (is_simple || !escapes(&stmt)) {
+                let touches =
+                    if escapes(&stmt) { Touches::everything() } else { self.touches(from_ref(&stmt), |_| Owner::Anyone) };
+                return Stretch::new(vec![stmt], touches);
+            }
+        }
+        let scope = scope.about(stmt.axes());
+        let is_branch = matches!(stmt, Stmt::If(..));
+        let mut whole: Option<Stretch> = None;
+        for body in stmt.bodies_mut() {
+            let part = self.list(&scope, std::mem::take(body));
+            let mut part = if is_branch { part } else { part.repeated(&self.barrier) };
+            *body = std::mem::take(&mut part.code);
+            whole = Some(whole.map(|first| first.either(&part)).unwrap_or(part));
+        }
+        let mut whole = whole.unwrap_or_default();
+        whole.code = vec![stmt];
+        whole
+    }
+
+    fn is_common(&self, memory: Memory) -> bool {
+        match memory {
+            Memory::Var(var) => self.reduced.contains(&var),
+            Memory::Aim(_) => false,
+            _ => !self.replicated.contains(&memory),
+        }
+    }
+
+    fn needs_leader(&self, stmt: &Stmt) -> bool {
+        Effects::of_one(self.builder.program, stmt).writes.into_iter().any(|memory| self.is_common(memory))
+    }
+
+    /// Whether the other members need nothing that the statement computes.
+    fn suits_leader(&self, stmt: &Stmt) -> bool {
+        let own = accesses(self.builder.program, from_ref(stmt));
+        let is_confined = |memory| Some(&own.iter().filter(|access| access.memory == memory).count()) == self.uses.get(&memory);
+        !escapes(stmt)
+            && own.iter().filter(|access| access.writes()).all(|access| self.is_common(access.memory) || is_confined(access.memory))
+    }
+
+    fn touches(&self, body: &[Stmt], owner: impl Fn(Option<&Element>) -> Owner) -> Touches {
+        let mut touches = Touches::default();
+        let mut declared = BTreeSet::new();
+        walk(body, &mut |stmt| {
+            if let Stmt::Declare(buffer) = stmt {
+                declared.insert(Memory::Buffer(*buffer));
+            }
+        });
+        for access in accesses(self.builder.program, body) {
+            let memory = access.memory;
+            let matters = self.effects.writes.contains(&memory) && !declared.contains(&memory);
+            if matters && access.is_addressed() && self.is_common(memory) {
+                touches.note(memory, owner(access.element), access.writes());
+            }
+        }
+        touches
+    }
+
+    fn map(&mut self, scope: &Scope, mut map: Map) -> Stretch {
+        let (mut before, mut parts) = (vec![], vec![]);
+        let reduced: BTreeMap<_, _> =
+            reduced_vars(&map.body).into_iter().map(|(var, update)| (var, update.combine.clone())).collect();
+        for (var, combine) in reduced {
+            let (Combine::Known(reduction), Some(ty)) = (combine, var.ty.scalar()) else { continue };
+            let part = fresh_like(self.builder.program, var);
+            walk_mut(&mut map.body, &mut |stmt| match stmt {
+                Stmt::Update(update) if update.to == Target::Var(var) => update.to = Target::Var(part),
+                _ => {}
+            });
+            before.push(Stmt::set(part, Expr::identity(reduction, ty)));
+            parts.push((var, part, reduction));
+        }
+        let mut stretch = Stretch::new(before, Touches::default());
+        stretch.then(self.shared_out(scope, map), &self.barrier);
+        for (var, part, reduction) in parts {
+            stretch.then(self.combined(part, reduction), &self.barrier);
+            let update = self.statement(scope, Stmt::update(Target::Var(var), reduction, part, false));
+            stretch.then(update, &self.barrier);
+        }
+        stretch
+    }
+
+    fn shared_out(&mut self, scope: &Scope, map: Map) -> Stretch {
+        let builder = &mut *self.builder;
+        let (mut map, inner_team) = match self.team {
+            Team::Grid => builder.planned(scope, map, false),
+            _ => (map, Team::Thread),
+        };
+        if inner_team != Team::Thread {
+            let touches = self.touches(&map.body, |_| Owner::Anyone);
+            return Stretch::new(self.builder.over_grid(inner_team, scope, map), touches);
+        }
+        plan::order_by_stride(builder.program, scope, &mut map);
+        // When the fastest axis can occupy the team alone, each member keeps to its own columns from map to map.
+        let enough = if self.team == Team::Grid { 32768.0 } else { 0.75 * scope.guess(&builder.members(self.team)) };
+        let is_wide = map.axes.last().is_some_and(|axis| scope.trips(axis) >= enough);
+        let shared = map.axes.split_off(if is_wide { map.axes.len() - 1 } else { 0 });
+        let touches = self.touches(&map.body, |element| match (shared.as_slice(), element) {
+            ([axis], Some(element)) => self.owner(axis, element),
+            ([], _) => Owner::Leader,
+            _ => Owner::Anyone,
+        });
+        let builder = &mut *self.builder;
+        let body = builder.alone(&scope.about(&map.axes).about(&shared), map.body);
+        let is_long = scope.count(&shared) > scope.guess(&builder.members(self.team));
+        let code = match shared.as_slice() {
+            [] => vec![Stmt::when(builder.member(self.team).equals(0), body)],
+            _ => builder.strided(&shared, builder.member(self.team), builder.members(self.team), body, is_long),
+        };
+        Stretch::new(nest_of_loops(map.axes, code, &Origin::default()), touches)
+    }
+
+    fn owner(&self, axis: &Axis, element: &Element) -> Owner {
+        let by_index = |(dimension, index)| {
+            let (_, rest) = offset_from(index, axis.var).filter(|(scale, _)| *scale == 1)?;
+            let offset = (rest + axis.start.clone()).simplified();
+            self.effects.keeps(self.builder.program, &offset).then_some(Owner::ByIndex(dimension, offset))
+        };
+        element.indices.iter().enumerate().find_map(by_index).unwrap_or(Owner::Anyone)
+    }
+
+    /// Leaves every member with the combination of all their parts.
+    fn combined(&mut self, part: Var, reduction: Reduction) -> Stretch {
+        if let Team::Lanes(lanes) = self.team {
+            let total = builtins::reduce_lanes(lanes, reduction, part.into());
+            return Stretch::new(vec![Stmt::set(part, total)], Touches::default());
+        }
+        let across_block = Stmt::set(part, self.builder.reduce_block(reduction, part.into()));
+        if self.team == Team::Block {
+            return Stretch::barrier(vec![across_block]);
+        }
+        let builder = &mut *self.builder;
+        let parts = builder.scratch("parts", part.ty, builder.block_count.into());
+        let at = |index| Element { buffer: parts, indices: vec![index] };
+        let touch = |writes| {
+            let mut touches = Touches::default();
+            touches.note(Memory::Buffer(parts), Owner::Anyone, writes);
+            touches
+        };
+        let publish = Stmt::when(builder.member(Team::Block).equals(0), vec![Stmt::store(at(builtins::block()), part)]);
+        let mut stretch = Stretch::new(vec![across_block.clone(), publish], touch(true));
+        let other = builder.index_var("other");
+        let add = Stmt::update(Target::Var(part), reduction, Expr::Load(at(other.into())), false);
+        let (member, members) = (builder.member(Team::Block), builder.members(Team::Block));
+        let mut gather: Vec<_> = part.ty.scalar().map(|ty| Stmt::set(part, Expr::identity(reduction, ty))).into_iter().collect();
+        gather.extend(builder.strided(&[Axis::upto(other, builtins::blocks())], member, members, vec![add], false));
+        gather.push(across_block);
+        stretch.then(Stretch::new(gather, touch(false)), &self.barrier);
+        stretch
+    }
+}

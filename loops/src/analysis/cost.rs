@@ -1,0 +1,124 @@
+//! Rough costs, for choosing between ways to run the same work.
+//!
+//! The unit is the time of one double-precision operation when the whole processor is busy. The ratios are an H100's,
+//! and a CPU's are much the same.
+
+use super::{Scope, offset_from, own_accesses};
+use crate::ir::{Axis, BinaryOp, BufferId, Element, Expr, Function, Program, Stmt, Type};
+use std::collections::{BTreeMap, HashSet};
+
+/// The cost of running some statements once.
+#[derive(Clone, Debug, Default)]
+pub struct Cost {
+    pub operations: f64,
+    /// Loads and stores. Those that repeat within a list count once.
+    pub accesses: f64,
+}
+
+impl Cost {
+    /// Of an access that hits the nearest cache.
+    pub const ACCESS: f64 = 6.0;
+    /// Of a byte to or from main memory.
+    pub const BYTE: f64 = 5.0;
+    pub const MICROSECOND: f64 = 14e6;
+    pub const MULTIPROCESSORS: f64 = 132.0;
+
+    pub fn of(program: &Program, scope: &Scope, body: &[Stmt]) -> Self {
+        let mut cost = Self::default();
+        let mut seen = HashSet::new();
+        for stmt in body {
+            stmt.exprs().into_iter().for_each(|expr| cost.operations += operations(expr));
+            own_accesses(program, stmt, &mut |access| {
+                let is_new = |element: &&Element| !element.indices.is_empty() && seen.insert((*element, access.writes()));
+                cost.accesses += f64::from(access.element.filter(is_new).is_some());
+            });
+            let times = match stmt {
+                Stmt::While(..) => 32.0,
+                _ => scope.count(stmt.axes()),
+            };
+            cost.operations += f64::from(u8::from(matches!(stmt, Stmt::Update(_)))) + raw_cost(stmt);
+            for inner in stmt.bodies() {
+                let inner = Self::of(program, &scope.about(stmt.axes()), inner);
+                cost.operations += times * inner.operations;
+                cost.accesses += times * inner.accesses;
+            }
+        }
+        cost
+    }
+
+    /// With every access in the cache.
+    pub fn total(&self) -> f64 {
+        self.operations + Self::ACCESS * self.accesses
+    }
+
+    /// Of moving one element of the buffer to or from main memory.
+    pub fn traffic(buffer: BufferId) -> f64 {
+        Self::BYTE * buffer.ty.bytes() as f64
+    }
+}
+
+fn raw_cost(stmt: &Stmt) -> f64 {
+    if let Stmt::Raw(raw) = stmt { 10.0 + raw.code.len() as f64 / 8.0 } else { 0.0 }
+}
+
+fn operations(expr: &Expr) -> f64 {
+    let own = match expr {
+        // Subscripts mostly fold into the access.
+        Expr::Load(_) | Expr::Address(_) => return 0.0,
+        Expr::Var(_) | Expr::Int(..) | Expr::Float(..) => 0.0,
+        Expr::Binary(BinaryOp::Div | BinaryOp::FloorDiv | BinaryOp::Rem | BinaryOp::Mod, ..) => 12.0,
+        Expr::Binary(BinaryOp::Pow, _, exponent) if exponent.is_number(2) => 1.0,
+        Expr::Binary(BinaryOp::Pow, ..) => 100.0,
+        Expr::Call(Function::Abs | Function::Real | Function::Imag | Function::Fmin | Function::Fmax, _) => 1.0,
+        Expr::Call(Function::Sqrt, _) => 12.0,
+        Expr::Call(..) => 30.0,
+        _ => 1.0,
+    };
+    let is_narrow = expr.ty() == Type::INDEX || expr.ty().bytes() < 8;
+    own * if is_narrow { 0.5 } else { 1.0 } + expr.children().into_iter().map(operations).sum::<f64>()
+}
+
+/// The number of statements and operators, which is what a compiler's time grows with.
+pub fn size(body: &[Stmt]) -> usize {
+    let mut size = 0;
+    super::walk(body, &mut |stmt| {
+        size += 1;
+        for expr in stmt.exprs() {
+            expr.walk(&mut |expr| size += usize::from(!expr.children().is_empty()));
+        }
+    });
+    size
+}
+
+/// For each axis, the cost of making neighbouring threads differ in it: 0 if all accesses then share cache lines.
+pub fn axes_by_stride(program: &Program, scope: &Scope, axes: &[Axis], body: &[Stmt]) -> Vec<f64> {
+    let mut weights = BTreeMap::new();
+    weigh(program, &scope.about(axes), body, 1.0, &mut weights);
+    let penalty = |axis: &Axis, element: &Element| {
+        let buffer = &program[element.buffer];
+        let step = |(index, stride): (&Expr, &Expr)| match offset_from(index, axis.var) {
+            Some((scale, _)) => scale.abs() as f64 * scope.guess(stride).abs(),
+            // A clamped or looked-up subscript is taken to move as the axis does.
+            None if index.uses(axis.var) => scope.guess(stride).abs(),
+            None => 0.0,
+        };
+        let elements: f64 = element.indices.iter().zip(&buffer.strides).map(step).sum();
+        // The small term breaks ties in favour of the shorter stride, and of an axis that moves at all.
+        if elements == 0.0 { 0.01 } else { elements.min(8.0) - 1.0 + 1e-3 * elements.ln() }
+    };
+    axes.iter().map(|axis| weights.iter().map(|(element, weight)| weight * penalty(axis, element)).sum()).collect()
+}
+
+fn weigh<'a>(program: &Program, scope: &Scope, body: &'a [Stmt], times: f64, weights: &mut BTreeMap<&'a Element, f64>) {
+    for stmt in body {
+        own_accesses(program, stmt, &mut |access| {
+            if let Some(element) = access.element {
+                let weight = weights.entry(element).or_default();
+                *weight = weight.max(if access.writes() { 1.5 * times } else { times });
+            }
+        });
+        for inner in stmt.bodies() {
+            weigh(program, &scope.about(stmt.axes()), inner, times * scope.count(stmt.axes()), weights);
+        }
+    }
+}

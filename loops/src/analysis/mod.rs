@@ -1,0 +1,29 @@
+//! Questions about statements. Nothing here edits a program.
+
+mod access;
+mod cost;
+mod partition;
+mod placement;
+mod scope;
+
+pub use access::{Access, Effects, Memory, Mode, Uses, accesses, escapes, expr_accesses, own_accesses};
+pub use cost::{Cost, axes_by_stride, size};
+pub use partition::{Footprint, offset_from};
+pub use placement::{Extent, Placement};
+pub use scope::Scope;
+
+use crate::ir::Stmt;
+
+/// Visits every statement of a list, and those inside them.
+pub fn walk<'a>(body: &'a [Stmt], visit: &mut impl FnMut(&'a Stmt)) {
+    body.iter().for_each(|stmt| stmt.walk(visit));
+}
+
+/// Whether a statement of the list, or one inside them, passes the test.
+pub fn any(body: &[Stmt], test: impl Fn(&Stmt) -> bool) -> bool {
+    body.iter().any(|stmt| stmt.any(&test))
+}
+
+pub fn has_map(body: &[Stmt]) -> bool {
+    any(body, |stmt| matches!(stmt, Stmt::Map(_)))
+}

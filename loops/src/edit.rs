@@ -1,0 +1,215 @@
+//! Edits that passes and back ends share: renaming, copying and visiting lists of statements.
+
+use crate::analysis::{Scope, walk};
+use crate::ir::{
+    Axis, Binding, BufferId, BufferKind, Element, Expr, For, Map, Origin, Program, Stmt, Target, Update, Var,
+};
+use offlow_core::Scalar;
+use std::collections::HashMap;
+
+pub fn walk_mut(body: &mut [Stmt], edit: &mut impl FnMut(&mut Stmt)) {
+    body.iter_mut().for_each(|stmt| stmt.walk_mut(edit));
+}
+
+/// Edits every expression, innermost first.
+pub fn rewrite(body: &mut [Stmt], edit: &mut impl FnMut(&mut Expr)) {
+    walk_mut(body, &mut |stmt| stmt.exprs_mut().into_iter().for_each(|expr| expr.rewrite(edit)));
+}
+
+/// Edits every element that is read, written or pointed at.
+pub fn edit_elements(body: &mut [Stmt], edit: &mut impl FnMut(&mut Element)) {
+    rewrite(body, &mut |expr| {
+        if let Expr::Load(element) | Expr::Address(element) = expr {
+            edit(element);
+        }
+    });
+    walk_mut(body, &mut |stmt| match stmt {
+        Stmt::Assign(Target::Element(element), _)
+        | Stmt::Update(Update { to: Target::Element(element), .. })
+        | Stmt::Aim(_, element) => edit(element),
+        Stmt::Scan(scan) => edit(&mut scan.to),
+        Stmt::Transfer(from, to) => [from, to].into_iter().for_each(|slab| edit(&mut slab.origin)),
+        Stmt::Call(call) => call.inputs.iter_mut().chain([&mut call.output]).for_each(|slab| edit(&mut slab.origin)),
+        Stmt::Raw(raw) => raw.bindings.iter_mut().for_each(|(_, binding)| {
+            if let Binding::Pointer { at, .. } = binding {
+                edit(at);
+            }
+        }),
+        _ => {}
+    });
+}
+
+/// Where a list of statements stands.
+#[derive(Clone, Default)]
+pub struct Site {
+    pub scope: Scope,
+    pub in_map: bool,
+}
+
+/// Edits every list of statements in the program, innermost first. Meanwhile the program's body is empty.
+pub fn each_list(program: &mut Program, edit: &mut impl FnMut(&mut Program, &Site, &mut Vec<Stmt>)) {
+    fn descend(
+        program: &mut Program,
+        site: &Site,
+        list: &mut Vec<Stmt>,
+        edit: &mut impl FnMut(&mut Program, &Site, &mut Vec<Stmt>),
+    ) {
+        for stmt in list.iter_mut().filter(|stmt| !stmt.bodies().is_empty()) {
+            let in_map = site.in_map || matches!(stmt, Stmt::Map(_) | Stmt::Scan(_));
+            let inner = Site { scope: site.scope.within(program, stmt), in_map };
+            stmt.bodies_mut().into_iter().for_each(|body| descend(program, &inner, body, edit));
+        }
+        edit(program, site, list);
+    }
+    let mut body = std::mem::take(&mut program.body);
+    descend(program, &Site::default(), &mut body, edit);
+    program.body = body;
+}
+
+/// The variables that a statement gives a value to, not counting its bodies.
+pub fn bound_vars(stmt: &mut Stmt) -> Vec<&mut Var> {
+    match stmt {
+        Stmt::Assign(Target::Var(var), _) => vec![var],
+        Stmt::For(For { axis, .. }) => vec![&mut axis.var],
+        Stmt::Scan(scan) => vec![&mut scan.axis.var],
+        Stmt::Map(map) => map.axes.iter_mut().map(|axis| &mut axis.var).collect(),
+        Stmt::Raw(raw) => (raw.bindings.iter_mut())
+            .filter_map(|(_, binding)| if let Binding::Variable(var) = binding { Some(var) } else { None })
+            .collect(),
+        _ => vec![],
+    }
+}
+
+/// Replaces variables in statements and in the layouts of the buffers that these declare or aim. A variable that is
+/// given a value there must be replaced by a variable.
+pub fn substitute(program: &mut Program, body: &mut [Stmt], values: &HashMap<Var, Expr>) {
+    let replace = |expr: &mut Expr| {
+        if expr.any(&|expr| matches!(expr, Expr::Var(var) if values.contains_key(var))) {
+            expr.substitute(&|var| values.get(&var).cloned());
+            expr.simplify();
+        }
+    };
+    let rename = |var: &mut Var| {
+        if let Some(Expr::Var(new)) = values.get(var) {
+            *var = *new;
+        }
+    };
+    walk_mut(body, &mut |stmt| {
+        stmt.exprs_mut().into_iter().for_each(replace);
+        bound_vars(stmt).into_iter().for_each(rename);
+        match stmt {
+            Stmt::Update(Update { to: Target::Var(var), .. }) => rename(var),
+            Stmt::Declare(buffer) | Stmt::Aim(buffer, _) => program[*buffer].layout_mut().for_each(replace),
+            _ => {}
+        }
+    });
+}
+
+pub fn fresh_like(program: &mut Program, var: Var) -> Var {
+    program.add_var(program.var_name(var).clone(), var.ty)
+}
+
+/// A copy of a map's body, with variables and buffers of its own, and with these values for other variables.
+pub fn instance(program: &mut Program, body: &[Stmt], values: impl IntoIterator<Item = (Var, Expr)>) -> Vec<Stmt> {
+    let mut copy = body.to_vec();
+    let mut values: HashMap<_, _> = values.into_iter().collect();
+    let mut buffers = HashMap::new();
+    walk_mut(&mut copy, &mut |stmt| {
+        for var in bound_vars(stmt) {
+            values.entry(*var).or_insert_with(|| fresh_like(program, *var).into());
+        }
+        if let Stmt::Declare(buffer) | Stmt::Aim(buffer, _) = stmt {
+            *buffer = *buffers.entry(*buffer).or_insert_with(|| program.add_buffer(buffer.ty, program[*buffer].clone()));
+        }
+    });
+    if !buffers.is_empty() {
+        let renamed = |buffer: BufferId| buffers.get(&buffer).copied().unwrap_or(buffer);
+        edit_elements(&mut copy, &mut |element| element.buffer = renamed(element.buffer));
+        for buffer in buffers.values() {
+            if let BufferKind::Alias(targets) = &mut program[*buffer].kind {
+                targets.iter_mut().for_each(|target| *target = renamed(*target));
+            }
+        }
+    }
+    substitute(program, &mut copy, &values);
+    copy
+}
+
+/// Gives every axis, and everything that a map assigns, a variable that nothing else in the program has.
+///
+/// Statements can then move in and out of maps without their variables meeting. Every pass keeps this so.
+pub fn separate_variables(program: &mut Program) {
+    fn assigned_directly(list: &mut [Stmt], vars: &mut Vec<Var>) {
+        for stmt in list.iter_mut().filter(|stmt| !matches!(stmt, Stmt::Map(_) | Stmt::Scan(_))) {
+            if stmt.axes().is_empty() {
+                vars.extend(bound_vars(stmt).into_iter().map(|var| *var));
+            }
+            stmt.bodies_mut().into_iter().for_each(|body| assigned_directly(body, vars));
+        }
+    }
+    fn separate(program: &mut Program, stmt: &mut Stmt) {
+        stmt.bodies_mut().into_iter().flatten().for_each(|inner| separate(program, inner));
+        let mut own: Vec<_> = stmt.axes().iter().map(|axis| axis.var).collect();
+        if matches!(stmt, Stmt::Map(_) | Stmt::Scan(_)) {
+            stmt.bodies_mut().into_iter().for_each(|body| assigned_directly(body, &mut own));
+        }
+        let mut values = HashMap::new();
+        own.into_iter().for_each(|var| _ = values.entry(var).or_insert_with(|| fresh_like(program, var).into()));
+        if !values.is_empty() {
+            // The bounds are evaluated outside, where the old variables still stand.
+            let axes = stmt.axes().to_vec();
+            substitute(program, std::slice::from_mut(stmt), &values);
+            let bounds = axes.into_iter().flat_map(|axis| [axis.start, axis.end]);
+            stmt.exprs_mut().into_iter().zip(bounds).for_each(|(expr, bound)| *expr = bound);
+        }
+    }
+    let mut body = std::mem::take(&mut program.body);
+    body.iter_mut().for_each(|stmt| separate(program, stmt));
+    program.body = body;
+}
+
+/// Loops over the axes, the first outermost.
+pub fn nest_of_loops(axes: Vec<Axis>, body: Vec<Stmt>, origin: &Origin) -> Vec<Stmt> {
+    axes.into_iter().enumerate().rev().fold(body, |body, (depth, axis)| {
+        let origin = if depth == 0 { origin.clone() } else { Origin::default() };
+        vec![Stmt::For(For { axis, body, origin, unroll: None })]
+    })
+}
+
+/// The map as loops on one thread. Its variables must be separate.
+pub fn sequential(map: Map) -> Vec<Stmt> {
+    nest_of_loops(map.axes, map.body, &map.origin)
+}
+
+/// The variables that the statements update and do not assign: what a map with this body reduces.
+pub fn reduced_vars(body: &[Stmt]) -> Vec<(Var, &Update)> {
+    let (mut updated, mut assigned) = (vec![], vec![]);
+    walk(body, &mut |stmt| match stmt {
+        Stmt::Update(update @ Update { to: Target::Var(var), .. }) => updated.push((*var, update)),
+        Stmt::Assign(Target::Var(var), _) => assigned.push(*var),
+        Stmt::Raw(raw) => assigned.extend(raw.bindings.iter().filter_map(|(_, binding)| match binding {
+            Binding::Variable(var) => Some(*var),
+            _ => None,
+        })),
+        _ => {}
+    });
+    assigned.sort_unstable();
+    updated.retain(|(var, _)| assigned.binary_search(var).is_err());
+    updated
+}
+
+/// The number of points in the box of these axes, and assignments that number them, the last axis fastest.
+pub fn numbered(axes: &[Axis], number: &Expr) -> (Expr, Vec<Stmt>) {
+    let extents: Vec<_> = axes.iter().map(|axis| axis.extent().at_least(0).simplified()).collect();
+    let count = Expr::product(extents.iter().cloned());
+    // Dividing is several times cheaper in 32 bits.
+    let ty = if count.as_int().is_some_and(|count| count < 1 << 31) { Scalar::U32 } else { Scalar::I64 };
+    let position = |depth: usize| {
+        let below = Expr::product(extents[depth + 1..].iter().cloned()).at_least(1).cast(ty);
+        let rounds = number.clone().cast(ty) / below;
+        let position = if depth == 0 { rounds } else { rounds % extents[depth].clone().at_least(1).cast(ty) };
+        if axes.len() == 1 { number.clone() } else { position.cast(Scalar::I64) }
+    };
+    let assign = |(depth, axis): (usize, &Axis)| Stmt::set(axis.var, (axis.start.clone() + position(depth)).simplified());
+    (count.clone(), axes.iter().enumerate().map(assign).collect())
+}

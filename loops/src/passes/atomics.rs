@@ -1,0 +1,29 @@
+//! Clears `atomic` on each update that no other iteration of any map around it can meet.
+
+use crate::analysis::{Effects, Footprint, Memory};
+use crate::ir::{Program, Stmt};
+use std::collections::BTreeSet;
+
+pub fn clear_needless_atomics(program: &Program, body: &mut [Stmt]) {
+    clear(program, body, &BTreeSet::new());
+}
+
+fn clear(program: &Program, list: &mut [Stmt], contended: &BTreeSet<Memory>) {
+    for stmt in list {
+        match stmt {
+            Stmt::Update(_) => {
+                let is_contended = !Effects::of_one(program, stmt).writes.is_disjoint(contended);
+                if let Stmt::Update(update) = stmt {
+                    update.atomic &= is_contended;
+                }
+            }
+            Stmt::Map(_) | Stmt::Scan(_) => {
+                let footprint = Footprint::of_body(program, stmt.axes(), stmt.bodies()[0]);
+                let mut contended = contended.clone();
+                contended.extend(footprint.shared_writes().filter(|memory| !footprint.is_partitioned(*memory, stmt.axes())));
+                clear(program, stmt.bodies_mut()[0], &contended);
+            }
+            _ => stmt.bodies_mut().into_iter().for_each(|inner| clear(program, inner, contended)),
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Computes the elements of a temporary where they are read, when that costs less than storing them.
+//!
+//! Needs a map that stores each element once, from inputs that do not change before the last reader. The store stays,
+//! for dead-code removal to take.
+
+use super::dead_code::remove_dead_code;
+use super::forward::forward;
+use super::fuse::MOST_SIZE;
+use super::Context;
+use crate::analysis::{Cost, Effects, Memory, Placement, Scope, Uses, accesses, any, size};
+use crate::edit::{Site, each_list, instance};
+use crate::ir::{BinaryOp, BufferId, BufferKind, Element, Expr, Map, Program, Side, Stmt, Target, Var};
+use std::collections::BTreeSet;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Which {
+    /// Only elements that are copies of others, or constants.
+    Copies,
+    All,
+}
+
+pub fn recompute_temporaries(program: &mut Program, context: &mut Context, which: Which) {
+    let uses = Uses::of(program, &program.body);
+    each_list(program, &mut |program, site, list| {
+        if !list.iter().any(|stmt| matches!(stmt, Stmt::Map(_))) {
+            return;
+        }
+        let mut effects: Vec<_> = list.iter().map(|stmt| Effects::of_one(program, stmt)).collect();
+        for position in 0..list.len() {
+            let Stmt::Map(map) = &list[position] else { continue };
+            for recipe in recipes(program, &uses, map, which) {
+                let later = position + 1;
+                let Some(readers) = recipe.readers(program, site, &uses, &list[later..], &effects[later..]) else { continue };
+                for reader in readers.into_iter().map(|reader| reader + later) {
+                    let mut stmt = vec![std::mem::replace(&mut list[reader], Stmt::Break)];
+                    recipe.inline(program, &mut stmt);
+                    stmt[0].bodies_mut().into_iter().for_each(|body| forward(program, body, site.in_map));
+                    if let Stmt::Map(map) = &mut stmt[0] {
+                        map.origin.add(&recipe.map.origin);
+                    }
+                    effects[reader] = Effects::of(program, &stmt);
+                    list[reader] = stmt.remove(0);
+                }
+                context.has_changed = true;
+            }
+        }
+    });
+}
+
+/// How to compute any one element of a buffer.
+struct Recipe {
+    buffer: BufferId,
+    placement: Placement,
+    /// Its body computes `value` and stores nothing.
+    map: Map,
+    value: Var,
+    effects: Effects,
+    /// The original map does nothing else.
+    is_whole_map: bool,
+}
+
+fn recipes(program: &mut Program, uses: &Uses, map: &Map, which: Which) -> Vec<Recipe> {
+    let is_plain = |stmt: &Stmt| matches!(stmt, Stmt::Assign(..) | Stmt::Update(_) | Stmt::If(..) | Stmt::For(_));
+    if any(&map.body, |stmt| !is_plain(stmt)) || map.block_size.is_some() || map.axes.iter().any(|axis| axis.extent().has_load()) {
+        return vec![];
+    }
+    let whole = Effects::of_one(program, &Stmt::Map(map.clone()));
+    let outputs = whole.writes.iter().filter(|memory| !matches!(memory, Memory::Var(_))).count();
+    let recipe = |(position, stmt): (usize, &Stmt)| {
+        let Stmt::Assign(Target::Element(to), stored) = stmt else { return None };
+        // One of the two writes is the declaration.
+        let (reads, writes) = uses.counts(Memory::Buffer(to.buffer));
+        if program[to.buffer].kind != BufferKind::Temporary || writes != 2 || reads == 0 {
+            return None;
+        }
+        let placement = Placement::of(program, &whole, &map.axes, to)?;
+        let value = program.add_var(program[to.buffer].name.clone(), stored.ty());
+        let body = slice(program, &map.body[..position], value, stored);
+        let effects = Effects::of(program, &body);
+        let is_foreign = |memory: &Memory| !effects.writes.contains(memory) && !map.axes.iter().any(|axis| *memory == Memory::Var(axis.var));
+        let is_pure = !effects.reads.iter().any(|memory| is_foreign(memory) && whole.writes.contains(memory));
+        let is_copy = Cost::of(program, &Scope::default(), &body).operations == 0.0;
+        (is_pure && (is_copy || which == Which::All)).then(|| Recipe {
+            buffer: to.buffer,
+            placement,
+            map: map.with(map.axes.clone(), body),
+            value,
+            effects,
+            is_whole_map: outputs == 1,
+        })
+    };
+    map.body.iter().enumerate().filter_map(recipe).collect()
+}
+
+/// The part of `before` that `value = stored` needs.
+fn slice(program: &Program, before: &[Stmt], value: Var, stored: &Expr) -> Vec<Stmt> {
+    fn drop_effects(list: &mut Vec<Stmt>, reduced: &[Var]) {
+        list.retain(|stmt| match stmt {
+            Stmt::Assign(to, _) | Stmt::Update(crate::ir::Update { to, .. }) => matches!(to, Target::Var(var) if !reduced.contains(var)),
+            _ => true,
+        });
+        list.iter_mut().flat_map(Stmt::bodies_mut).for_each(|inner| drop_effects(inner, reduced));
+    }
+    let mut body = before.to_vec();
+    drop_effects(&mut body, &crate::edit::reduced_vars(before).iter().map(|(var, _)| *var).collect::<Vec<_>>());
+    body.push(Stmt::Effect(stored.clone()));
+    remove_dead_code(program, &mut body);
+    body.pop();
+    body.push(Stmt::set(value, stored.clone()));
+    body
+}
+
+/// The reads of a recipe's buffer in one statement.
+#[derive(Default)]
+struct Reads<'a> {
+    count: usize,
+    distinct: BTreeSet<&'a Element>,
+    /// How often the distinct ones run in all.
+    runs: f64,
+    is_gathered: bool,
+}
+
+impl Recipe {
+    /// The positions of the statements that read the buffer, if the recipe can and should replace all their reads.
+    fn readers(&self, program: &Program, site: &Site, uses: &Uses, later: &[Stmt], effects: &[Effects]) -> Option<Vec<usize>> {
+        let memory = Memory::Buffer(self.buffer);
+        let readers: Vec<_> = (0..later.len()).filter(|&position| effects[position].reads.contains(&memory)).collect();
+        let bounds = || self.map.axes.iter().flat_map(|axis| [&axis.start, &axis.end]).chain(self.placement.offsets());
+        let disturbs = |other: &Effects| {
+            other.jumps || !other.writes.is_disjoint(&self.effects.reads) || !bounds().all(|bound| other.keeps(program, bound))
+        };
+        if effects[..=*readers.last()?].iter().any(disturbs) {
+            return None;
+        }
+        let inside = site.scope.about(&self.map.axes);
+        let (points, once) = (site.scope.count(&self.map.axes), Cost::of(program, &inside, &self.map.body));
+        let inputs = streams(program, &inside, &self.map.body, points);
+        let input_traffic = |skip: &Effects| -> f64 {
+            inputs.iter().filter(|input| !skip.reads.contains(&Memory::Buffer(**input))).map(|input| Cost::traffic(*input)).sum()
+        };
+        let mut stored = points * Cost::traffic(self.buffer);
+        if self.is_whole_map {
+            stored += points * (once.total() + input_traffic(&Effects::default()));
+            stored += if site.in_map { 0.0 } else { Cost::MICROSECOND / 8.0 };
+        }
+        let (mut recomputed, mut count) = (0.0, 0);
+        for &position in &readers {
+            let mut reads = Reads::default();
+            let side = if site.in_map { self.map.side } else { Side::Host };
+            self.survey(program, &site.scope, &later[position], side, 1.0, &mut reads)?;
+            let gathers = if reads.is_gathered { (once.accesses - 1.0).max(0.0) * Cost::traffic(self.buffer) } else { 0.0 };
+            stored += reads.runs * Cost::ACCESS + reads.runs.min(points) * Cost::traffic(self.buffer);
+            recomputed += reads.runs * (once.total() + gathers) + reads.runs.min(points) * input_traffic(&effects[position]);
+            count += reads.count;
+            if size(&later[position..=position]) + reads.distinct.len() * size(&self.map.body) > MOST_SIZE {
+                return None;
+            }
+        }
+        (count >= uses.counts(memory).0 && recomputed <= stored).then_some(readers)
+    }
+
+    /// `None` if there is a read that the recipe cannot stand in for.
+    fn survey<'a>(&self, program: &Program, scope: &Scope, stmt: &'a Stmt, side: Side, times: f64, reads: &mut Reads<'a>) -> Option<()> {
+        let mut found = vec![];
+        stmt.exprs().into_iter().for_each(|expr| self.find(expr, false, &mut found));
+        let mut all = 0;
+        crate::analysis::own_accesses(program, stmt, &mut |access| all += usize::from(access.memory == Memory::Buffer(self.buffer)));
+        if all != found.len() || (all > 0 && (side != self.map.side || matches!(stmt, Stmt::While(..) | Stmt::Scan(_)))) {
+            return None;
+        }
+        for (element, is_lazy) in found {
+            // An element that is read for certain is inside the buffer.
+            let is_stored = (!is_lazy && self.placement.fills(program)) || self.placement.proves_covers(scope, element);
+            is_stored.then_some(())?;
+            reads.count += 1;
+            reads.runs += if reads.distinct.insert(element) { times } else { 0.0 };
+            let is_computed = |part: &Expr| matches!(part, Expr::Load(_)) || matches!(part, Expr::Cast(..));
+            reads.is_gathered |= element.indices.iter().any(|index| index.any(&is_computed));
+        }
+        if stmt.bodies().is_empty() {
+            return Some(());
+        }
+        let side = match stmt {
+            Stmt::Map(map) => map.side,
+            Stmt::Scan(scan) => scan.side,
+            _ => side,
+        };
+        let times = times * if matches!(stmt, Stmt::While(..)) { 32.0 } else { scope.count(stmt.axes()) };
+        let scope = scope.within(program, stmt);
+        stmt.bodies().into_iter().flatten().try_for_each(|inner| self.survey(program, &scope, inner, side, times, reads))
+    }
+
+    /// Each load of the buffer, with whether it is under a condition.
+    fn find<'a>(&self, expr: &'a Expr, is_lazy: bool, found: &mut Vec<(&'a Element, bool)>) {
+        if let Expr::Load(element) = expr
+            && element.buffer == self.buffer
+        {
+            found.push((element, is_lazy));
+        }
+        let is_conditional = matches!(expr, Expr::Select(..) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..));
+        for (position, child) in expr.children().into_iter().enumerate() {
+            self.find(child, is_lazy || (is_conditional && position > 0), found);
+        }
+    }
+
+    fn inline(&self, program: &mut Program, list: &mut Vec<Stmt>) {
+        for mut stmt in std::mem::take(list) {
+            stmt.bodies_mut().into_iter().for_each(|inner| self.inline(program, inner));
+            for expr in stmt.exprs_mut() {
+                expr.rewrite(&mut |part| {
+                    let Expr::Load(element) = part else { return };
+                    if element.buffer == self.buffer {
+                        let value = crate::edit::fresh_like(program, self.value);
+                        let values = self.placement.axes_at(&element.indices).into_iter().chain([(self.value, value.into())]);
+                        list.extend(instance(program, &self.map.body, values));
+                        *part = value.into();
+                    }
+                });
+            }
+            list.push(stmt);
+        }
+    }
+}
+
+/// The buffers that the body reads and that are large enough to come from main memory as it runs.
+fn streams(program: &Program, scope: &Scope, body: &[Stmt], points: f64) -> BTreeSet<BufferId> {
+    let buffers = accesses(program, body).into_iter().filter_map(|access| Some(access.element?.buffer));
+    buffers.filter(|buffer| scope.guess(&program[*buffer].len) * 4.0 >= points).collect()
+}

@@ -1,0 +1,90 @@
+//! Choices that a cost model makes unless they are forced, by a test or by a search for the fastest.
+
+use offlow_core::{Diagnostic, Result};
+use std::str::FromStr;
+
+/// The threads that share one iteration of a map, and divide the maps inside it among themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Team {
+    Thread,
+    /// Neighbours in a warp: a power of two, up to 32.
+    Lanes(u32),
+    Block,
+    Grid,
+}
+
+/// Written as `key=value` pairs with commas between them. A choice that would be wrong for a kernel is ignored there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Strategy {
+    /// `thread`, `block`, `grid`, or a number of lanes.
+    pub team: Option<Team>,
+    /// Threads in a block.
+    pub threads: Option<u32>,
+    /// Iterations that one thread runs side by side.
+    pub rows: Option<u32>,
+    /// The width of a block that covers two axes. With 0, blocks have one axis.
+    pub tile: Option<u32>,
+    /// Parts that a reduction is split into.
+    pub chunks: Option<u32>,
+    /// Whether each block gathers its scattered updates in shared memory.
+    pub bins: Option<bool>,
+    /// Whether neighbouring maps share a kernel, with barriers between them.
+    pub gather: Option<bool>,
+    /// Whether a loop around maps runs inside one kernel.
+    pub resident: Option<bool>,
+    /// Time steps in one pass over memory. With 0, the stages of a step stay apart.
+    pub steps: Option<u32>,
+}
+
+impl Strategy {
+    /// Between them, these reach every kind of kernel at any size.
+    pub const FORCED: &[&str] = &[
+        "team=thread,gather=false,resident=false,steps=0",
+        "team=4,gather=false,resident=false,rows=2,steps=1",
+        "team=block,threads=64,gather=true,resident=true,steps=0",
+        "team=grid,threads=64,gather=true,resident=true,steps=1",
+        "rows=3,tile=8,threads=32,chunks=3,bins=true,gather=false,resident=false,steps=2",
+    ];
+}
+
+impl FromStr for Strategy {
+    type Err = Diagnostic;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut strategy = Self::default();
+        for choice in text.split(',').filter(|choice| !choice.is_empty()) {
+            strategy.set(choice).ok_or_else(|| {
+                Diagnostic::invalid(format!("`{choice}` is not a choice of kernel strategy"))
+                    .help("the keys are team, threads, rows, tile, chunks, bins, gather, resident and steps")
+            })?;
+        }
+        Ok(strategy)
+    }
+}
+
+impl Strategy {
+    fn set(&mut self, choice: &str) -> Option<()> {
+        let (key, value) = choice.split_once('=')?;
+        let number = |least: u32, most: u32| value.parse().ok().filter(|number| (least..=most).contains(number));
+        match key {
+            "team" => {
+                self.team = Some(match value {
+                    "thread" => Team::Thread,
+                    "block" => Team::Block,
+                    "grid" => Team::Grid,
+                    _ => Team::Lanes(number(2, 32).filter(|lanes| lanes.is_power_of_two())?),
+                });
+            }
+            "threads" => self.threads = Some(number(32, 1024).filter(|threads| threads % 32 == 0)?),
+            "rows" => self.rows = Some(number(1, 32)?),
+            "tile" => self.tile = Some(number(0, 1024)?),
+            "chunks" => self.chunks = Some(number(1, 1 << 20)?),
+            "bins" => self.bins = Some(value.parse().ok()?),
+            "gather" => self.gather = Some(value.parse().ok()?),
+            "resident" => self.resident = Some(value.parse().ok()?),
+            "steps" => self.steps = Some(number(0, 8)?),
+            _ => return None,
+        }
+        Some(())
+    }
+}
