@@ -60,7 +60,8 @@ pub fn generate(program: &mut Program, options: &CudaOptions) -> Result<Module> 
     let Generator { program, mut module, .. } = generator;
     if !module.kernels.is_empty() {
         let kernels: Vec<_> = module.kernels.iter().map(|kernel| kernel.source.as_str()).collect();
-        module.source = format!("{PRELUDE}\n{DEVICE_PRELUDE}\n{}{}", preamble(program, Side::Device), kernels.join("\n"));
+        module.source =
+            format!("{PRELUDE}\n{DEVICE_PRELUDE}\n{}{}", preamble(program, Side::Device), kernels.join("\n"));
     }
     Ok(module)
 }

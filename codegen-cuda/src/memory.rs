@@ -87,16 +87,21 @@ impl Builder<'_> {
 
     fn place(&mut self, team: Team, scope: &Scope, buffer: BufferId) {
         let len = self.program[buffer].len.as_int();
-        if team == Team::Thread && len.is_some_and(|len| len.saturating_mul(buffer.ty.bytes() as i64) <= MOST_LOCAL_BYTES) {
+        if team == Team::Thread
+            && len.is_some_and(|len| len.saturating_mul(buffer.ty.bytes() as i64) <= MOST_LOCAL_BYTES)
+        {
             return;
         }
         let bytes = self.bytes(buffer).filter(|_| matches!(team, Team::Lanes(_) | Team::Block));
         let all_teams = bytes.map(|bytes| bytes.saturating_mul(self.teams_in_block(team)));
-        let home = if let Some((bytes, start)) = bytes.zip(all_teams.and_then(|all| self.take_shared(all, SHARED_IN_BLOCK))) {
+        let home = if let Some((bytes, start)) =
+            bytes.zip(all_teams.and_then(|all| self.take_shared(all, SHARED_IN_BLOCK)))
+        {
             Home::Shared((self.team_in_block(team) * bytes + start).simplified())
         } else if let Some(len) = self.greatest_len(scope, buffer) {
             self.has_few_blocks = true;
-            let teams = if team == Team::Grid { 1.into() } else { Expr::from(self.block_count) * self.teams_in_block(team) };
+            let teams =
+                if team == Team::Grid { 1.into() } else { Expr::from(self.block_count) * self.teams_in_block(team) };
             let name = format!("all_{}", self.program[buffer].name);
             let all = self.scratch(&name, buffer.ty, teams * len.clone());
             Home::Scratch(Element { buffer: all, indices: vec![(self.team_in_grid(team) * len).simplified()] })

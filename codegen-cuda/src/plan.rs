@@ -77,7 +77,11 @@ pub fn team(
     } else {
         outer <= MULTIPROCESSORS && width > 128.0
     };
-    if wants_block { Team::Block } else { Team::Lanes(power_of_two(if is_scarce { width } else { width / 2.0 }, 2, WARP)) }
+    if wants_block {
+        Team::Block
+    } else {
+        Team::Lanes(power_of_two(if is_scarce { width } else { width / 2.0 }, 2, WARP))
+    }
 }
 
 /// The iterations of a phase. Where the data decide, it is taken to walk through an array once in all.
@@ -99,7 +103,9 @@ fn width(program: &Program, phase: &Phase<'_>, outer: f64) -> f64 {
 fn knows_buffer_sizes(program: &Program, map: &Map) -> bool {
     fn check(program: &Program, effects: &Effects, scope: &Scope, body: &[Stmt]) -> bool {
         body.iter().all(|stmt| match stmt {
-            Stmt::Declare(buffer) => sizing_axes(program, effects, scope.axes().collect(), &program[*buffer].len).is_some(),
+            Stmt::Declare(buffer) => {
+                sizing_axes(program, effects, scope.axes().collect(), &program[*buffer].len).is_some()
+            }
             Stmt::Map(_) => true,
             _ => stmt.bodies().into_iter().all(|inner| check(program, effects, &scope.about(stmt.axes()), inner)),
         })
@@ -139,10 +145,16 @@ pub fn block(program: &Program, scope: &Scope, map: &Map, team: Team, strategy: 
     // A block of 1024 threads leaves each only 64 registers.
     let most = if size(&map.body) > 300 { 256 } else { 1024 };
     let threads = match team {
-        Team::Thread if outer == 1.0 && scope.typical(&Expr::product(map.axes.iter().map(|axis| axis.extent()))).is_some() => 1,
+        Team::Thread
+            if outer == 1.0 && scope.typical(&Expr::product(map.axes.iter().map(|axis| axis.extent()))).is_some() =>
+        {
+            1
+        }
         Team::Thread => power_of_two(outer / (4.0 * MULTIPROCESSORS), 64, 256),
         Team::Lanes(lanes) => power_of_two(outer * f64::from(lanes) / (4.0 * MULTIPROCESSORS), 64, 256),
-        Team::Block if outer <= MULTIPROCESSORS => power_of_two(2.0 * widest(program, &inside, &map.body) - 1.0, WARP, most),
+        Team::Block if outer <= MULTIPROCESSORS => {
+            power_of_two(2.0 * widest(program, &inside, &map.body) - 1.0, WARP, most)
+        }
         Team::Block => power_of_two(widest(program, &inside, &map.body) / 2.0, 64, 256),
         Team::Grid if !inside.knows_sizes(&map.body) => most,
         Team::Grid => power_of_two(2.0 * widest(program, &inside, &map.body) / MULTIPROCESSORS, 128, most),
@@ -164,7 +176,8 @@ pub fn resident_blocks(program: &Program, scope: &Scope, map: &Map, threads: u32
 /// Puts last the axis along which memory is closest together.
 pub fn order_by_stride(program: &Program, scope: &Scope, map: &mut Map) {
     if map.axes.len() > 1 {
-        let mut axes: Vec<_> = axes_by_stride(program, scope, &map.axes, &map.body).into_iter().zip(map.axes.drain(..)).collect();
+        let mut axes: Vec<_> =
+            axes_by_stride(program, scope, &map.axes, &map.body).into_iter().zip(map.axes.drain(..)).collect();
         axes.sort_by(|(a, _), (b, _)| b.total_cmp(a));
         map.axes = axes.into_iter().map(|(_, axis)| axis).collect();
     }

@@ -20,7 +20,9 @@ pub fn kernel(program: &Program, code: &KernelCode, number: usize) -> Result<(Ke
     let effects = Effects::of(program, &code.body);
     let (mut declarations, mut parameter_types, mut arguments) = (vec![], vec![], vec![]);
     let inputs = inputs(program, code);
-    let has_aliases = inputs.iter().any(|local| matches!(local, Local::Buffer(id) if matches!(program[*id].kind, BufferKind::Alias(_))));
+    let has_aliases = inputs
+        .iter()
+        .any(|local| matches!(local, Local::Buffer(id) if matches!(program[*id].kind, BufferKind::Alias(_))));
     for local in inputs {
         let (ty, restrict, name, argument) = match local {
             Local::Var(var) => (printer.type_name(var.ty).to_owned(), false, printer.var(var), var.into()),
@@ -42,7 +44,8 @@ pub fn kernel(program: &Program, code: &KernelCode, number: usize) -> Result<(Ke
         arguments.push(argument);
     }
     let threads: u32 = code.block.iter().product();
-    let header = format!("extern \"C\" __global__ void __launch_bounds__({threads})\n{name}({})", declarations.join(", "));
+    let header =
+        format!("extern \"C\" __global__ void __launch_bounds__({threads})\n{name}({})", declarations.join(", "));
     printer.comment(&code.origin);
     printer.function(&header, &code.body, &mut Device(code))?;
     let launch = Launch {
@@ -82,7 +85,8 @@ fn inputs(program: &Program, code: &KernelCode) -> IndexSet<Local> {
             _ => {}
         }
     });
-    let is_constant = |local: &Local| matches!(local, Local::Buffer(id) if matches!(program[*id].kind, BufferKind::Constant(_)));
+    let is_constant =
+        |local: &Local| matches!(local, Local::Buffer(id) if matches!(program[*id].kind, BufferKind::Constant(_)));
     used.retain(|local| !own.contains(local) && !is_constant(local));
     used
 }

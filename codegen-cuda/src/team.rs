@@ -103,7 +103,8 @@ impl Sharing<'_, '_> {
 
     /// Moves loads out of a statement's bounds or condition, so that a barrier can follow them.
     fn with_plain_header(&mut self, mut stmt: Stmt) -> Vec<Stmt> {
-        let is_divided = has_map(from_ref(&stmt)) || escapes(&stmt) || (self.needs_leader(&stmt) && !self.suits_leader(&stmt));
+        let is_divided =
+            has_map(from_ref(&stmt)) || escapes(&stmt) || (self.needs_leader(&stmt) && !self.suits_leader(&stmt));
         let program = &mut *self.builder.program;
         let before = match &mut stmt {
             _ if !is_divided => vec![],
@@ -142,8 +143,11 @@ impl Sharing<'_, '_> {
                 let is_leader = self.builder.member(self.team).equals(0);
                 return Stretch::new(vec![Stmt::when(is_leader, self.builder.alone(scope, vec![stmt]))], touches);
             } else if !needs_leader && (is_simple || !escapes(&stmt)) {
-                let touches =
-                    if escapes(&stmt) { Touches::everything() } else { self.touches(from_ref(&stmt), |_| Owner::Anyone) };
+                let touches = if escapes(&stmt) {
+                    Touches::everything()
+                } else {
+                    self.touches(from_ref(&stmt), |_| Owner::Anyone)
+                };
                 return Stretch::new(vec![stmt], touches);
             }
         }
@@ -176,9 +180,13 @@ impl Sharing<'_, '_> {
     /// Whether the other members need nothing that the statement computes.
     fn suits_leader(&self, stmt: &Stmt) -> bool {
         let own = accesses(self.builder.program, from_ref(stmt));
-        let is_confined = |memory| Some(&own.iter().filter(|access| access.memory == memory).count()) == self.uses.get(&memory);
+        let is_confined =
+            |memory| Some(&own.iter().filter(|access| access.memory == memory).count()) == self.uses.get(&memory);
         !escapes(stmt)
-            && own.iter().filter(|access| access.writes()).all(|access| self.is_common(access.memory) || is_confined(access.memory))
+            && own
+                .iter()
+                .filter(|access| access.writes())
+                .all(|access| self.is_common(access.memory) || is_confined(access.memory))
     }
 
     fn touches(&self, body: &[Stmt], owner: impl Fn(Option<&Element>) -> Owner) -> Touches {
@@ -285,7 +293,8 @@ impl Sharing<'_, '_> {
         let other = builder.index_var("other");
         let add = Stmt::update(Target::Var(part), reduction, Expr::Load(at(other.into())), false);
         let (member, members) = (builder.member(Team::Block), builder.members(Team::Block));
-        let mut gather: Vec<_> = part.ty.scalar().map(|ty| Stmt::set(part, Expr::identity(reduction, ty))).into_iter().collect();
+        let mut gather: Vec<_> =
+            part.ty.scalar().map(|ty| Stmt::set(part, Expr::identity(reduction, ty))).into_iter().collect();
         gather.extend(builder.strided(&[Axis::upto(other, builtins::blocks())], member, members, vec![add], false));
         gather.push(across_block);
         stretch.then(Stretch::new(gather, touch(false)), &self.barrier);

@@ -119,7 +119,8 @@ pub fn instance(program: &mut Program, body: &[Stmt], values: impl IntoIterator<
             values.entry(*var).or_insert_with(|| fresh_like(program, *var).into());
         }
         if let Stmt::Declare(buffer) | Stmt::Aim(buffer, _) = stmt {
-            *buffer = *buffers.entry(*buffer).or_insert_with(|| program.add_buffer(buffer.ty, program[*buffer].clone()));
+            *buffer =
+                *buffers.entry(*buffer).or_insert_with(|| program.add_buffer(buffer.ty, program[*buffer].clone()));
         }
     });
     if !buffers.is_empty() {
@@ -210,6 +211,7 @@ pub fn numbered(axes: &[Axis], number: &Expr) -> (Expr, Vec<Stmt>) {
         let position = if depth == 0 { rounds } else { rounds % extents[depth].clone().at_least(1).cast(ty) };
         if axes.len() == 1 { number.clone() } else { position.cast(Scalar::I64) }
     };
-    let assign = |(depth, axis): (usize, &Axis)| Stmt::set(axis.var, (axis.start.clone() + position(depth)).simplified());
+    let assign =
+        |(depth, axis): (usize, &Axis)| Stmt::set(axis.var, (axis.start.clone() + position(depth)).simplified());
     (count.clone(), axes.iter().enumerate().map(assign).collect())
 }

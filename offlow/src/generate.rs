@@ -2,7 +2,6 @@
 
 use crate::{CompileOptions, Diagnostic, Fault, Graph, PassReport, Result, Target, Timing};
 use offlow_codegen_cpu::{HostOptions, RUNTIME_HEADER};
-#[cfg(false)] // PENDING-lead
 use offlow_codegen_cuda::{CudaOptions, Module};
 use offlow_core::Sdfg;
 use offlow_loops::LowerOptions;
@@ -64,9 +63,8 @@ impl Graph {
             None => Ok(()),
         };
         keep("lowered", &program)?;
-        #[cfg(false)] // PENDING-lead
         if switch("OFFLOW_NO_OPTIMIZE").is_none() {
-            let optimizing = offlow_loops::OptimizeOptions { strict_fp, ..Default::default() };
+            let optimizing = offlow_loops::OptimizeOptions { strict_fp, strategy: cuda_options(options)?.strategy };
             let notes = build.time("optimize", || offlow_loops::optimize(&mut program, &optimizing));
             build.explanation.extend(notes);
             keep("optimized", &program)?;
@@ -76,7 +74,6 @@ impl Graph {
         if host_only {
             build.host_maps = map_labels(&program);
         }
-        #[cfg(false)] // PENDING-lead
         if !host_only {
             let cuda = cuda_options(options)?;
             let module = build.time("generate kernels", || offlow_codegen_cuda::generate(&mut program, &cuda))?;
@@ -111,7 +108,6 @@ fn switch(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-#[cfg(false)] // PENDING-lead
 fn cuda_options(options: &CompileOptions) -> Result<CudaOptions> {
     let mut cuda =
         CudaOptions { block_size: options.offload.block_size, strict_fp: options.strict_fp, ..CudaOptions::default() };
@@ -123,7 +119,6 @@ fn cuda_options(options: &CompileOptions) -> Result<CudaOptions> {
     Ok(cuda)
 }
 
-#[cfg(false)] // PENDING-lead
 fn kernels_of(module: Module) -> Kernels {
     let own = module.kernels.iter().map(|kernel| kernel.source.len() + 1).sum::<usize>().saturating_sub(1);
     let preamble = module.source[..module.source.len() - own].into();

@@ -7,9 +7,7 @@ use crate::plan::MULTIPROCESSORS;
 use offlow_loops::Team;
 use offlow_loops::analysis::{Footprint, Memory, Mode, Scope};
 use offlow_loops::edit::{edit_elements, walk_mut};
-use offlow_loops::ir::{
-    Axis, Buffer, BufferId, Element, Expr, Map, Reduction, Side, Stmt, Target, UnaryOp, Update,
-};
+use offlow_loops::ir::{Axis, Buffer, BufferId, Element, Expr, Map, Reduction, Side, Stmt, Target, UnaryOp, Update};
 
 /// Every GPU that offlow supports gives a block this much on request.
 const MOST_SHARED_BYTES: u32 = 64 << 10;
@@ -24,7 +22,8 @@ impl Builder<'_> {
     /// Redirects the map's updates to copies in shared memory, where that pays.
     pub fn gather_in_bins(&mut self, scope: &Scope, map: &mut Map, team: Team) -> Vec<Bins> {
         let mut all = vec![];
-        for (array, reduction) in self.scattered(map).into_iter().filter(|_| self.code.block[1..] == [1, 1]) {
+        let is_one_dimensional = self.code.block[1..] == [1, 1];
+        for (array, reduction) in self.scattered(map).into_iter().filter(|_| is_one_dimensional) {
             let shape = self.program[array].shape.clone();
             let Some(len) = Expr::product(shape.iter().cloned()).as_int() else { continue };
             let updates = updates_of(scope, array, &[Stmt::Map(map.clone())]);
@@ -56,7 +55,8 @@ impl Builder<'_> {
             let Some(identity) = array.ty.scalar().map(|ty| Expr::identity(reduction, ty)) else { continue };
             let shape = self.program[array].shape.clone();
             let mut each_bin = |work: &dyn Fn(Vec<Expr>) -> Stmt| {
-                let axes: Vec<_> = shape.iter().map(|extent| Axis::upto(self.index_var("bin"), extent.clone())).collect();
+                let axes: Vec<_> =
+                    shape.iter().map(|extent| Axis::upto(self.index_var("bin"), extent.clone())).collect();
                 let work = work(axes.iter().map(|axis| axis.var.into()).collect());
                 self.strided(&axes, self.member(Team::Block), self.members(Team::Block), vec![work], false)
             };
@@ -117,7 +117,8 @@ fn updates_of(scope: &Scope, array: BufferId, body: &[Stmt]) -> f64 {
         Stmt::Update(Update { to: Target::Element(at), atomic: true, .. }) if at.buffer == array => 1.0,
         _ => {
             let inside = scope.about(stmt.axes());
-            scope.count(stmt.axes()) * stmt.bodies().into_iter().map(|inner| updates_of(&inside, array, inner)).sum::<f64>()
+            scope.count(stmt.axes())
+                * stmt.bodies().into_iter().map(|inner| updates_of(&inside, array, inner)).sum::<f64>()
         }
     };
     body.iter().map(count).sum()

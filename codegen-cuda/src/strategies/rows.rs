@@ -43,7 +43,8 @@ impl Builder<'_> {
     /// The share of the loads that the next iteration along the axis makes too.
     pub fn reuse(&self, map: &Map, axis: usize) -> f64 {
         let var = map.axes[axis].var;
-        let innermost = map.body.iter().filter(|stmt| !stmt.axes().is_empty()).max_by_key(|stmt| size(std::slice::from_ref(stmt)));
+        let innermost =
+            map.body.iter().filter(|stmt| !stmt.axes().is_empty()).max_by_key(|stmt| size(std::slice::from_ref(stmt)));
         let body = innermost.map_or(&map.body[..], std::slice::from_ref);
         let effects = Effects::of(self.program, &map.body);
         let loads: BTreeSet<_> = (accesses(self.program, body).into_iter())
@@ -51,9 +52,7 @@ impl Builder<'_> {
             .collect();
         let loop_vars = loop_vars(body);
         let is_shared = |element: &&&Element| {
-            let is_computed = |expr: &Expr| {
-                matches!(expr, Expr::Var(own) if effects.writes.contains(&Memory::Var(*own)) && !loop_vars.contains(own))
-            };
+            let is_computed = |expr: &Expr| matches!(expr, Expr::Var(own) if effects.writes.contains(&Memory::Var(*own)) && !loop_vars.contains(own));
             let mut next = (**element).clone();
             for index in &mut next.indices {
                 index.substitute(&|own| (own == var).then(|| Expr::from(var) + 1));
@@ -98,8 +97,12 @@ impl Builder<'_> {
         if extent.as_int().is_none_or(|extent| extent % (rows * spacing) != 0) {
             let row = self.index_var("row");
             let last_rows = [Stmt::set(var, at(row.into())), Stmt::when(Expr::from(var).less(end.clone()), map.body)];
-            let one_by_one =
-                For { axis: Axis::upto(row, rows - 1), body: last_rows.into(), origin: Origin::default(), unroll: Some(1) };
+            let one_by_one = For {
+                axis: Axis::upto(row, rows - 1),
+                body: last_rows.into(),
+                origin: Origin::default(),
+                unroll: Some(1),
+            };
             body = vec![Stmt::If(at((rows - 1).into()).less(end), body, vec![Stmt::For(one_by_one)])];
         }
         body.insert(0, Stmt::set(first, position.simplified()));
@@ -111,7 +114,8 @@ impl Builder<'_> {
         let mut copies: Vec<_> = copies.into_iter().map(Vec::into_iter).collect();
         let mut merged = vec![];
         while let Some(mut alike) = copies.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>() {
-            let bounds = |stmt: &Stmt| stmt.axes().iter().map(|axis| (axis.start.clone(), axis.end.clone())).collect::<Vec<_>>();
+            let bounds =
+                |stmt: &Stmt| stmt.axes().iter().map(|axis| (axis.start.clone(), axis.end.clone())).collect::<Vec<_>>();
             let shared_vars: Vec<_> = alike[0].axes().iter().map(|axis| Expr::from(axis.var)).collect();
             let jumps = alike[0].bodies().into_iter().flatten().any(escapes);
             if shared_vars.is_empty() || jumps || alike.iter().any(|stmt| bounds(stmt) != bounds(&alike[0])) {
@@ -138,7 +142,8 @@ impl Builder<'_> {
         for stmt in body {
             let Stmt::For(outer) = stmt else { continue };
             let [Stmt::For(inner)] = outer.body.as_mut_slice() else { continue };
-            let elements: Vec<_> = accesses(self.program, &inner.body).iter().filter_map(|access| access.element.cloned()).collect();
+            let elements: Vec<_> =
+                accesses(self.program, &inner.body).iter().filter_map(|access| access.element.cloned()).collect();
             let slides = |axis: &Axis| elements.iter().any(|element| slides(element, rows, axis.var));
             let is_short = |axis: &Axis| axis.extent().as_int().is_some_and(|extent| (1..=32).contains(&extent));
             if slides(&outer.axis) && is_short(&outer.axis) && is_short(&inner.axis) && self.only_sums(&inner.body) {
@@ -154,7 +159,11 @@ impl Builder<'_> {
     /// Whether the iterations of a loop with this body can run in any order: it is one update of a variable.
     fn only_sums(&self, body: &[Stmt]) -> bool {
         let [(var, update)] = reduced_vars(body)[..] else { return false };
-        body.len() == 1 && !has_map(body) && matches!(body[0], Stmt::Update(_)) && matches!(update.combine, Combine::Known(_)) && !update.value.uses(var)
+        body.len() == 1
+            && !has_map(body)
+            && matches!(body[0], Stmt::Update(_))
+            && matches!(update.combine, Combine::Known(_))
+            && !update.value.uses(var)
     }
 }
 

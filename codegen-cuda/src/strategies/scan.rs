@@ -1,9 +1,9 @@
 //! Running totals in two kernels. Each warp has one stretch of the axis: the first kernel totals the stretches, and the
 //! second scans each, starting from the totals before it.
 
+use crate::Generator;
 use crate::builtins::{self, WARP};
 use crate::kernel::{Builder, RESIDENT_THREADS, evaluate_bounds};
-use crate::Generator;
 use offlow_core::Result;
 use offlow_loops::Team;
 use offlow_loops::analysis::{Footprint, Scope, any};
@@ -19,7 +19,8 @@ const ROUND: i64 = ITEMS * WARP as i64;
 impl Generator<'_> {
     pub(crate) fn scan(&mut self, scope: &Scope, mut scan: Scan, host: &mut Vec<Stmt>) -> Result<()> {
         host.extend(evaluate_bounds(self.program, std::slice::from_mut(&mut scan.axis)));
-        let on_device = |axes, body| Map { axes, body, side: Side::Device, origin: scan.origin.clone(), block_size: None };
+        let on_device =
+            |axes, body| Map { axes, body, side: Side::Device, origin: scan.origin.clone(), block_size: None };
         let ty = scan.to.buffer.ty;
         let identity = ty.scalar().filter(|_| !(self.options.strict_fp && ty.is_inexact()));
         let Some(identity) = identity.map(|ty| Expr::identity(scan.reduction, ty)) else {
@@ -37,7 +38,8 @@ impl Generator<'_> {
         let most = Expr::multiprocessors() * i64::from(RESIDENT_THREADS / THREADS);
         host.push(Stmt::set(blocks, count.clone().ceil_div(WARPS * ROUND).at_most(most)));
         host.push(Stmt::set(len, count.ceil_div(Expr::from(blocks).at_least(1) * (WARPS * ROUND)) * ROUND));
-        let totals = self.program.add_buffer(ty, Buffer::temporary("totals", vec![Expr::from(blocks) * WARPS], Side::Device));
+        let totals =
+            self.program.add_buffer(ty, Buffer::temporary("totals", vec![Expr::from(blocks) * WARPS], Side::Device));
         host.push(Stmt::Declare(totals));
         let stretches = Stretches { scan, identity, len, totals };
         for pass in [Stretches::total_each, Stretches::scan_each] {
@@ -65,7 +67,8 @@ impl Stretches {
         let rounds = self.rounds(builder, |_, value, _| vec![self.add(total, value.into())]);
         let whole = builtins::reduce_lanes(WARP, self.scan.reduction, total.into());
         let store = Stmt::store(self.total_of(builder.team_in_grid(Team::Lanes(WARP))), total);
-        let finish = vec![Stmt::set(total, whole), Stmt::when(builder.member(Team::Lanes(WARP)).equals(0), vec![store])];
+        let finish =
+            vec![Stmt::set(total, whole), Stmt::when(builder.member(Team::Lanes(WARP)).equals(0), vec![store])];
         [vec![Stmt::set(total, self.identity.clone())], rounds, finish].concat()
     }
 
@@ -77,7 +80,13 @@ impl Stretches {
         let first_warp = builtins::block() * WARPS;
         let (member, members) = (builder.member(Team::Block), builder.members(Team::Block));
         let mut body = vec![Stmt::set(carry, self.identity.clone())];
-        body.extend(builder.strided(&[Axis::upto(earlier, first_warp.clone())], member, members, add_total(earlier), true));
+        body.extend(builder.strided(
+            &[Axis::upto(earlier, first_warp.clone())],
+            member,
+            members,
+            add_total(earlier),
+            true,
+        ));
         body.push(Stmt::set(carry, builder.reduce_block(self.scan.reduction, carry.into())));
         let in_block = Axis { var: own, start: first_warp, end: builder.team_in_grid(Team::Lanes(WARP)) };
         body.extend(nest_of_loops(vec![in_block], add_total(own), &Origin::default()));
@@ -103,10 +112,15 @@ impl Stretches {
             loads.extend([
                 Stmt::set(point, (builder.member(Team::Lanes(WARP)) + round + item * i64::from(WARP)).simplified()),
                 Stmt::set(value, self.identity.clone()),
-                Stmt::when(is_inside.clone(), instance(builder.program, &compute, [(scan.axis.var, point.into()), (value, value.into())])),
+                Stmt::when(
+                    is_inside.clone(),
+                    instance(builder.program, &compute, [(scan.axis.var, point.into()), (value, value.into())]),
+                ),
             ]);
             let mut to = scan.to.clone();
-            to.indices.iter_mut().for_each(|index| index.substitute(&|var| (var == scan.axis.var).then(|| point.into())));
+            to.indices
+                .iter_mut()
+                .for_each(|index| index.substitute(&|var| (var == scan.axis.var).then(|| point.into())));
             uses.extend(consume(to, value, is_inside));
         }
         let start = scan.axis.start.clone() + builder.team_in_grid(Team::Lanes(WARP)) * self.len;

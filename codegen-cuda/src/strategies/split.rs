@@ -24,7 +24,9 @@ impl Builder<'_> {
         let total = count(&reduced);
         let chunks = match self.options.strategy.chunks {
             Some(chunks) => Expr::index(chunks.into()),
-            None => (Expr::index(teams) / count(&kept).at_least(1)).at_most(total.clone() / least).at_least(1).simplified(),
+            None => {
+                (Expr::index(teams) / count(&kept).at_least(1)).at_most(total.clone() / least).at_least(1).simplified()
+            }
         };
         let elements = accumulated(self.program, &map.axes, &map.body, &kept);
         let mut body = std::mem::take(&mut map.body);
@@ -33,10 +35,18 @@ impl Builder<'_> {
         if is_split {
             let (chunk, number) = (self.index_var("chunk"), self.index_var("point"));
             let len = (total.clone().ceil_div(chunks.clone() * 32) * 32).simplified();
-            let len = if is_along_rows && self.options.strategy.chunks.is_none() { len } else { total.clone().ceil_div(chunks) };
+            let len = if is_along_rows && self.options.strategy.chunks.is_none() {
+                len
+            } else {
+                total.clone().ceil_div(chunks)
+            };
             let start = (Expr::from(chunk) * len.clone()).simplified();
             body.splice(0..0, numbered(&reduced, &number.into()).1);
-            reduced = vec![Axis { var: number, end: (start.clone() + len.clone()).at_most(total.clone()).simplified(), start }];
+            reduced = vec![Axis {
+                var: number,
+                end: (start.clone() + len.clone()).at_most(total.clone()).simplified(),
+                start,
+            }];
             outer.insert(0, Axis::upto(chunk, total.ceil_div(len.at_least(1))));
             self.note("the reduction is split into chunks");
         }

@@ -18,7 +18,12 @@ impl Builder<'_> {
         let wants_tile = shares_along_second && rows_axis != Some(map.axes.len() - 2);
         let width = self.options.strategy.tile.unwrap_or(if wants_tile { 32 } else { 0 });
         let threads = self.threads();
-        if team != Team::Thread || map.axes.len() < 2 || width == 0 || width >= threads || !threads.is_multiple_of(width) {
+        if team != Team::Thread
+            || map.axes.len() < 2
+            || width == 0
+            || width >= threads
+            || !threads.is_multiple_of(width)
+        {
             return map;
         }
         self.note(format!("blocks of {width} by {}", threads / width));

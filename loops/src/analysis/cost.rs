@@ -29,8 +29,8 @@ impl Cost {
         for stmt in body {
             stmt.exprs().into_iter().for_each(|expr| cost.operations += operations(expr));
             own_accesses(program, stmt, &mut |access| {
-                let is_new = |element: &&Element| !element.indices.is_empty() && seen.insert((*element, access.writes()));
-                cost.accesses += f64::from(access.element.filter(is_new).is_some());
+                let element = access.element.filter(|element| !element.indices.is_empty());
+                cost.accesses += f64::from(element.is_some_and(|element| seen.insert((element, access.writes()))));
             });
             let times = match stmt {
                 Stmt::While(..) => 32.0,

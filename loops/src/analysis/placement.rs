@@ -28,22 +28,30 @@ impl Placement {
             };
             let (scale, offset) = offset_from(index, axis.var)?;
             let [start, end] = [&axis.start, &axis.end].map(|bound| (bound.clone() + offset.clone()).simplified());
-            (scale == 1 && effects.keeps(program, &offset) && !offset.has_load())
-                .then_some(Extent { start, end, axis: Some((axis.var, offset)) })
+            (scale == 1 && effects.keeps(program, &offset) && !offset.has_load()).then_some(Extent {
+                start,
+                end,
+                axis: Some((axis.var, offset)),
+            })
         };
         let dimensions: Vec<_> = to.indices.iter().map(extent).collect::<Option<_>>()?;
         let is_used_once = |axis: &Axis| to.indices.iter().filter(|index| index.uses(axis.var)).count() == 1;
-        (axes.iter().all(is_used_once) && program[to.buffer].is_distinct()).then_some(Self { buffer: to.buffer, dimensions })
+        (axes.iter().all(is_used_once) && program[to.buffer].is_distinct())
+            .then_some(Self { buffer: to.buffer, dimensions })
     }
 
     /// Whether every element of the buffer is stored.
     pub fn fills(&self, program: &Program) -> bool {
-        let fills = |(extent, len): (&Extent, &Expr)| extent.start.is_number(0) && extent.end.distance_from(len) == Some(0);
+        let fills =
+            |(extent, len): (&Extent, &Expr)| extent.start.is_number(0) && extent.end.distance_from(len) == Some(0);
         self.dimensions.iter().zip(&program[self.buffer].shape).all(fills)
     }
 
     pub fn proves_covers(&self, scope: &Scope, element: &Element) -> bool {
-        self.dimensions.iter().zip(&element.indices).all(|(extent, index)| scope.proves_within(index, &extent.start, &extent.end))
+        self.dimensions
+            .iter()
+            .zip(&element.indices)
+            .all(|(extent, index)| scope.proves_within(index, &extent.start, &extent.end))
     }
 
     /// The value of each axis in the iteration that stores this element.

@@ -55,7 +55,9 @@ impl Scope {
         let mut constraints = Constraints::default();
         for (axis, _) in self.axes.iter().filter(|(_, is_steady)| *is_steady) {
             let var = Expr::Var(axis.var).polynomial();
-            operands(&axis.start, BinaryOp::Max).iter().for_each(|start| constraints.at_most(&start.polynomial(), &var));
+            operands(&axis.start, BinaryOp::Max)
+                .iter()
+                .for_each(|start| constraints.at_most(&start.polynomial(), &var));
             operands(&axis.end, BinaryOp::Min).iter().for_each(|end| constraints.less(&var, &end.polynomial()));
         }
         constraints.proves_at_most(&a.polynomial(), &b.polynomial())

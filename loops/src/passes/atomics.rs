@@ -20,7 +20,8 @@ fn clear(program: &Program, list: &mut [Stmt], contended: &BTreeSet<Memory>) {
             Stmt::Map(_) | Stmt::Scan(_) => {
                 let footprint = Footprint::of_body(program, stmt.axes(), stmt.bodies()[0]);
                 let mut contended = contended.clone();
-                contended.extend(footprint.shared_writes().filter(|memory| !footprint.is_partitioned(*memory, stmt.axes())));
+                contended
+                    .extend(footprint.shared_writes().filter(|memory| !footprint.is_partitioned(*memory, stmt.axes())));
                 clear(program, stmt.bodies_mut()[0], &contended);
             }
             _ => stmt.bodies_mut().into_iter().for_each(|inner| clear(program, inner, contended)),

@@ -10,7 +10,9 @@ pub fn remove_dead_code(program: &Program, body: &mut Vec<Stmt>) {
     let mut reads = HashMap::new();
     walk(body, &mut |stmt| match stmt {
         Stmt::Assign(Target::Var(var), _) => _ = reads.insert(Memory::Var(*var), 0),
-        Stmt::Declare(buffer) if program[*buffer].kind == BufferKind::Temporary => _ = reads.insert(Memory::Buffer(*buffer), 0),
+        Stmt::Declare(buffer) if program[*buffer].kind == BufferKind::Temporary => {
+            _ = reads.insert(Memory::Buffer(*buffer), 0)
+        }
         Stmt::Aim(alias, _) => _ = reads.insert(Memory::Aim(*alias), 0),
         _ => {}
     });

@@ -16,7 +16,8 @@ pub fn forward(program: &mut Program, body: &mut Vec<Stmt>, in_map: bool) {
             own_accesses(program, stmt, &mut |access| _ = access.writes() && assigned.insert(access.memory));
         }
     });
-    let mut pass = Forward { program, assigned, in_map, now: 0, last_label: 0, written: HashMap::new(), facts: HashMap::new() };
+    let mut pass =
+        Forward { program, assigned, in_map, now: 0, last_label: 0, written: HashMap::new(), facts: HashMap::new() };
     pass.list(body);
 }
 
@@ -77,7 +78,9 @@ impl Forward<'_> {
                 let var = self.program.add_var(format!("{}_value", self.program[to.buffer].name), value.ty());
                 Ok(vec![Stmt::set(var, value), Stmt::store(to, var)])
             }
-            Stmt::Update(Update { to, combine: Combine::Known(reduction), value, .. }) if self.known(&to.value()).is_some() => {
+            Stmt::Update(Update { to, combine: Combine::Known(reduction), value, .. })
+                if self.known(&to.value()).is_some() =>
+            {
                 let result = Expr::binary(reduction.operator(), to.value(), value);
                 Ok(vec![Stmt::Assign(to, result)])
             }
@@ -99,14 +102,18 @@ impl Forward<'_> {
             _ => {}
         }
         let now = self.tick();
-        own_accesses(self.program, stmt, &mut |access| _ = access.writes().then(|| self.written.insert(access.memory, now)));
+        own_accesses(self.program, stmt, &mut |access| {
+            _ = access.writes().then(|| self.written.insert(access.memory, now))
+        });
         if let Stmt::Assign(to, value) = stmt {
             let mut changed = vec![];
             expr_accesses(self.program, &to.value(), &mut |access| changed.push(access.memory));
             changed.retain(|memory| self.written.get(memory) == Some(&now));
             let inputs = to.indices().iter().chain([&*value]);
             let mut is_stale = false;
-            inputs.for_each(|expr| expr_accesses(self.program, expr, &mut |read| is_stale |= changed.contains(&read.memory)));
+            inputs.for_each(|expr| {
+                expr_accesses(self.program, expr, &mut |read| is_stale |= changed.contains(&read.memory))
+            });
             match to {
                 _ if is_stale => {}
                 _ if is_cheap(value) => self.learn(to.value(), value.clone(), learnt),
@@ -138,7 +145,9 @@ impl Forward<'_> {
 
     fn learn(&mut self, key: Expr, value: Expr, learnt: &mut Vec<Expr>) {
         let mut reads = vec![];
-        [&key, &value].into_iter().for_each(|expr| expr_accesses(self.program, expr, &mut |access| reads.push(access.memory)));
+        [&key, &value]
+            .into_iter()
+            .for_each(|expr| expr_accesses(self.program, expr, &mut |access| reads.push(access.memory)));
         self.facts.insert(key.clone(), Fact { value, since: self.now, reads });
         learnt.push(key);
     }
@@ -178,7 +187,8 @@ fn is_cheap(expr: &Expr) -> bool {
     let (mut nodes, mut is_arithmetic) = (0, true);
     expr.walk(&mut |part| {
         nodes += 1;
-        is_arithmetic &= part.ty() == Type::INDEX && matches!(part, Expr::Var(_) | Expr::Int(..) | Expr::Binary(..) | Expr::Unary(..));
+        is_arithmetic &= part.ty() == Type::INDEX
+            && matches!(part, Expr::Var(_) | Expr::Int(..) | Expr::Binary(..) | Expr::Unary(..));
     });
     matches!(expr, Expr::Var(_) | Expr::Int(..) | Expr::Float(..)) || (is_arithmetic && nodes <= MOST_NODES_TO_REPEAT)
 }

@@ -106,7 +106,8 @@ fn shared_axes(program: &Program, site: &Site, a: &Map, b: &Map, depth: Depth) -
     let is_reduced_alike = |memory: &Memory| {
         let mut modes = first.accesses[memory].iter().chain(&second.accesses[memory]).map(|access| access.mode);
         let mode = modes.next();
-        matches!((memory, mode), (Memory::Var(_), Some(Mode::Update(Some(_))))) && modes.all(|other| Some(other) == mode)
+        matches!((memory, mode), (Memory::Var(_), Some(Mode::Update(Some(_)))))
+            && modes.all(|other| Some(other) == mode)
     };
     let conflicts: Vec<_> = common.iter().filter(|memory| is_written(memory) && !is_reduced_alike(memory)).collect();
     let matches = |(x, y): &(&Axis, &Axis)| {
@@ -120,15 +121,16 @@ fn shared_axes(program: &Program, site: &Site, a: &Map, b: &Map, depth: Depth) -
     };
     let shared = a.axes.iter().zip(&b.axes).take(alike).take_while(matches).count();
     let bounds = || a.axes.iter().chain(&b.axes).flat_map(|axis| [&axis.start, &axis.end]);
-    let is_steady = |bound: &Expr| {
-        !bound.has_load() && first.effects.keeps(program, bound) && second.effects.keeps(program, bound)
-    };
+    let is_steady =
+        |bound: &Expr| !bound.has_load() && first.effects.keeps(program, bound) && second.effects.keeps(program, bound);
     if !bounds().all(is_steady) || size(&a.body) + size(&b.body) > MOST_SIZE {
         return None;
     }
-    let work = |map: &Map| site.scope.count(&map.axes) * Cost::of(program, &site.scope.about(&map.axes), &map.body).total();
+    let work =
+        |map: &Map| site.scope.count(&map.axes) * Cost::of(program, &site.scope.about(&map.axes), &map.body).total();
     let is_small = || work(a).max(work(b)) < 2.0 * Cost::MICROSECOND;
-    let shares_array = common.iter().any(|memory| matches!(memory, Memory::Buffer(id) if !program[*id].shape.is_empty()));
+    let shares_array =
+        common.iter().any(|memory| matches!(memory, Memory::Buffer(id) if !program[*id].shape.is_empty()));
     if shared == rank {
         return (!conflicts.is_empty() || shares_array || site.in_map || is_small()).then_some(rank);
     }

@@ -3,10 +3,10 @@
 //! Needs a map that stores each element once, from inputs that do not change before the last reader. The store stays,
 //! for dead-code removal to take.
 
+use super::Context;
 use super::dead_code::remove_dead_code;
 use super::forward::forward;
 use super::fuse::MOST_SIZE;
-use super::Context;
 use crate::analysis::{Cost, Effects, Memory, Placement, Scope, Uses, accesses, any, size};
 use crate::edit::{Site, each_list, instance};
 use crate::ir::{BinaryOp, BufferId, BufferKind, Element, Expr, Map, Program, Side, Stmt, Target, Var};
@@ -30,7 +30,9 @@ pub fn recompute_temporaries(program: &mut Program, context: &mut Context, which
             let Stmt::Map(map) = &list[position] else { continue };
             for recipe in recipes(program, &uses, map, which) {
                 let later = position + 1;
-                let Some(readers) = recipe.readers(program, site, &uses, &list[later..], &effects[later..]) else { continue };
+                let Some(readers) = recipe.readers(program, site, &uses, &list[later..], &effects[later..]) else {
+                    continue;
+                };
                 for reader in readers.into_iter().map(|reader| reader + later) {
                     let mut stmt = vec![std::mem::replace(&mut list[reader], Stmt::Break)];
                     recipe.inline(program, &mut stmt);
@@ -61,7 +63,10 @@ struct Recipe {
 
 fn recipes(program: &mut Program, uses: &Uses, map: &Map, which: Which) -> Vec<Recipe> {
     let is_plain = |stmt: &Stmt| matches!(stmt, Stmt::Assign(..) | Stmt::Update(_) | Stmt::If(..) | Stmt::For(_));
-    if any(&map.body, |stmt| !is_plain(stmt)) || map.block_size.is_some() || map.axes.iter().any(|axis| axis.extent().has_load()) {
+    if any(&map.body, |stmt| !is_plain(stmt))
+        || map.block_size.is_some()
+        || map.axes.iter().any(|axis| axis.extent().has_load())
+    {
         return vec![];
     }
     let whole = Effects::of_one(program, &Stmt::Map(map.clone()));
@@ -77,7 +82,9 @@ fn recipes(program: &mut Program, uses: &Uses, map: &Map, which: Which) -> Vec<R
         let value = program.add_var(program[to.buffer].name.clone(), stored.ty());
         let body = slice(program, &map.body[..position], value, stored);
         let effects = Effects::of(program, &body);
-        let is_foreign = |memory: &Memory| !effects.writes.contains(memory) && !map.axes.iter().any(|axis| *memory == Memory::Var(axis.var));
+        let is_foreign = |memory: &Memory| {
+            !effects.writes.contains(memory) && !map.axes.iter().any(|axis| *memory == Memory::Var(axis.var))
+        };
         let is_pure = !effects.reads.iter().any(|memory| is_foreign(memory) && whole.writes.contains(memory));
         let is_copy = Cost::of(program, &Scope::default(), &body).operations == 0.0;
         (is_pure && (is_copy || which == Which::All)).then(|| Recipe {
@@ -96,7 +103,9 @@ fn recipes(program: &mut Program, uses: &Uses, map: &Map, which: Which) -> Vec<R
 fn slice(program: &Program, before: &[Stmt], value: Var, stored: &Expr) -> Vec<Stmt> {
     fn drop_effects(list: &mut Vec<Stmt>, reduced: &[Var]) {
         list.retain(|stmt| match stmt {
-            Stmt::Assign(to, _) | Stmt::Update(crate::ir::Update { to, .. }) => matches!(to, Target::Var(var) if !reduced.contains(var)),
+            Stmt::Assign(to, _) | Stmt::Update(crate::ir::Update { to, .. }) => {
+                matches!(to, Target::Var(var) if !reduced.contains(var))
+            }
             _ => true,
         });
         list.iter_mut().flat_map(Stmt::bodies_mut).for_each(|inner| drop_effects(inner, reduced));
@@ -122,12 +131,21 @@ struct Reads<'a> {
 
 impl Recipe {
     /// The positions of the statements that read the buffer, if the recipe can and should replace all their reads.
-    fn readers(&self, program: &Program, site: &Site, uses: &Uses, later: &[Stmt], effects: &[Effects]) -> Option<Vec<usize>> {
+    fn readers(
+        &self,
+        program: &Program,
+        site: &Site,
+        uses: &Uses,
+        later: &[Stmt],
+        effects: &[Effects],
+    ) -> Option<Vec<usize>> {
         let memory = Memory::Buffer(self.buffer);
         let readers: Vec<_> = (0..later.len()).filter(|&position| effects[position].reads.contains(&memory)).collect();
         let bounds = || self.map.axes.iter().flat_map(|axis| [&axis.start, &axis.end]).chain(self.placement.offsets());
         let disturbs = |other: &Effects| {
-            other.jumps || !other.writes.is_disjoint(&self.effects.reads) || !bounds().all(|bound| other.keeps(program, bound))
+            other.jumps
+                || !other.writes.is_disjoint(&self.effects.reads)
+                || !bounds().all(|bound| other.keeps(program, bound))
         };
         if effects[..=*readers.last()?].iter().any(disturbs) {
             return None;
@@ -136,7 +154,11 @@ impl Recipe {
         let (points, once) = (site.scope.count(&self.map.axes), Cost::of(program, &inside, &self.map.body));
         let inputs = streams(program, &inside, &self.map.body, points);
         let input_traffic = |skip: &Effects| -> f64 {
-            inputs.iter().filter(|input| !skip.reads.contains(&Memory::Buffer(**input))).map(|input| Cost::traffic(*input)).sum()
+            inputs
+                .iter()
+                .filter(|input| !skip.reads.contains(&Memory::Buffer(**input)))
+                .map(|input| Cost::traffic(*input))
+                .sum()
         };
         let mut stored = points * Cost::traffic(self.buffer);
         if self.is_whole_map {
@@ -148,9 +170,11 @@ impl Recipe {
             let mut reads = Reads::default();
             let side = if site.in_map { self.map.side } else { Side::Host };
             self.survey(program, &site.scope, &later[position], side, 1.0, &mut reads)?;
-            let gathers = if reads.is_gathered { (once.accesses - 1.0).max(0.0) * Cost::traffic(self.buffer) } else { 0.0 };
+            let gathers =
+                if reads.is_gathered { (once.accesses - 1.0).max(0.0) * Cost::traffic(self.buffer) } else { 0.0 };
             stored += reads.runs * Cost::ACCESS + reads.runs.min(points) * Cost::traffic(self.buffer);
-            recomputed += reads.runs * (once.total() + gathers) + reads.runs.min(points) * input_traffic(&effects[position]);
+            recomputed +=
+                reads.runs * (once.total() + gathers) + reads.runs.min(points) * input_traffic(&effects[position]);
             count += reads.count;
             if size(&later[position..=position]) + reads.distinct.len() * size(&self.map.body) > MOST_SIZE {
                 return None;
@@ -160,12 +184,23 @@ impl Recipe {
     }
 
     /// `None` if there is a read that the recipe cannot stand in for.
-    fn survey<'a>(&self, program: &Program, scope: &Scope, stmt: &'a Stmt, side: Side, times: f64, reads: &mut Reads<'a>) -> Option<()> {
+    fn survey<'a>(
+        &self,
+        program: &Program,
+        scope: &Scope,
+        stmt: &'a Stmt,
+        side: Side,
+        times: f64,
+        reads: &mut Reads<'a>,
+    ) -> Option<()> {
         let mut found = vec![];
         stmt.exprs().into_iter().for_each(|expr| self.find(expr, false, &mut found));
         let mut all = 0;
-        crate::analysis::own_accesses(program, stmt, &mut |access| all += usize::from(access.memory == Memory::Buffer(self.buffer)));
-        if all != found.len() || (all > 0 && (side != self.map.side || matches!(stmt, Stmt::While(..) | Stmt::Scan(_)))) {
+        crate::analysis::own_accesses(program, stmt, &mut |access| {
+            all += usize::from(access.memory == Memory::Buffer(self.buffer))
+        });
+        if all != found.len() || (all > 0 && (side != self.map.side || matches!(stmt, Stmt::While(..) | Stmt::Scan(_))))
+        {
             return None;
         }
         for (element, is_lazy) in found {
@@ -187,7 +222,10 @@ impl Recipe {
         };
         let times = times * if matches!(stmt, Stmt::While(..)) { 32.0 } else { scope.count(stmt.axes()) };
         let scope = scope.within(program, stmt);
-        stmt.bodies().into_iter().flatten().try_for_each(|inner| self.survey(program, &scope, inner, side, times, reads))
+        stmt.bodies()
+            .into_iter()
+            .flatten()
+            .try_for_each(|inner| self.survey(program, &scope, inner, side, times, reads))
     }
 
     /// Each load of the buffer, with whether it is under a condition.
@@ -211,7 +249,8 @@ impl Recipe {
                     let Expr::Load(element) = part else { return };
                     if element.buffer == self.buffer {
                         let value = crate::edit::fresh_like(program, self.value);
-                        let values = self.placement.axes_at(&element.indices).into_iter().chain([(self.value, value.into())]);
+                        let values =
+                            self.placement.axes_at(&element.indices).into_iter().chain([(self.value, value.into())]);
                         list.extend(instance(program, &self.map.body, values));
                         *part = value.into();
                     }

@@ -23,8 +23,10 @@ pub fn promote_scalars(program: &mut Program) {
             _ => {}
         });
     });
-    let vars: HashMap<_, _> =
-        candidates.into_iter().map(|buffer| (buffer, program.add_var(program[buffer].name.clone(), buffer.ty))).collect();
+    let vars: HashMap<_, _> = candidates
+        .into_iter()
+        .map(|buffer| (buffer, program.add_var(program[buffer].name.clone(), buffer.ty)))
+        .collect();
     rewrite(&mut body, &mut |expr| {
         if let Expr::Load(element) = expr
             && let Some(var) = vars.get(&element.buffer)

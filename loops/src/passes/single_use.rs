@@ -27,7 +27,8 @@ fn inline(program: &Program, uses: &Uses, list: &mut Vec<Stmt>) {
                 substitute(expr, false, &mut |var, is_lazy| {
                     let slot = &mut done[waiting.iter().find(|(own, _)| *own == var)?.1];
                     // A load under a condition would become a branch.
-                    let is_free = |stmt: &mut Stmt| !is_lazy || !stmt.exprs()[0].any(&|part| matches!(part, Expr::Load(_)));
+                    let is_free =
+                        |stmt: &mut Stmt| !is_lazy || !stmt.exprs()[0].any(&|part| matches!(part, Expr::Load(_)));
                     if let Stmt::Assign(_, value) = slot.take_if(is_free)? { Some(value) } else { None }
                 });
             }
