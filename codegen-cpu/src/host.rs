@@ -1,20 +1,21 @@
 //! The statements of the host's main thread.
 
 use crate::calls::{self, side_name};
-use crate::slots::{Home, Slots, element_bytes};
-use crate::{HostOptions, threads};
+use crate::schedule::Roles;
+use crate::slots::{Home, Slots};
+use crate::threads;
 use offlow_core::{Diagnostic, Fault, Result};
 use offlow_loops::cpp::{Backend, Printer};
 use offlow_loops::ir::{BufferId, BufferKind, Expr, Program, Side, Stmt};
 
 pub struct Host<'a> {
-    pub options: &'a HostOptions,
+    roles: &'a Roles,
     slots: Slots,
 }
 
 impl<'a> Host<'a> {
-    pub fn new(program: &Program, options: &'a HostOptions) -> Self {
-        Self { options, slots: Slots::plan(program) }
+    pub fn new(program: &Program, roles: &'a Roles) -> Self {
+        Self { roles, slots: Slots::plan(program) }
     }
 
     /// Names the buffers whose sizes are known as the program starts.
@@ -49,12 +50,13 @@ impl<'a> Host<'a> {
 
 impl Backend for Host<'_> {
     fn statement(&mut self, printer: &mut Printer<'_>, stmt: &Stmt) -> Result<()> {
+        let roles = self.roles;
         match stmt {
             Stmt::Declare(id) => self.declare(printer, stmt, *id)?,
             Stmt::Transfer(from, to) => calls::transfer(printer, from, to),
             Stmt::Call(call) => calls::library(printer, call)?,
             Stmt::Launch(launch) => calls::launch(printer, launch),
-            Stmt::Map(map) if map.side == Side::Host => threads::map(printer, self, stmt, map)?,
+            Stmt::Map(map) if map.side == Side::Host => threads::map(printer, self, roles, map)?,
             Stmt::Scan(scan) if scan.side == Side::Host => printer.statement(stmt, self)?,
             Stmt::Map(_) | Stmt::Scan(_) => {
                 return Err(Diagnostic::new(Fault::Internal, "work for the device was not turned into a kernel"));
@@ -67,7 +69,7 @@ impl Backend for Host<'_> {
 
 pub fn bytes(printer: &Printer<'_>, id: BufferId) -> Expr {
     let size = match id.ty.scalar() {
-        Some(_) => element_bytes(id.ty).into(),
+        Some(_) => Expr::index(id.ty.bytes() as i64),
         None => {
             let text = format!("offlow_int(sizeof({}))", printer.type_name(id.ty));
             Expr::Intrinsic(text.into(), offlow_loops::ir::Type::INDEX, vec![])

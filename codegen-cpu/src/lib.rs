@@ -3,8 +3,10 @@
 mod calls;
 mod host;
 mod project;
+mod schedule;
 mod slots;
 mod threads;
+mod vector_math;
 
 pub use project::{Interface, Kernels, Project, STANDALONE_HOST, project};
 
@@ -22,6 +24,8 @@ const HOST_SUPPORT: &str = include_str!("offlow_host.h");
 pub struct HostOptions {
     /// Floating-point sums keep their order.
     pub strict_fp: bool,
+    /// For tests: maps run on several threads however little work they hold.
+    pub always_threads: bool,
 }
 
 /// C++ that defines `offlow_run`. It includes `offlow_runtime.h` and `offlow_prelude.h`.
@@ -34,6 +38,9 @@ pub fn generate(program: &Program, options: &HostOptions) -> Result<String> {
 const INCLUDES: &str = "#include \"offlow_runtime.h\"\n#include \"offlow_prelude.h\"\n";
 
 fn definitions(program: &Program, options: &HostOptions) -> Result<String> {
+    let mut scheduled = program.clone();
+    let roles = schedule::schedule(&mut scheduled, options);
+    let program = &scheduled;
     let mut printer = Printer::new(program, &program.body);
     let (mut parameters, mut arguments) =
         (vec!["const offlow_runtime* offlow_rt".to_owned()], vec!["runtime".to_owned()]);
@@ -57,7 +64,7 @@ fn definitions(program: &Program, options: &HostOptions) -> Result<String> {
     printer.line(format!("// {}", cpp::harmless(&program.name)));
     printer.open(format!("static int offlow_program({})", wrapped(&parameters)));
     printer.constants(&program.body);
-    let mut host = host::Host::new(program, options);
+    let mut host = host::Host::new(program, &roles);
     host.reserve_pool(&mut printer);
     printer.body(&program.body, &mut host)?;
     printer.line("return 0;");
@@ -66,7 +73,8 @@ fn definitions(program: &Program, options: &HostOptions) -> Result<String> {
     printer.open("extern \"C\" int offlow_run(const offlow_runtime* runtime, void* const* arguments)");
     printer.line(format!("return offlow::finish(runtime, offlow_program({}));", wrapped(&arguments)));
     printer.close();
-    Ok(cpp::preamble(program, Side::Host) + &printer.finish())
+    let math = if options.strict_fp { String::new() } else { vector_math::declarations(program) };
+    Ok(math + &cpp::preamble(program, Side::Host) + &printer.finish())
 }
 
 /// A list with commas, on as many lines as it needs.

@@ -1,5 +1,7 @@
 // Shorthands for calling the runtime, and what threads need. Like the prelude, it includes nothing.
 
+extern "C" int omp_get_num_threads() noexcept;
+
 namespace offlow {
 
 template <class T> inline T* reserve(const offlow_runtime* runtime, int slot, int side, offlow_int bytes, int zeroed = 0) {
@@ -67,7 +69,7 @@ struct scratch {
             __builtin_free(memory);
             size = bytes < 1 ? 1 : bytes;
             memory = __builtin_malloc(size);
-            if (!memory) fail("a thread ran out of memory");
+            if (!memory) __builtin_trap();
         }
         return memory;
     }

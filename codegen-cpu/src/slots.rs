@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use offlow_loops::cpp::{Local, mentions};
-use offlow_loops::ir::{BufferId, BufferKind, Expr, Parameter, Program, Side, Stmt, Target, Type, Var};
+use offlow_loops::ir::{BufferId, BufferKind, Expr, Parameter, Program, Side, Stmt, Target, Var};
 use std::collections::{HashMap, HashSet};
 
 /// Host arrays up to this many bytes stand on the stack, until they add up to the second figure.
@@ -30,11 +30,6 @@ pub enum Home {
     Slot(usize),
 }
 
-/// An estimate, for a type that is not a number.
-pub fn element_bytes(ty: Type) -> i64 {
-    ty.scalar().map_or(32, |ty| ty.bytes() as i64)
-}
-
 impl Slots {
     /// Plans the buffers that are declared outside every map.
     pub fn plan(program: &Program) -> Self {
@@ -48,7 +43,7 @@ impl Slots {
         let mut tenancies: Vec<(usize, Option<i64>)> = vec![];
         for (first, last, id) in lives {
             let buffer = &program[id];
-            let bytes = buffer.len.as_int().map(|len| len.saturating_mul(element_bytes(id.ty)));
+            let bytes = buffer.len.as_int().map(|len| len.saturating_mul(id.ty.bytes() as i64));
             let is_kept = buffer.kind == BufferKind::Persistent;
             let is_small = bytes.is_some_and(|bytes| bytes <= LARGEST_ON_STACK && on_stack < MOST_ON_STACK);
             if buffer.side == Side::Host && !is_kept && (is_small || buffer.shape.is_empty()) {

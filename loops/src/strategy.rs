@@ -18,7 +18,7 @@ pub enum Team {
 pub struct Strategy {
     /// `thread`, `block`, `grid`, or a number of lanes.
     pub team: Option<Team>,
-    /// Threads in a block.
+    /// Threads in a block. For the CPU, any value puts even the smallest maps on several threads.
     pub threads: Option<u32>,
     /// Iterations that one thread runs side by side.
     pub rows: Option<u32>,

@@ -13,7 +13,7 @@ impl Graph {
         let (source, list) = (&sources.kernels.source(0..sources.kernels.list.len()), &sources.kernels.list);
         let names = list.iter().map(|kernel| kernel.name.as_str()).collect();
         let kernels = (options.target == Target::Cuda).then_some(Kernels { source, names });
-        let options = &HostOptions { strict_fp: options.strict_fp };
+        let options = &HostOptions { strict_fp: options.strict_fp, ..HostOptions::default() };
         for (name, text) in offlow_codegen_cpu::project(&Project { program: &program, kernels, options })? {
             write_into(folder, &name, text.as_bytes())?;
             build.files.push(folder.join(name));

@@ -81,8 +81,9 @@ impl Graph {
             // The graph's own device code may define variables that its kernels share.
             kernels = Kernels { separable: program.device_code.is_empty(), strict_fp, ..kernels_of(module) };
         }
-        let host =
-            build.time("generate host code", || offlow_codegen_cpu::generate(&program, &HostOptions { strict_fp }))?;
+        let always_threads = host_only && cuda_options(options)?.strategy.threads.is_some();
+        let threading = HostOptions { strict_fp, always_threads };
+        let host = build.time("generate host code", || offlow_codegen_cpu::generate(&program, &threading))?;
         let (name, libraries) = (program.name.clone(), device_libraries(&program));
         Ok((Sources { name, signature: sdfg.signature(), host, kernels, libraries }, program))
     }

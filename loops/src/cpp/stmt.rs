@@ -108,6 +108,14 @@ impl Printer<'_> {
         self.indent(&format!("for ({ty} {name} = {start}; {name} < {end}; {name} += {})", self.value(step)));
     }
 
+    /// Opens a loop over an axis whose end the body leaves alone, in the form that OpenMP asks for.
+    pub fn open_steady_loop(&mut self, axis: &Axis) {
+        let (ty, start, end) = (self.type_name(axis.var.ty), self.value(&axis.start), self.bound(&axis.end));
+        self.names.get_mut().enter();
+        let name = self.introduce(Local::Var(axis.var));
+        self.indent(&format!("for ({ty} {name} = {start}; {name} < {end}; ++{name})"));
+    }
+
     /// The value that an update leaves, as C++ in `old` and `new`, which are names or other atoms.
     pub fn combined(&self, update: &Update, old: &str, new: &str) -> String {
         let text = |text: &str| Expr::Intrinsic(text.into(), update.value.ty(), vec![]);

@@ -69,6 +69,20 @@ impl<'g> Lowerer<'g> {
                 continue;
             }
             let value = if plug.port.is_output { None } else { Some(self.input_value(plug)?) };
+            // A dynamic input may be out of bounds wherever the code does not use it.
+            let changes = |other: &Plug<'_>| {
+                other.port.is_output
+                    && other.mode != Mode::Value
+                    && self.may_overlap(&other.pointer.region, &plug.pointer.region)
+            };
+            let is_stream = self.queues.contains_key(&plug.pointer.region.origin.buffer);
+            if let Some(value) = value.as_ref().filter(|_| plug.port.memlet.dynamic && !is_stream)
+                && !plugs.iter().any(changes)
+                && !assigns(statements, name)
+            {
+                self.frame.bind(name, Named::Value(value.clone()));
+                continue;
+            }
             let var = *locals.entry(name).or_insert_with(|| self.program.add_var(name.clone(), plug.pointer.ty));
             match value {
                 Some(value) => self.emit(Stmt::set(var, value)),
@@ -246,6 +260,16 @@ impl<'g> Lowerer<'g> {
             })?),
         })
     }
+}
+
+/// Whether the statements may change what a name holds.
+fn assigns(statements: &[Statement], name: &Name) -> bool {
+    statements.iter().any(|statement| match statement {
+        Statement::Assign { target, .. } | Statement::Evaluate(target) => target.names().contains(name),
+        Statement::If { then, otherwise, .. } => assigns(then, name) || assigns(otherwise, name),
+        Statement::While { body, .. } | Statement::For { body, .. } => assigns(body, name),
+        _ => false,
+    })
 }
 
 fn unassignable(target: &Source) -> Diagnostic {
