@@ -48,9 +48,10 @@ impl Graph {
         &self.sdfg
     }
 
-    /// What a caller passes to it.
+    /// What a caller passes to it. Structures appear as the members that are used, under dotted names.
     pub fn signature(&self) -> Signature {
-        self.sdfg.signature()
+        // Why a graph cannot be flattened is reported when it is compiled.
+        offlow_transforms::flattened(&self.sdfg).map_or_else(|_| self.sdfg.signature(), |flat| flat.signature())
     }
 
     /// The whole graph, for people to read.

@@ -63,6 +63,7 @@ impl Graph {
         let (code, passes_s, mut costs) = match backend {
             None => {
                 let sdfg = build.time("validate", || self.valid_copy(options.offload.validation))?;
+                let sdfg = offlow_transforms::flattened(&sdfg)?.into_owned();
                 (Code::Interpreted(sdfg.into()), started.elapsed(), Costs::default())
             }
             Some(backend) => {

@@ -33,7 +33,7 @@ impl Graph {
     pub fn summary(&self) -> Summary {
         let sdfg = self.sdfg();
         let (mut arguments, mut symbols, mut counts) = (vec![], vec![], BTreeMap::new());
-        for parameter in self.signature().parameters {
+        for parameter in self.sdfg().signature().parameters {
             let by_value = |dtype: &DataType| ParameterSummary {
                 name: parameter.name.to_string(),
                 dtype: dtype.to_string(),

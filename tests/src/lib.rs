@@ -3,6 +3,7 @@
 pub mod build;
 pub mod corpus;
 pub mod program;
+pub mod wild;
 
 use std::io::Write;
 

@@ -11,6 +11,7 @@ mod simplify;
 
 pub use catalog::PASSES;
 pub use driver::{PassReport, Validation, run_passes};
+pub use flatten_structures::flattened;
 pub use offload::{
     CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, Residence, WorkReason, offload, prepare_for_host,
 };

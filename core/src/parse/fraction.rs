@@ -27,7 +27,17 @@ pub(super) fn real(mut expr: Expr) -> Expr {
 }
 
 /// The normal form, unless that is longer or moves terms across a division.
-fn tidy(expr: Expr) -> Expr {
+fn tidy(mut expr: Expr) -> Expr {
+    expr.rewrite(&mut |part| {
+        let Expr::Binary(op @ BinaryOp::Add, _, term) = part else { return };
+        match &mut **term {
+            Expr::Int(value @ ..0) if *value != i64::MIN => (*op, *value) = (BinaryOp::Sub, -*value),
+            Expr::Unary(UnaryOp::Neg, positive) => {
+                (*op, **term) = (BinaryOp::Sub, std::mem::replace(&mut **positive, ONE))
+            }
+            _ => {}
+        }
+    });
     let mut keep = false;
     expr.walk(&mut |part| {
         keep |= matches!(part, Expr::Binary(BinaryOp::FloorDiv, ..) | Expr::Float(_) | Expr::Bool(_));

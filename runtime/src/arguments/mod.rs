@@ -92,6 +92,14 @@ impl Arguments {
                 bound.values.insert(parameter.name.clone(), value);
             }
         }
+        // The members of a structure that the graph never touches come back as they were.
+        for (name, member) in inputs.into_iter().filter(|(name, given)| name.contains('.') && !given.shape().is_empty())
+        {
+            if !bound.values.contains_key(&name) {
+                bound.outputs.insert(name.clone());
+                bound.values.insert(name, member);
+            }
+        }
         Ok(bound)
     }
 

@@ -79,8 +79,14 @@ impl Members {
             let lifetime = if owner.transient { owner.lifetime } else { Lifetime::Scope };
             let storage = if member.storage == Storage::Default { &owner.storage } else { &member.storage };
             let storage = if *storage == Storage::Register { Storage::Default } else { storage.clone() };
-            self.used
-                .insert(path.clone(), Container { transient: owner.transient, lifetime, storage, ..member.clone() });
+            let mut flat = Container { transient: owner.transient, lifetime, storage, ..member.clone() };
+            // A mark on a structure, such as a pin, holds for its members.
+            owner
+                .extra
+                .iter()
+                .filter(|(_, value)| **value == true)
+                .for_each(|(key, value)| flat.extra.insert(key, value.clone()));
+            self.used.insert(path.clone(), flat);
         }
         Ok(&self.used[path])
     }

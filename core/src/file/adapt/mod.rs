@@ -38,11 +38,14 @@ fn is_missing(op: &LibraryOp, generation: Generation) -> bool {
 fn within(sdfg: &mut Sdfg, generation: Generation, keeps_regions: bool) {
     let types = sdfg.symbol_types();
     let mut declared = sdfg.free_symbols();
-    if generation == Generation::Dace1
-        && !(keeps_regions && control::suits_dace1(&sdfg.body))
+    let flattens = generation == Generation::Dace1
         && sdfg.body.is_structured()
-    {
+        && !(keeps_regions && control::suits_dace1(&sdfg.body));
+    // The generations infer the types of undeclared symbols differently.
+    if flattens || generation != sdfg.generation {
         declared.extend(sdfg.assigned_symbols());
+    }
+    if flattens {
         sdfg.body = machine::flattened(std::mem::take(&mut sdfg.body));
     }
     control::region(&mut sdfg.body, generation, true);

@@ -95,7 +95,7 @@ impl Writer<'_> {
                     let is_float = source.and_then(|source| source.dtype.scalar()).is_some_and(Scalar::is_float);
                     floats.extend(link.edge.dst_connector.clone().filter(|_| is_float));
                 }
-                code_block("Python", &Python { generation: self.generation, floats }.statements(body))
+                code_block("Python", &Python { generation: self.generation, in_tasklet: true, floats }.statements(body))
             }
             Code::Cpp(text) => code_block("CPP", text),
             Code::Unsupported { language, text, .. } => code_block(language, text),

@@ -39,7 +39,7 @@ struct Writer<'a> {
 }
 
 pub(super) fn graph(sdfg: &Sdfg, generation: Generation) -> String {
-    let python = Python { generation, floats: HashSet::new() };
+    let python = Python { generation, in_tasklet: false, floats: HashSet::new() };
     let mut root = Writer { generation, root: sdfg, python, regions: 0 }.sdfg(sdfg);
     root["dace_version"] = if generation == Generation::Dace1 { "1.0.2" } else { "2.0.0b2" }.into();
     derive_guids(&mut root, &sdfg.name);

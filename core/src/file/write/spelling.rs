@@ -16,6 +16,15 @@ fn type_name(ty: Scalar) -> String {
     if ty == Scalar::Bool { "dace.bool_".into() } else { format!("dace.{ty}") }
 }
 
+/// In control flow, DaCe 2 cannot read `dace.` inside another cast.
+fn unqualify_cast(expr: &mut Expr) {
+    if let Expr::Call(Function::Other(name), _) = expr
+        && let Some(bare) = name.strip_prefix("dace.")
+    {
+        *name = bare.into();
+    }
+}
+
 fn non_finite(value: f64, infinity: &str) -> Expr {
     match value {
         f64::INFINITY => Expr::name(infinity),
@@ -45,6 +54,10 @@ pub(super) fn symbolic(expr: &Expr, generation: Generation) -> String {
             call("IfExpr", [call("Lt", [*a, 0.into()]), Expr::unary(UnaryOp::Neg, size.clone()), size])
         }
         Expr::Binary(op, a, b) => match op {
+            // DaCe 2 puts the terms of a sum in order, but not those of a difference, and then finds equal sums unequal.
+            Sub if is_new => {
+                *a + b.as_int().and_then(i64::checked_neg).map_or_else(|| Expr::unary(UnaryOp::Neg, *b), Expr::Int)
+            }
             Add | Sub | Mul | Div | Pow => Expr::Binary(op, a, b),
             FloorDiv => call("int_floor", [*a, *b]),
             Rem => call("CMod", [*a, *b]),
@@ -76,6 +89,7 @@ pub(super) fn symbolic(expr: &Expr, generation: Generation) -> String {
 /// Prints the Python of tasklets and of control flow.
 pub(super) struct Python {
     pub generation: Generation,
+    pub in_tasklet: bool,
     /// The names that hold floating-point numbers, on which `%` does not compile.
     pub floats: HashSet<Name>,
 }
@@ -88,7 +102,12 @@ impl Python {
             Expr::Binary(BinaryOp::Mod, a, b) => call(if is_new { "PyMod" } else { "py_mod" }, [*a, *b]),
             Expr::Binary(BinaryOp::Rem, a, b) if self.is_float(&a) || self.is_float(&b) => call("fmod", [*a, *b]),
             Expr::Binary(BinaryOp::Rem, a, b) => Expr::Binary(BinaryOp::Mod, a, b),
-            Expr::Cast(ty, a) => call(&type_name(ty), [*a]),
+            Expr::Cast(ty, mut a) => {
+                if is_new && !self.in_tasklet {
+                    a.rewrite(&mut unqualify_cast);
+                }
+                call(&type_name(ty), [*a])
+            }
             Expr::Call(Function::Sign, arguments) if is_new => call("sign_numpy_2", arguments),
             Expr::Call(part @ (Function::Real | Function::Imag), arguments) if arguments.len() == 1 => {
                 Expr::name(format!("({}).{part}()", arguments[0]))
