@@ -281,6 +281,9 @@ impl<'a> Builder<'a> {
         let nested =
             Nested { label: library.label.clone(), sdfg, symbol_mapping, passing: Passing::Whole, no_inline: false };
         let mut node = Node { guid: state[id].guid.clone(), ..Node::new(NodeKind::Nested(Box::new(nested))) };
+        // Notes of other tools stay with the node; its own properties have served.
+        let notes = state[id].extra.iter().filter(|(key, _)| key.starts_with("_meta") || *key == "debuginfo");
+        notes.for_each(|(key, value)| node.extra.insert(key, value.clone()));
         for (edge, data) in connections {
             if state.link(edge).dst == id {
                 node.inputs.insert(data.clone(), None);

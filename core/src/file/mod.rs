@@ -5,6 +5,7 @@
 mod adapt;
 mod json;
 mod read;
+mod scans;
 mod unpack;
 mod write;
 

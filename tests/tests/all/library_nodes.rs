@@ -104,6 +104,7 @@ fn expansions_and_files_keep_what_each_node_computes() {
         let saved = [Generation::Dace1, Generation::Dace2].map(|generation| {
             Graph::from_bytes(file::to_json(graph.sdfg(), Some(generation)).unwrap().as_bytes()).unwrap()
         });
+        assert!(!matches!(op, Scan(_)) || saved.iter().all(|saved| saved.diff(&graph).is_empty()));
         let wanted = results(&graph);
         for changed in saved.iter().chain([&expanded]) {
             compare(&results(changed), &wanted, |_| 1e-10)

@@ -15,6 +15,7 @@ use crate::{Container, ContainerKind, Expr, Lifetime, Name, Range, Result, Sdfg,
 pub(super) fn graph(sdfg: &mut Sdfg, generation: Generation) -> Result<()> {
     // DaCe 1 compiles regions poorly, so it gets them only where they came from it.
     let keeps_regions = generation == Generation::Dace2 || sdfg.extra.get(STRUCTURED).is_some();
+    super::scans::mark(sdfg);
     expand::library_nodes(sdfg, &|op| is_missing(op, generation))?;
     names::undot(sdfg);
     names::legalise(sdfg, generation);

@@ -21,6 +21,7 @@ pub(super) fn graph(sdfg: &mut Sdfg) {
     merge_scalars_into_symbols(sdfg);
     let mut body = std::mem::take(&mut sdfg.body);
     for state in body.states_mut() {
+        crate::file::scans::restore(state);
         rename_library_connectors(state);
         store_between_tasklets(state, sdfg);
         complete_copies(state, sdfg);
