@@ -26,7 +26,8 @@ pub fn accumulated(program: &Program, axes: &[Axis], body: &[Stmt], kept: &[Axis
         let Some(accesses) = footprint.accesses.get(&Memory::Buffer(element.buffer)) else { return };
         if element.buffer.ty.scalar().is_some()
             && accesses.iter().all(|access| access.mode == Mode::Update(Some(*reduction)) && access.element.is_some())
-            && footprint.is_fixed_by(element, kept)
+            && footprint.is_fixed_by(&element.indices, kept)
+            && !footprint.private.contains(&element.buffer)
             && found.iter().all(|known| known.element != *element)
         {
             let is_conditional = !body.iter().any(|outermost| std::ptr::eq(outermost, stmt));

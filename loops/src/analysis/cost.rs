@@ -33,7 +33,7 @@ impl Cost {
                 cost.accesses += f64::from(element.is_some_and(|element| seen.insert((element, access.writes()))));
             });
             let times = match stmt {
-                Stmt::While(..) => 32.0,
+                Stmt::While(..) => Scope::UNKNOWN_TRIPS,
                 _ => scope.count(stmt.axes()),
             };
             cost.operations += f64::from(u8::from(matches!(stmt, Stmt::Update(_)))) + raw_cost(stmt);

@@ -4,7 +4,7 @@
 //! the axis, scaled, plus something that does not change. Two values of the axis then never meet in that buffer.
 
 use super::{Access, Effects, Memory, accesses};
-use crate::ir::{Axis, BufferId, Element, Expr, Map, Program, Stmt, Var};
+use crate::ir::{Axis, BufferId, Expr, Map, Program, Stmt, Var};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// `(scale, rest)` such that the index is `scale × var + rest`, where `rest` does not use `var` and `scale` is not 0.
@@ -79,10 +79,10 @@ impl<'a> Footprint<'a> {
         axes.iter().all(|axis| !self.partitions(memory, axis.var).is_empty())
     }
 
-    /// Whether the element depends on nothing that changes in the map, apart from these axes.
-    pub fn is_fixed_by(&self, element: &Element, axes: &[Axis]) -> bool {
+    /// Whether the subscripts depend on nothing that changes in the map, apart from these axes.
+    pub fn is_fixed_by(&self, indices: &[Expr], axes: &[Axis]) -> bool {
         let mut fixed = true;
-        for index in &element.indices {
+        for index in indices {
             super::expr_accesses(self.program, index, &mut |access| {
                 fixed &= !self.effects.writes.contains(&access.memory)
                     || axes.iter().any(|axis| access.memory == Memory::Var(axis.var));

@@ -6,8 +6,6 @@ use offlow_core::affine::Constraints;
 
 /// What a size that is not known until the program runs is taken to be.
 const UNKNOWN_SIZE: f64 = 2048.0;
-/// The same for a number of iterations that the data decide.
-const UNKNOWN_TRIPS: f64 = 32.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
@@ -16,6 +14,9 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// What a number of iterations that the data decide is taken to be.
+    pub const UNKNOWN_TRIPS: f64 = 32.0;
+
     /// The scope of a body that runs over these axes.
     #[must_use]
     pub fn inside(&self, program: &Program, axes: &[Axis], body: &[Stmt]) -> Self {
@@ -85,7 +86,7 @@ impl Scope {
             // Two unknowns that cancel, as in `last - first`, say nothing.
             Some(trips) if trips <= 1.0 && self.typical(&extent).is_none() => UNKNOWN_SIZE,
             Some(trips) => trips.max(1.0),
-            None => UNKNOWN_TRIPS,
+            None => Self::UNKNOWN_TRIPS,
         }
     }
 

@@ -158,6 +158,14 @@ impl Expr {
         test(self) || self.children().into_iter().any(|child| child.any(test))
     }
 
+    /// What a product is the product of. Anything else is its own factor.
+    pub fn factors(&self) -> Vec<&Self> {
+        match self {
+            Self::Binary(BinaryOp::Mul, a, b) => [a.factors(), b.factors()].concat(),
+            _ => vec![self],
+        }
+    }
+
     pub fn has_load(&self) -> bool {
         self.any(&|expr| matches!(expr, Self::Load(_)))
     }

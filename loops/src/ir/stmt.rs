@@ -347,6 +347,10 @@ impl Stmt {
         bodies!(self)
     }
 
+    pub fn declared(&self) -> Option<BufferId> {
+        if let Self::Declare(buffer) = self { Some(*buffer) } else { None }
+    }
+
     /// The axes that the statement runs its body over.
     pub fn axes(&self) -> &[Axis] {
         match self {

@@ -1,20 +1,37 @@
 //! The optimiser of the loop form: it decides how each piece of work uses its processor, and moves none to the other.
 
+mod accumulate;
 mod atomics;
 mod collapse;
+mod contractions;
 mod dead_code;
+mod distribute;
 mod forward;
 mod fuse;
+mod gather;
+mod matrix_products;
 mod ordered_sums;
+mod privatise;
 mod recompute;
+mod registers;
+mod resident;
 mod scalars;
 mod single_use;
+mod sink;
+mod time_steps;
 
 use crate::Strategy;
 use crate::edit::separate_variables;
 use crate::ir::{Program, Stmt};
+use accumulate::accumulate_in_variables;
+use atomics::clear_needless_atomics;
+use collapse::collapse_maps;
+use matrix_products::fold_into_products;
+use privatise::privatise_temporaries;
 use fuse::{Depth, fuse_maps};
 use recompute::{Which, recompute_temporaries};
+
+const MOST_ROUNDS: usize = 6;
 
 #[derive(Clone, Debug, Default)]
 pub struct OptimizeOptions {
@@ -35,34 +52,71 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
     let context = &mut Context { options: options.clone(), notes: vec![], has_changed: false };
     separate_variables(program);
     tidy(program);
+    tidy(program);
     if options.strict_fp {
         ordered_sums::order_sums(program);
     }
-    collapse::collapse_maps(program);
+    collapse_maps(program);
+    distribute::distribute_maps(program, context);
+    collapse_maps(program);
     recompute_temporaries(program, context, Which::Copies);
     tidy(program);
-    for depth in [Depth::Whole, Depth::Rows] {
-        for _ in 0..6 {
-            fuse_maps(program, context, depth);
-            tidy(program);
-            recompute_temporaries(program, context, Which::All);
-            tidy(program);
-            if !std::mem::take(&mut context.has_changed) {
-                break;
-            }
+    if !options.strict_fp {
+        accumulate_in_variables(program);
+        contractions::recognise_contractions(program, context);
+        tidy(program);
+        collapse_maps(program);
+    }
+    fold_into_products(program, context, false);
+    fuse(program, context, Depth::Whole);
+    fold_into_products(program, context, !options.strict_fp);
+    fuse(program, context, Depth::Rows);
+    on_body(program, |program, body| clear_needless_atomics(program, body));
+    time_steps::fuse_time_steps(program, context);
+    gather::gather_small_maps(program, context);
+    tidy(program);
+    accumulate_in_variables(program);
+    privatise_temporaries(program, context);
+    tidy(program);
+    on_body(program, |program, body| {
+        clear_needless_atomics(program, body);
+        registers::keep_in_registers(program, body, false);
+    });
+    resident::keep_loops_on_device(program, context);
+    tidy(program);
+    std::mem::take(&mut context.notes)
+}
+
+/// Each of these passes makes room for the others.
+fn fuse(program: &mut Program, context: &mut Context, depth: Depth) {
+    for _ in 0..MOST_ROUNDS {
+        context.has_changed = false;
+        fuse_maps(program, context, depth);
+        tidy(program);
+        recompute_temporaries(program, context, Which::All);
+        tidy(program);
+        sink::sink_loops(program, context);
+        if depth == Depth::Rows {
+            accumulate_in_variables(program);
+        }
+        privatise_temporaries(program, context);
+        collapse_maps(program);
+        if !context.has_changed {
+            break;
         }
     }
+    tidy(program);
+}
+
+fn on_body(program: &mut Program, edit: impl FnOnce(&mut Program, &mut Vec<Stmt>)) {
     let mut body = std::mem::take(&mut program.body);
-    atomics::clear_needless_atomics(program, &mut body);
+    edit(program, &mut body);
     program.body = body;
-    std::mem::take(&mut context.notes)
 }
 
 fn tidy(program: &mut Program) {
     scalars::promote_scalars(program);
-    let mut body = std::mem::take(&mut program.body);
-    tidy_list(program, &mut body, false);
-    program.body = body;
+    on_body(program, |program, body| tidy_list(program, body, false));
 }
 
 /// Forwards values and removes dead code in the body of a map.

@@ -1,0 +1,89 @@
+//! Splits a device map that may have few iterations, and has big maps inside, into one map for each of those.
+//! Collapsing then gives each kernel all the axes. The outer map's own buffers gain its axes as dimensions.
+
+use super::Context;
+use crate::analysis::{Cost, Effects, Memory, accesses, has_map};
+use crate::edit::{Site, each_list, edit_elements, fresh_like, instance, reduced_vars};
+use crate::ir::{Axis, Buffer, BufferKind, Expr, Map, Program, Side, Stmt};
+use std::slice::from_ref;
+
+pub fn distribute_maps(program: &mut Program, context: &mut Context) {
+    each_list(program, &mut |program, site, list| {
+        for stmt in std::mem::take(list) {
+            match stmt {
+                Stmt::Map(map) if !site.in_map && pays(program, site, &map) && is_possible(program, &map) => {
+                    context.notes.push(format!("map {} is split around the maps inside it", map.origin.label()));
+                    distribute(program, map, list);
+                }
+                _ => list.push(stmt),
+            }
+        }
+    });
+}
+
+fn pays(program: &Program, site: &Site, map: &Map) -> bool {
+    let inside = site.scope.about(&map.axes);
+    let is_wide = |stmt: &Stmt| {
+        let is_box = stmt.exprs().iter().all(|bound| !bound.has_load() && !map.axes.iter().any(|axis| bound.uses(axis.var)));
+        matches!(stmt, Stmt::Map(_)) && is_box && inside.count(stmt.axes()) >= 32.0
+    };
+    let is_known = map.axes.iter().all(|axis| site.scope.typical(&axis.extent()).is_some());
+    let may_be_few = !is_known || site.scope.count(&map.axes) < 4.0 * Cost::MULTIPROCESSORS;
+    let is_worth_launches = Cost::of(program, &inside, &map.body).total() * Cost::MULTIPROCESSORS > 4.0 * Cost::MICROSECOND;
+    map.side == Side::Device && !map.axes.is_empty() && map.block_size.is_none() && may_be_few && is_worth_launches && map.body.iter().any(is_wide)
+}
+
+/// Each map is a part, and so is each stretch of other statements.
+fn parts(body: &[Stmt]) -> impl Iterator<Item = &[Stmt]> {
+    body.chunk_by(|a, b| !matches!(a, Stmt::Map(_)) && !matches!(b, Stmt::Map(_)))
+}
+
+/// No variable may pass from one part to another.
+fn is_possible(program: &Program, map: &Map) -> bool {
+    let whole = Effects::of_one(program, &Stmt::Map(map.clone()));
+    let is_steady = |expr: &Expr| whole.keeps(program, expr) && !expr.has_load();
+    let all: Vec<_> = parts(&map.body).map(|part| Effects::of(program, part)).collect();
+    let is_closed = |(position, part): (usize, &Effects)| {
+        let mut others = all.iter().enumerate().filter(|(other, _)| *other != position);
+        let own = || part.writes.iter().filter(|memory| matches!(memory, Memory::Var(_) | Memory::Aim(_)));
+        !part.jumps && others.all(|(_, other)| own().all(|memory| !other.touches(*memory)))
+    };
+    let can_grow = |buffer| {
+        let body: Vec<_> = map.body.iter().filter(|stmt| stmt.declared() != Some(buffer)).cloned().collect();
+        let is_direct = accesses(program, &body).iter().all(|access| access.memory != Memory::Buffer(buffer) || access.element.is_some());
+        program[buffer].kind == BufferKind::Temporary && program[buffer].shape.iter().chain([&program[buffer].len]).all(is_steady) && is_direct
+    };
+    map.body.iter().all(|stmt| matches!(stmt, Stmt::Map(_)) || !has_map(from_ref(stmt)))
+        && all.iter().enumerate().all(is_closed)
+        && map.axes.iter().all(|axis| is_steady(&axis.extent()))
+        && map.body.iter().filter_map(Stmt::declared).all(can_grow)
+        && reduced_vars(&map.body).is_empty()
+}
+
+fn distribute(program: &mut Program, mut map: Map, list: &mut Vec<Stmt>) {
+    let positions: Vec<_> = map.axes.iter().map(|axis| (Expr::from(axis.var) - axis.start.clone()).simplified()).collect();
+    let declared: Vec<_> = map.body.extract_if(.., |stmt| stmt.declared().is_some()).collect();
+    for buffer in declared.iter().filter_map(Stmt::declared) {
+        let one = program[buffer].clone();
+        let copies = Buffer::temporary("", map.axes.iter().map(|axis| axis.extent().at_least(0).simplified()).collect(), map.side);
+        let scaled = |expr: &Expr| (expr.clone() * one.len.clone()).simplified();
+        program[buffer] = Buffer {
+            strides: copies.strides.iter().map(scaled).chain(one.strides.clone()).collect(),
+            len: scaled(&copies.len),
+            shape: [copies.shape, one.shape].concat(),
+            side: map.side,
+            ..one
+        };
+        edit_elements(&mut map.body, &mut |element| {
+            if element.buffer == buffer {
+                element.indices.splice(0..0, positions.clone());
+            }
+        });
+    }
+    list.extend(declared);
+    for part in parts(&map.body) {
+        let axes: Vec<_> = map.axes.iter().map(|axis| Axis { var: fresh_like(program, axis.var), ..axis.clone() }).collect();
+        let body = instance(program, part, map.axes.iter().zip(&axes).map(|(old, new)| (old.var, new.var.into())));
+        list.push(Stmt::Map(map.with(axes, body)));
+    }
+}

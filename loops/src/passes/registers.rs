@@ -1,0 +1,80 @@
+//! Keeps in a variable an element that a loop inside a map assigns in every iteration, and stores it once at the end.
+
+use crate::analysis::{Footprint, Memory, escapes, has_map};
+use crate::edit::{rewrite, walk_mut};
+use crate::ir::{BinaryOp, Element, Expr, Program, Reduction, Stmt, Target, Update, Var};
+use std::slice::from_ref;
+
+/// Needs needless atomics cleared.
+pub fn keep_in_registers(program: &mut Program, list: &mut Vec<Stmt>, in_map: bool) {
+    for mut stmt in std::mem::take(list) {
+        let (elements, runs) = if in_map { carried(program, &stmt) } else { (vec![], Expr::bool(true)) };
+        let (mut loads, mut stores) = (vec![], vec![]);
+        for element in elements {
+            let var = program.add_var(format!("{}_value", program[element.buffer].name), element.buffer.ty);
+            replace(&mut stmt, &element, var);
+            loads.push(Stmt::set(var, Expr::Load(element.clone())));
+            stores.push(Stmt::store(element, var));
+        }
+        let in_map = in_map || matches!(stmt, Stmt::Map(_));
+        stmt.bodies_mut().into_iter().for_each(|inner| keep_in_registers(program, inner, in_map));
+        let is_plain = loads.is_empty() || runs.is_number(1);
+        let whole = [loads, vec![stmt], stores].concat();
+        if is_plain { list.extend(whole) } else { list.push(Stmt::when(runs, whole)) }
+    }
+}
+
+/// The elements that a nest of loops carries, and the condition that its innermost body runs at all.
+fn carried(program: &Program, stmt: &Stmt) -> (Vec<Element>, Expr) {
+    let (mut body, mut runs) = (from_ref(stmt), Expr::bool(true));
+    if !matches!(stmt, Stmt::For(_)) || has_map(body) {
+        return (vec![], runs);
+    }
+    let footprint = Footprint::of_body(program, &[], body);
+    while let [Stmt::For(inner)] = body {
+        let has_points = inner.axis.start.clone().less(inner.axis.end.clone());
+        if !footprint.effects.keeps(program, &has_points) || inner.body.iter().any(escapes) {
+            return (vec![], runs);
+        }
+        (body, runs) = (&inner.body, runs.and(has_points).simplified());
+    }
+    let is_contended = |element: &Element| {
+        stmt.any(&|inner| matches!(inner, Stmt::Update(Update { to: Target::Element(to), atomic: true, .. }) if to == element))
+    };
+    let mut elements = vec![];
+    for inner in body {
+        if let Stmt::Assign(Target::Element(to), _) | Stmt::Update(Update { to: Target::Element(to), .. }) = inner
+            && footprint.accesses.get(&Memory::Buffer(to.buffer)).is_some_and(|all| all.iter().all(|one| one.element == Some(to)))
+            && footprint.is_fixed_by(&to.indices, &[])
+            && !footprint.private.contains(&to.buffer)
+            && !is_contended(to)
+            && !elements.contains(to)
+        {
+            elements.push(to.clone());
+        }
+    }
+    (elements, runs)
+}
+
+fn replace(stmt: &mut Stmt, element: &Element, var: Var) {
+    let body = std::slice::from_mut(stmt);
+    rewrite(body, &mut |expr| {
+        if matches!(expr, Expr::Load(read) if read == element) {
+            *expr = var.into();
+        }
+    });
+    walk_mut(body, &mut |stmt| {
+        if let Stmt::Assign(to, _) | Stmt::Update(Update { to, .. }) = stmt
+            && matches!(to, Target::Element(written) if written == element)
+        {
+            *to = Target::Var(var);
+        }
+        if let Stmt::Assign(Target::Var(to), Expr::Binary(BinaryOp::Add, before, more)) = stmt
+            && *to == var
+            && **before == var.into()
+            && !more.uses(var)
+        {
+            *stmt = Stmt::update(Target::Var(var), Reduction::Sum, (**more).clone(), false);
+        }
+    });
+}

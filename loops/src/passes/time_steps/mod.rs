@@ -1,0 +1,114 @@
+//! Runs the stages of a time step, and several steps, in one pass over memory.
+//!
+//! Needs a host loop around device maps that only assign elements. Each array that carries values from step to step
+//! gets a twin; a pass reads one of the pair and writes the other, and recomputes whatever lay between. Passes come in
+//! twos, so that the results end where they began, and the original loop runs the steps that are left.
+
+mod evaluate;
+mod stages;
+
+use super::{Context, tidy_body};
+use crate::analysis::{Cost, Scope, Uses, accesses, size};
+use crate::edit::{each_list, edit_elements};
+use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, For, Map, Program, Stmt, Type};
+use stages::Stages;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A pass is copied for each row that a thread takes, so it must stay small.
+const MOST_SIZE: usize = 900;
+
+pub fn fuse_time_steps(program: &mut Program, context: &mut Context) {
+    let uses = Uses::of(program, &program.body);
+    let forced = context.options.strategy.steps;
+    each_list(program, &mut |program, site, list| {
+        for mut stmt in std::mem::take(list) {
+            if let Stmt::For(time) = &mut stmt
+                && !site.in_map
+                && let Some(stages) = Stages::of(program, &uses, time)
+                && let Some(steps) = forced.or_else(|| best_steps(program, &site.scope, &stages, time)).filter(|steps| *steps > 0)
+            {
+                context.notes.push(format!("loop {} takes {steps} of its steps in each pass over memory", time.origin.label()));
+                put_passes_before(program, &site.scope, &stages, time, steps, list);
+            }
+            list.push(stmt);
+        }
+    });
+}
+
+/// Leaves `time` with the steps that remain.
+fn put_passes_before(program: &mut Program, scope: &Scope, stages: &Stages, time: &mut For, most: u32, list: &mut Vec<Stmt>) {
+    let mut twins = BTreeMap::new();
+    for &array in &stages.carried {
+        let name = format!("{}_next", program[array].name).into();
+        let twin = program.add_buffer(array.ty, Buffer { name, kind: BufferKind::Temporary, ..program[array].clone() });
+        list.push(Stmt::Declare(twin));
+        twins.insert(array, twin);
+    }
+    let is_symbolic = time.axis.extent().as_int().is_none();
+    for steps in if most == 1 || is_symbolic { vec![most] } else { vec![most, 1] } {
+        let spare = (time.axis.extent() - i64::from(stages.leaves_results_elsewhere)).at_least(0);
+        let pairs = Expr::select(stages.has_elements.clone(), spare / i64::from(2 * steps), 0.into()).simplified();
+        let pair = Axis::upto(program.add_var("pair", Type::INDEX), pairs.clone());
+        let first = time.axis.start.clone() + Expr::from(pair.var) * i64::from(2 * steps);
+        let inside = scope.inside(program, std::slice::from_ref(&pair), &[]);
+        let passes = [first.clone(), first + i64::from(steps)].map(|first| pass(program, &inside, stages, &twins, first, steps, usize::MAX));
+        let [Some(there), Some(mut back)] = passes else { continue };
+        edit_elements(&mut back.body, &mut |element| {
+            if let Some((array, twin)) = twins.iter().find(|(array, twin)| [**array, **twin].contains(&element.buffer)) {
+                element.buffer = if element.buffer == *array { *twin } else { *array };
+            }
+        });
+        let body = vec![Stmt::Map(there), Stmt::Map(back)];
+        list.push(Stmt::For(For { axis: pair, body, origin: time.origin.clone(), unroll: None }));
+        time.axis.start = (time.axis.start.clone() + pairs * i64::from(2 * steps)).simplified();
+    }
+}
+
+/// The map that writes into the twins what the carried arrays hold `steps` after `first`, unless it is too large.
+fn pass(
+    program: &mut Program,
+    scope: &Scope,
+    stages: &Stages,
+    twins: &BTreeMap<BufferId, BufferId>,
+    first: Expr,
+    steps: u32,
+    budget: usize,
+) -> Option<Map> {
+    let axes: Vec<_> = stages.domain.iter().map(|extent| Axis::upto(program.add_var("x", Type::INDEX), extent.clone())).collect();
+    let scope = scope.inside(program, &axes, &[]);
+    let mut body = evaluate::after_steps(program, &scope, stages, twins, &axes, first, steps, budget.min(20 * MOST_SIZE))?;
+    tidy_body(program, &mut body);
+    Some(stages.template.with(axes, body))
+}
+
+fn best_steps(program: &mut Program, scope: &Scope, stages: &Stages, time: &For) -> Option<u32> {
+    let inside = scope.about(std::slice::from_ref(&time.axis));
+    let maps = time.body.iter().filter_map(|stmt| if let Stmt::Map(map) = stmt { Some(map) } else { None });
+    let mut best = (0, 0.9 * maps.map(|map| duration(program, &inside, map)).sum::<f64>());
+    let in_place = stages.carried.iter().map(|array| (*array, *array)).collect();
+    for steps in [1, 2, 4].into_iter().filter(|steps| scope.trips(&time.axis) >= f64::from(4 * steps)) {
+        let Some(map) = pass(program, &inside, stages, &in_place, time.axis.var.into(), steps, MOST_SIZE) else { break };
+        let each = duration(program, &inside, &map) / f64::from(steps);
+        if size(&map.body) > MOST_SIZE || (steps > 1 && each > best.1) {
+            break;
+        } else if each < best.1 {
+            best = (steps, each);
+        }
+    }
+    Some(best.0)
+}
+
+/// The time of a map as a kernel, in units of [`Cost`].
+fn duration(program: &Program, scope: &Scope, map: &Map) -> f64 {
+    let points = scope.count(&map.axes);
+    let is_streamed = |buffer: &BufferId| scope.guess(&program[*buffer].len) * 4.0 >= points;
+    let streams: BTreeSet<_> = (accesses(program, &map.body).iter())
+        .filter_map(|access| Some((access.element?.buffer, access.writes())))
+        .filter(|(buffer, _)| is_streamed(buffer))
+        .collect();
+    let traffic: f64 = streams.iter().map(|(buffer, _)| Cost::traffic(*buffer)).sum();
+    // Rows that run side by side share about half of their loads and their intermediate values.
+    let arithmetic = 0.5 * Cost::of(program, &scope.about(&map.axes), &map.body).total();
+    let busy_threads = points.max(Cost::MULTIPROCESSORS * 512.0);
+    2.0 * Cost::MICROSECOND + (points * traffic).hypot(busy_threads * arithmetic)
+}
