@@ -191,7 +191,7 @@ impl Scheduler<'_> {
         let condition = self.worth_threads(std::slice::from_ref(&axis), &step, scope);
         let is_spread = scan.to.indices.iter().any(|index| offset_from(index, axis.var).is_some());
         let is_fixed = Footprint::of_body(self.program, std::slice::from_ref(&axis), &step)
-            .is_fixed_by(&scan.to, std::slice::from_ref(&axis));
+            .is_fixed_by(&scan.to.indices, std::slice::from_ref(&axis));
         let is_plain = is_spread && is_fixed && !any(&scan.body, |stmt| matches!(stmt, Stmt::Update(_)));
         scan.body = self.vectorised(scan.body, &scope.about(std::slice::from_ref(&axis)));
         walk_mut(&mut scan.body, &mut clear_atomic);

@@ -53,7 +53,7 @@ impl Expr {
 
     /// Of the GPU, in host code.
     pub fn multiprocessors() -> Self {
-        Self::Intrinsic("runtime->multiprocessors".into(), Scalar::I32.into(), vec![]).cast(Scalar::I64)
+        Self::Intrinsic("offlow_rt->multiprocessors".into(), Scalar::I32.into(), vec![]).cast(Scalar::I64)
     }
 
     pub fn bool(value: bool) -> Self {
