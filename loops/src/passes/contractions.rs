@@ -53,7 +53,9 @@ impl Search<'_> {
     fn product(&mut self, sum: &Map, around: &[Axis]) -> Option<Update> {
         let ([depth], [Stmt::Update(update)]) = (sum.axes.as_slice(), sum.body.as_slice()) else { return None };
         let ty = update.value.ty().scalar().filter(|ty| update.value.ty().is_inexact() && *ty != Scalar::F16)?;
-        if update.combine != Combine::Known(Reduction::Sum) || update.to.indices().iter().any(|index| index.uses(depth.var)) {
+        if update.combine != Combine::Known(Reduction::Sum)
+            || update.to.indices().iter().any(|index| index.uses(depth.var))
+        {
             return None;
         }
         let factors = update.value.factors();
@@ -71,7 +73,10 @@ impl Search<'_> {
         let boxed: Vec<_> = batch.into_iter().chain([row, &columns, depth]).cloned().collect();
         let scope = self.outside.inside(self.program, &boxed, &[]);
         let is_large = [row, &columns, depth].iter().all(|axis| self.outside.trips(axis) >= LEAST_EXTENT);
-        if !is_large || !boxed.iter().all(|axis| self.is_steady(axis)) || !self.is_safe(&update.value, &scope, &boxed, columns == *column) {
+        if !is_large
+            || !boxed.iter().all(|axis| self.is_steady(axis))
+            || !self.is_safe(&update.value, &scope, &boxed, columns == *column)
+        {
             return None;
         }
         let (right, left): (Vec<_>, Vec<_>) = factors.into_iter().cloned().partition(|factor| factor.uses(column.var));
@@ -79,7 +84,13 @@ impl Search<'_> {
         let right = self.operand(sum, "right", batch, [depth, &columns], right.into_iter().reduce(|a, b| a * b)?);
         let (output, element) = self.matrices(sum, "product", ty, batch, &[row, &columns], false);
         let kind = CallKind::Gemm { alpha: Expr::number(1, ty), beta: Expr::number(0, ty) };
-        self.products.push(Stmt::Call(Call { kind, inputs: vec![left, right], output, side: sum.side, origin: sum.origin.clone() }));
+        self.products.push(Stmt::Call(Call {
+            kind,
+            inputs: vec![left, right],
+            output,
+            side: sum.side,
+            origin: sum.origin.clone(),
+        }));
         Some(Update { value: Expr::Load(element), ..update.clone() })
     }
 
@@ -94,8 +105,11 @@ impl Search<'_> {
             let at = if (scale > 0) == is_upper { row.end.clone() - 1 } else { row.start.clone() };
             (at * scale + rest).simplified()
         };
-        (!(column.start.uses(row.var) && column.end.uses(row.var)))
-            .then(|| Axis { var: column.var, start: extreme(&column.start, false), end: extreme(&column.end, true) })
+        (!(column.start.uses(row.var) && column.end.uses(row.var))).then(|| Axis {
+            var: column.var,
+            start: extreme(&column.start, false),
+            end: extreme(&column.end, true),
+        })
     }
 
     /// Whether the value can be computed ahead of the map, at every point of the box.
@@ -112,13 +126,12 @@ impl Search<'_> {
 
     fn operand(&mut self, sum: &Map, name: &str, batch: Option<&Axis>, matrix: [&Axis; 2], value: Expr) -> Slab {
         // The temporary is laid out as its source is, so that filling it reads and writes side by side.
-        let ends_in_first = |part: &Expr| {
-            matches!(part, Expr::Load(at) if at.indices.len() > 1 && at.indices.last().is_some_and(|index| index.uses(matrix[0].var)))
-        };
+        let ends_in_first = |part: &Expr| matches!(part, Expr::Load(at) if at.indices.len() > 1 && at.indices.last().is_some_and(|index| index.uses(matrix[0].var)));
         let ty = value.ty().scalar().unwrap_or(Scalar::F64);
         let (slab, element) = self.matrices(sum, name, ty, batch, &matrix, value.any(&ends_in_first));
         let old: Vec<_> = batch.into_iter().chain(matrix).collect();
-        let axes: Vec<_> = old.iter().map(|&axis| Axis { var: fresh_like(self.program, axis.var), ..axis.clone() }).collect();
+        let axes: Vec<_> =
+            old.iter().map(|&axis| Axis { var: fresh_like(self.program, axis.var), ..axis.clone() }).collect();
         let values = old.iter().zip(&axes).map(|(old, new)| (old.var, new.var.into()));
         let body = crate::edit::instance(self.program, &[Stmt::store(element, value)], values);
         self.products.push(Stmt::Map(sum.with(axes, body)));
@@ -126,7 +139,15 @@ impl Search<'_> {
     }
 
     /// Declares a batch of matrices, and gives them as a slab and as the element at the axes' variables.
-    fn matrices(&mut self, sum: &Map, name: &str, ty: Scalar, batch: Option<&Axis>, matrix: &[&Axis; 2], by_columns: bool) -> (Slab, Element) {
+    fn matrices(
+        &mut self,
+        sum: &Map,
+        name: &str,
+        ty: Scalar,
+        batch: Option<&Axis>,
+        matrix: &[&Axis; 2],
+        by_columns: bool,
+    ) -> (Slab, Element) {
         let extent = |axis: &Axis| axis.extent().at_least(0).simplified();
         let order = if by_columns { [1, 0] } else { [0, 1] };
         let stored: Vec<_> = batch.into_iter().chain(order.map(|which| matrix[which])).collect();

@@ -24,13 +24,20 @@ pub fn distribute_maps(program: &mut Program, context: &mut Context) {
 fn pays(program: &Program, site: &Site, map: &Map) -> bool {
     let inside = site.scope.about(&map.axes);
     let is_wide = |stmt: &Stmt| {
-        let is_box = stmt.exprs().iter().all(|bound| !bound.has_load() && !map.axes.iter().any(|axis| bound.uses(axis.var)));
+        let is_box =
+            stmt.exprs().iter().all(|bound| !bound.has_load() && !map.axes.iter().any(|axis| bound.uses(axis.var)));
         matches!(stmt, Stmt::Map(_)) && is_box && inside.count(stmt.axes()) >= 32.0
     };
     let is_known = map.axes.iter().all(|axis| site.scope.typical(&axis.extent()).is_some());
     let may_be_few = !is_known || site.scope.count(&map.axes) < 4.0 * Cost::MULTIPROCESSORS;
-    let is_worth_launches = Cost::of(program, &inside, &map.body).total() * Cost::MULTIPROCESSORS > 4.0 * Cost::MICROSECOND;
-    map.side == Side::Device && !map.axes.is_empty() && map.block_size.is_none() && may_be_few && is_worth_launches && map.body.iter().any(is_wide)
+    let is_worth_launches =
+        Cost::of(program, &inside, &map.body).total() * Cost::MULTIPROCESSORS > 4.0 * Cost::MICROSECOND;
+    map.side == Side::Device
+        && !map.axes.is_empty()
+        && map.block_size.is_none()
+        && may_be_few
+        && is_worth_launches
+        && map.body.iter().any(is_wide)
 }
 
 /// Each map is a part, and so is each stretch of other statements.
@@ -50,8 +57,12 @@ fn is_possible(program: &Program, map: &Map) -> bool {
     };
     let can_grow = |buffer| {
         let body: Vec<_> = map.body.iter().filter(|stmt| stmt.declared() != Some(buffer)).cloned().collect();
-        let is_direct = accesses(program, &body).iter().all(|access| access.memory != Memory::Buffer(buffer) || access.element.is_some());
-        program[buffer].kind == BufferKind::Temporary && program[buffer].shape.iter().chain([&program[buffer].len]).all(is_steady) && is_direct
+        let is_direct = accesses(program, &body)
+            .iter()
+            .all(|access| access.memory != Memory::Buffer(buffer) || access.element.is_some());
+        program[buffer].kind == BufferKind::Temporary
+            && program[buffer].shape.iter().chain([&program[buffer].len]).all(is_steady)
+            && is_direct
     };
     map.body.iter().all(|stmt| matches!(stmt, Stmt::Map(_)) || !has_map(from_ref(stmt)))
         && all.iter().enumerate().all(is_closed)
@@ -61,11 +72,16 @@ fn is_possible(program: &Program, map: &Map) -> bool {
 }
 
 fn distribute(program: &mut Program, mut map: Map, list: &mut Vec<Stmt>) {
-    let positions: Vec<_> = map.axes.iter().map(|axis| (Expr::from(axis.var) - axis.start.clone()).simplified()).collect();
+    let positions: Vec<_> =
+        map.axes.iter().map(|axis| (Expr::from(axis.var) - axis.start.clone()).simplified()).collect();
     let declared: Vec<_> = map.body.extract_if(.., |stmt| stmt.declared().is_some()).collect();
     for buffer in declared.iter().filter_map(Stmt::declared) {
         let one = program[buffer].clone();
-        let copies = Buffer::temporary("", map.axes.iter().map(|axis| axis.extent().at_least(0).simplified()).collect(), map.side);
+        let copies = Buffer::temporary(
+            "",
+            map.axes.iter().map(|axis| axis.extent().at_least(0).simplified()).collect(),
+            map.side,
+        );
         let scaled = |expr: &Expr| (expr.clone() * one.len.clone()).simplified();
         program[buffer] = Buffer {
             strides: copies.strides.iter().map(scaled).chain(one.strides.clone()).collect(),
@@ -82,7 +98,8 @@ fn distribute(program: &mut Program, mut map: Map, list: &mut Vec<Stmt>) {
     }
     list.extend(declared);
     for part in parts(&map.body) {
-        let axes: Vec<_> = map.axes.iter().map(|axis| Axis { var: fresh_like(program, axis.var), ..axis.clone() }).collect();
+        let axes: Vec<_> =
+            map.axes.iter().map(|axis| Axis { var: fresh_like(program, axis.var), ..axis.clone() }).collect();
         let body = instance(program, part, map.axes.iter().zip(&axes).map(|(old, new)| (old.var, new.var.into())));
         list.push(Stmt::Map(map.with(axes, body)));
     }

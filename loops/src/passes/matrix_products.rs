@@ -7,7 +7,8 @@ use super::Context;
 use crate::analysis::{Effects, Memory, Placement, Uses, offset_from};
 use crate::edit::each_list;
 use crate::ir::{
-    BinaryOp, BufferId, BufferKind, Call, CallKind, Element, Expr, Map, Program, Side, Slab, SlabAxis, Stmt, Target, UnaryOp,
+    BinaryOp, BufferId, BufferKind, Call, CallKind, Element, Expr, Map, Program, Side, Slab, SlabAxis, Stmt, Target,
+    UnaryOp,
 };
 
 /// Without `scales`, only copies are folded.
@@ -17,12 +18,24 @@ pub fn fold_into_products(program: &mut Program, context: &mut Context, scales: 
         let mut position = 0;
         while position < list.len() {
             if let Stmt::Call(call @ Call { kind: CallKind::Gemm { .. }, .. }) = &list[position] {
-                let mut folding = Folding { program, uses: &uses, list, call: call.clone(), parts: vec![position], scales, factors: vec![] };
+                let mut folding = Folding {
+                    program,
+                    uses: &uses,
+                    list,
+                    call: call.clone(),
+                    parts: vec![position],
+                    scales,
+                    factors: vec![],
+                };
                 (0..2).for_each(|operand| _ = folding.operand(operand));
                 folding.result(position);
                 let Folding { call, parts, factors, .. } = folding;
                 if parts.len() > 1 {
-                    context.notes.push(format!("product {} takes in {} of the maps around it", call.origin.label(), parts.len() - 1));
+                    context.notes.push(format!(
+                        "product {} takes in {} of the maps around it",
+                        call.origin.label(),
+                        parts.len() - 1
+                    ));
                     position = replace(list, call, parts, factors);
                 }
             }
@@ -76,7 +89,8 @@ impl<'a> Folding<'a> {
         let memory = self.passing(slab.origin.buffer)?;
         let position = (0..self.parts[0]).rev().find(|&position| self.effects(position).writes.contains(&memory))?;
         let store = self.store(position)?;
-        let placement = Placement::of(self.program, &store.effects, &store.map.axes, store.to).filter(|at| at.fills(self.program))?;
+        let placement = Placement::of(self.program, &store.effects, &store.map.axes, store.to)
+            .filter(|at| at.fills(self.program))?;
         let (factor, source) = self.scaled(&store, store.value)?;
         let slab = self.through(slab, &placement, source)?;
         let is_clear = source.buffer != self.call.output.origin.buffer && self.can_move(position, self.parts[0]);
@@ -96,15 +110,25 @@ impl<'a> Folding<'a> {
             Expr::Binary(BinaryOp::Add, a, b) => vec![&**a, &**b],
             value => vec![value],
         };
-        let terms: Vec<_> = terms.into_iter().filter(|term| !term.is_number(0)).map(|term| self.scaled(&store, term)).collect::<Option<_>>()?;
-        let (own_terms, others): (Vec<_>, Vec<_>) = terms.into_iter().partition(|(_, element)| element.buffer == product);
+        let terms: Vec<_> = terms
+            .into_iter()
+            .filter(|term| !term.is_number(0))
+            .map(|term| self.scaled(&store, term))
+            .collect::<Option<_>>()?;
+        let (own_terms, others): (Vec<_>, Vec<_>) =
+            terms.into_iter().partition(|(_, element)| element.buffer == product);
         let [(factor, read)] = own_terms.try_into().ok()?;
-        let placement = Placement::of(self.program, &store.effects, &store.map.axes, read).filter(|at| at.fills(self.program))?;
+        let placement =
+            Placement::of(self.program, &store.effects, &store.map.axes, read).filter(|at| at.fills(self.program))?;
         Placement::of(self.program, &store.effects, &store.map.axes, store.to)?;
         let output = self.through(&self.call.output, &placement, store.to)?;
         let extents = self.call.output.axes.iter().map(|axis| axis.extent.clone());
         let is_whole = Expr::product(extents) == Expr::product(self.program[product].shape.iter().cloned());
-        let is_apart = self.call.inputs.iter().all(|input| input.origin.buffer != store.to.buffer && !self.may_point_into(input, store.to.buffer));
+        let is_apart = self
+            .call
+            .inputs
+            .iter()
+            .all(|input| input.origin.buffer != store.to.buffer && !self.may_point_into(input, store.to.buffer));
         if !is_whole || !is_apart || others.iter().any(|(_, element)| *element != store.to) {
             return None;
         }
@@ -136,7 +160,9 @@ impl<'a> Folding<'a> {
     /// Whether a statement can go down to just before `to`, past all that are not parts.
     fn can_move(&self, from: usize, to: usize) -> bool {
         let moved = self.effects(from);
-        (from + 1..to).filter(|position| !self.parts.contains(position)).all(|position| !self.effects(position).conflicts(&moved))
+        (from + 1..to)
+            .filter(|position| !self.parts.contains(position))
+            .all(|position| !self.effects(position).conflicts(&moved))
     }
 
     fn store(&self, position: usize) -> Option<Store<'a>> {
@@ -147,14 +173,16 @@ impl<'a> Folding<'a> {
 
     /// The value as an element times something that the host knows.
     fn scaled(&self, store: &Store<'_>, value: &'a Expr) -> Option<(Expr, &'a Element)> {
-        let is_on_device = |part: &Expr| matches!(part, Expr::Load(element) if self.program[element.buffer].side == Side::Device);
-        let is_factor = |expr: &Expr| self.scales && store.effects.keeps(self.program, expr) && !expr.any(&is_on_device);
+        let is_on_device =
+            |part: &Expr| matches!(part, Expr::Load(element) if self.program[element.buffer].side == Side::Device);
+        let is_factor =
+            |expr: &Expr| self.scales && store.effects.keeps(self.program, expr) && !expr.any(&is_on_device);
         let one = Expr::number(1, value.ty().scalar()?);
         match value {
             Expr::Load(element) => Some((one, element)),
-            Expr::Unary(UnaryOp::Neg, inner) if self.scales => {
-                self.scaled(store, inner).map(|(factor, element)| (Expr::unary(UnaryOp::Neg, factor).simplified(), element))
-            }
+            Expr::Unary(UnaryOp::Neg, inner) if self.scales => self
+                .scaled(store, inner)
+                .map(|(factor, element)| (Expr::unary(UnaryOp::Neg, factor).simplified(), element)),
             Expr::Binary(BinaryOp::Mul, a, b) => {
                 let (factor, rest) = [(a, b), (b, a)].into_iter().find(|(factor, _)| is_factor(factor))?;
                 self.scaled(store, rest).map(|(inner, element)| (times(inner, (**factor).clone()), element))
@@ -179,7 +207,8 @@ impl<'a> Folding<'a> {
             let Some((var, _)) = var.filter(|_| !axis.extent.is_number(1) && !axis.step.is_number(0)) else {
                 return Some(SlabAxis { dimension: 0, step: 0.into(), extent: axis.extent.clone() });
             };
-            let [dimension] = (0..other.indices.len()).filter(|&d| other.indices[d].uses(*var)).collect::<Vec<_>>()[..] else {
+            let [dimension] = (0..other.indices.len()).filter(|&d| other.indices[d].uses(*var)).collect::<Vec<_>>()[..]
+            else {
                 return None;
             };
             (offset_from(&other.indices[dimension], *var)?.0 == 1).then(|| SlabAxis { dimension, ..axis.clone() })
@@ -193,7 +222,9 @@ impl<'a> Folding<'a> {
             index.substitute(&|var| first.iter().find(|(own, _)| *own == var).map(|(_, value)| value.clone()));
             index.simplify();
         }
-        let is_usable = other.indices.iter().all(is_plain) && axes[1..].iter().any(is_dense) && self.program[other.buffer].is_distinct();
+        let is_usable = other.indices.iter().all(is_plain)
+            && axes[1..].iter().any(is_dense)
+            && self.program[other.buffer].is_distinct();
         is_usable.then_some(Slab { origin, axes })
     }
 }

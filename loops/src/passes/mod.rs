@@ -26,9 +26,9 @@ use crate::ir::{Program, Stmt};
 use accumulate::accumulate_in_variables;
 use atomics::clear_needless_atomics;
 use collapse::collapse_maps;
+use fuse::{Depth, fuse_maps};
 use matrix_products::fold_into_products;
 use privatise::privatise_temporaries;
-use fuse::{Depth, fuse_maps};
 use recompute::{Which, recompute_temporaries};
 
 const MOST_ROUNDS: usize = 6;

@@ -23,10 +23,12 @@ pub fn privatise_temporaries(program: &mut Program, context: &mut Context) {
             let candidate = |memory| {
                 let Memory::Buffer(buffer) = memory else { return None };
                 let (reads, writes) = inside.counts(memory);
-                let is_confined = uses.counts(memory) == (reads, writes + 1) && program[buffer].kind == BufferKind::Temporary;
+                let is_confined =
+                    uses.counts(memory) == (reads, writes + 1) && program[buffer].kind == BufferKind::Temporary;
                 let dropped = is_confined.then(|| own_dimensions(program, &footprint, map, buffer)).flatten()?;
                 let is_single = dropped.len() == program[buffer].shape.len();
-                (declared.contains(&buffer) || (is_single && is_assigned_first(program, map, buffer))).then_some((buffer, dropped))
+                (declared.contains(&buffer) || (is_single && is_assigned_first(program, map, buffer)))
+                    .then_some((buffer, dropped))
             };
             let candidates: Vec<_> = footprint.shared_writes().filter_map(candidate).collect();
             for (buffer, dropped) in candidates {
@@ -43,7 +45,8 @@ fn own_dimensions(program: &Program, footprint: &Footprint<'_>, map: &Map, buffe
     let is_own = |&dimension: &usize| {
         footprint.common_index(memory, dimension).is_some_and(|index| footprint.is_fixed_by(from_ref(index), &map.axes))
     };
-    (is_direct && footprint.is_partitioned(memory, &map.axes)).then(|| (0..program[buffer].shape.len()).filter(is_own).collect())
+    (is_direct && footprint.is_partitioned(memory, &map.axes))
+        .then(|| (0..program[buffer].shape.len()).filter(is_own).collect())
 }
 
 fn is_assigned_first(program: &Program, map: &Map, buffer: BufferId) -> bool {
@@ -54,7 +57,11 @@ fn is_assigned_first(program: &Program, map: &Map, buffer: BufferId) -> bool {
 
 fn move_inside(program: &mut Program, map: &mut Map, buffer: BufferId, dropped: &[usize]) -> bool {
     let remaining = |all: &[Expr]| -> Vec<Expr> {
-        all.iter().enumerate().filter(|(dimension, _)| !dropped.contains(dimension)).map(|(_, one)| one.clone()).collect()
+        all.iter()
+            .enumerate()
+            .filter(|(dimension, _)| !dropped.contains(dimension))
+            .map(|(_, one)| one.clone())
+            .collect()
     };
     let part = Buffer::temporary(program[buffer].name.clone(), remaining(&program[buffer].shape), map.side);
     if part.len.as_int().is_none_or(|len| len.saturating_mul(buffer.ty.bytes() as i64) > MOST_BYTES) {

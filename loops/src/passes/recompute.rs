@@ -220,7 +220,8 @@ impl Recipe {
             Stmt::Scan(scan) => scan.side,
             _ => side,
         };
-        let times = times * if matches!(stmt, Stmt::While(..)) { Scope::UNKNOWN_TRIPS } else { scope.count(stmt.axes()) };
+        let times =
+            times * if matches!(stmt, Stmt::While(..)) { Scope::UNKNOWN_TRIPS } else { scope.count(stmt.axes()) };
         let scope = scope.within(program, stmt);
         stmt.bodies()
             .into_iter()

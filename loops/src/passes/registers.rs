@@ -44,7 +44,10 @@ fn carried(program: &Program, stmt: &Stmt) -> (Vec<Element>, Expr) {
     let mut elements = vec![];
     for inner in body {
         if let Stmt::Assign(Target::Element(to), _) | Stmt::Update(Update { to: Target::Element(to), .. }) = inner
-            && footprint.accesses.get(&Memory::Buffer(to.buffer)).is_some_and(|all| all.iter().all(|one| one.element == Some(to)))
+            && footprint
+                .accesses
+                .get(&Memory::Buffer(to.buffer))
+                .is_some_and(|all| all.iter().all(|one| one.element == Some(to)))
             && footprint.is_fixed_by(&to.indices, &[])
             && !footprint.private.contains(&to.buffer)
             && !is_contended(to)

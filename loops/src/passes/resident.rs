@@ -5,7 +5,9 @@
 use super::Context;
 use crate::analysis::{Cost, Effects, Memory, Scope, Uses, size};
 use crate::edit::{fresh_like, rewrite, substitute, walk_mut};
-use crate::ir::{Buffer, BufferId, BufferKind, Element, Expr, Map, Origin, Program, Side, Slab, Stmt, Target, Update, Var};
+use crate::ir::{
+    Buffer, BufferId, BufferKind, Element, Expr, Map, Origin, Program, Side, Slab, Stmt, Target, Update, Var,
+};
 use crate::reduction::is_shareable;
 use std::collections::{BTreeMap, HashMap};
 use std::slice::from_ref;
@@ -63,14 +65,22 @@ impl Resident<'_> {
         };
         !stmt.exprs().iter().any(|expr| expr.any(&is_foreign))
             && match stmt {
-                Stmt::Map(map) => map.side == Side::Device && map.block_size.is_none() && (!map.axes.is_empty() || is_shareable(&map.body)),
-                Stmt::For(_) | Stmt::While(..) | Stmt::If(..) => stmt.bodies().into_iter().flatten().all(|inner| self.can_move(inner)),
+                Stmt::Map(map) => {
+                    map.side == Side::Device
+                        && map.block_size.is_none()
+                        && (!map.axes.is_empty() || is_shareable(&map.body))
+                }
+                Stmt::For(_) | Stmt::While(..) | Stmt::If(..) => {
+                    stmt.bodies().into_iter().flatten().all(|inner| self.can_move(inner))
+                }
                 Stmt::Assign(to, _) | Stmt::Update(Update { to, .. }) => is_scalar(to),
                 Stmt::Declare(id) => {
                     let buffer = &self.program[*id];
                     self.is_host_scalar(*id) || (buffer.side == Side::Device && buffer.kind == BufferKind::Temporary)
                 }
-                Stmt::Transfer(from, to) => is_single(from) && [from, to].iter().any(|slab| self.is_host_scalar(slab.origin.buffer)),
+                Stmt::Transfer(from, to) => {
+                    is_single(from) && [from, to].iter().any(|slab| self.is_host_scalar(slab.origin.buffer))
+                }
                 Stmt::Break | Stmt::Continue => true,
                 _ => false,
             }
@@ -87,12 +97,15 @@ impl Resident<'_> {
     fn has_known_buffers(&self, stmt: &Stmt) -> bool {
         let mut effects = Effects::of_one(self.program, stmt);
         stmt.walk(&mut |inner| inner.axes().iter().for_each(|axis| _ = effects.writes.remove(&Memory::Var(axis.var))));
-        !stmt.any(&|inner| inner.declared().is_some_and(|buffer| !effects.keeps(self.program, &self.program[buffer].len)))
+        !stmt.any(&|inner| {
+            inner.declared().is_some_and(|buffer| !effects.keeps(self.program, &self.program[buffer].len))
+        })
     }
 
     fn move_to_device(&mut self, stmt: Stmt, is_repeated: bool, host: &mut Vec<Stmt>) {
         let (inside, effects) = (Uses::of(self.program, from_ref(&stmt)), Effects::of_one(self.program, &stmt));
-        let mut kernel = Map { axes: vec![], body: vec![], side: Side::Device, origin: Origin::default(), block_size: None };
+        let mut kernel =
+            Map { axes: vec![], body: vec![], side: Side::Device, origin: Origin::default(), block_size: None };
         stmt.walk(&mut |inner| match inner {
             Stmt::For(repeated) if kernel.origin.elements.is_empty() => kernel.origin.add(&repeated.origin),
             Stmt::Map(map) => kernel.origin.add(&map.origin),
@@ -123,7 +136,8 @@ impl Resident<'_> {
                 }
                 _ => continue,
             };
-            let is_argument = matches!(memory, Memory::Buffer(buffer) if self.program[buffer].kind != BufferKind::Temporary);
+            let is_argument =
+                matches!(memory, Memory::Buffer(buffer) if self.program[buffer].kind != BufferKind::Temporary);
             if is_written && (is_argument || self.uses.counts(memory).0 > inside.counts(memory).0 || is_repeated) {
                 results.push((original, own));
             }
@@ -135,7 +149,9 @@ impl Resident<'_> {
         let mut after = vec![];
         for (original, own) in results {
             let [on_device, on_host] = [Side::Device, Side::Host].map(|side| {
-                let buffer = self.program.add_buffer(own.ty, Buffer::temporary(self.program.var_name(own).clone(), vec![], side));
+                let buffer = self
+                    .program
+                    .add_buffer(own.ty, Buffer::temporary(self.program.var_name(own).clone(), vec![], side));
                 host.push(Stmt::Declare(buffer));
                 Element { buffer, indices: vec![] }
             });

@@ -39,7 +39,10 @@ fn axes_to_lift(program: &Program, site: &Site, repeated: &For) -> Option<Vec<Ax
     let can_go_first = |stmt: &Stmt| {
         stmt.declared().is_some_and(|buffer| program[buffer].shape.iter().chain([&program[buffer].len]).all(is_steady))
     };
-    if !declarations.iter().all(can_go_first) || !is_box(&repeated.axis) || map.axes.iter().any(|axis| axis.extent().has_load()) {
+    if !declarations.iter().all(can_go_first)
+        || !is_box(&repeated.axis)
+        || map.axes.iter().any(|axis| axis.extent().has_load())
+    {
         return None;
     }
     let is_independent = |axis: &&Axis| {
@@ -49,7 +52,8 @@ fn axes_to_lift(program: &Program, site: &Site, repeated: &For) -> Option<Vec<Ax
     if map.side == Side::Host && outer.last() == map.axes.last() && vectorises_better(program, site, &all_axes, map) {
         outer.pop();
     }
-    let is_enough = outer.len() == map.axes.len() || site.scope.count(&outer) >= Cost::MULTIPROCESSORS || map.side == Side::Host;
+    let is_enough =
+        outer.len() == map.axes.len() || site.scope.count(&outer) >= Cost::MULTIPROCESSORS || map.side == Side::Host;
     (!outer.is_empty() && is_enough && crate::edit::reduced_vars(&map.body).is_empty()).then_some(outer)
 }
 

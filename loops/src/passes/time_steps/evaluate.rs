@@ -20,12 +20,23 @@ pub fn after_steps(
     steps: u32,
     budget: usize,
 ) -> Option<Vec<Stmt>> {
-    let mut evaluator = Evaluator { program, scope, stages, first, budget, code: vec![], elements: HashMap::new(), locals: HashMap::new() };
+    let mut evaluator = Evaluator {
+        program,
+        scope,
+        stages,
+        first,
+        budget,
+        code: vec![],
+        elements: HashMap::new(),
+        locals: HashMap::new(),
+    };
     let indices: Vec<Expr> = axes.iter().map(|axis| axis.var.into()).collect();
     let mut stores = vec![];
     for (&array, &twin) in twins {
-        let value = evaluator.element(Element { buffer: array, indices: indices.clone() }, steps as usize * stages.definitions.len())?;
-        let exists = indices.iter().zip(&evaluator.program[array].shape).map(|(index, len)| evaluator.below(index, len));
+        let value = evaluator
+            .element(Element { buffer: array, indices: indices.clone() }, steps as usize * stages.definitions.len())?;
+        let exists =
+            indices.iter().zip(&evaluator.program[array].shape).map(|(index, len)| evaluator.below(index, len));
         let exists = exists.fold(Expr::bool(true), Expr::and).simplified();
         stores.push(Stmt::when(exists, vec![Stmt::store(Element { buffer: twin, indices: indices.clone() }, value)]));
     }
@@ -73,7 +84,8 @@ impl Evaluator<'_> {
         let (step, number) = (at / stages.definitions.len(), at % stages.definitions.len());
         let definition = &stages.definitions[number];
         let mut point = Point { step, axes: definition.placement.axes_at(&element.indices) };
-        point.axes = point.axes.iter().map(|(var, value)| (*var, self.index(value, &Point { step, axes: vec![] }))).collect();
+        point.axes =
+            point.axes.iter().map(|(var, value)| (*var, self.index(value, &Point { step, axes: vec![] }))).collect();
         let inside = self.is_inside(element, number, &point);
         let is_carried = stages.carried.contains(&element.buffer);
         let is_first = stages.definitions[..number].iter().all(|earlier| earlier.placement.buffer != element.buffer);
@@ -95,7 +107,9 @@ impl Evaluator<'_> {
         let definition = &self.stages.definitions[number];
         let (mut sources, mut has_locals) = (vec![], false);
         definition.value.walk(&mut |part| match part {
-            Expr::Load(source) if self.stages.definitions.iter().any(|one| one.placement.buffer == source.buffer) => sources.push(source),
+            Expr::Load(source) if self.stages.definitions.iter().any(|one| one.placement.buffer == source.buffer) => {
+                sources.push(source)
+            }
             Expr::Var(var) => has_locals |= self.stages.locals.contains_key(var),
             _ => {}
         });
@@ -104,7 +118,14 @@ impl Evaluator<'_> {
     }
 
     /// Chooses between subscripts and not between values, so that a boundary condition does not double the work.
-    fn through_source(&mut self, element: &Element, source: Element, inside: Expr, point: &Point, at: usize) -> Option<Expr> {
+    fn through_source(
+        &mut self,
+        element: &Element,
+        source: Element,
+        inside: Expr,
+        point: &Point,
+        at: usize,
+    ) -> Option<Expr> {
         let number = at % self.stages.definitions.len();
         let definition = &self.stages.definitions[number];
         let inside = self.named("inside", inside)?;
@@ -142,7 +163,10 @@ impl Evaluator<'_> {
         match expr {
             Expr::Load(element) => {
                 let indices = element.indices.iter().map(|index| self.index(index, point)).collect();
-                self.element(Element { buffer: element.buffer, indices }, point.step * self.stages.definitions.len() + seen)
+                self.element(
+                    Element { buffer: element.buffer, indices },
+                    point.step * self.stages.definitions.len() + seen,
+                )
             }
             Expr::Var(var) => {
                 let Some((value, seen)) = self.stages.locals.get(var) else { return Some(self.index(expr, point)) };
@@ -179,7 +203,10 @@ impl Evaluator<'_> {
             let low = if self.scope.proves_at_most(index, &last) { index.clone() } else { index.clone().at_most(last) };
             if self.scope.proves_at_most(&0.into(), index) { low } else { low.at_least(0) }.simplified()
         };
-        Expr::load(element.buffer, element.indices.iter().zip(&self.program[element.buffer].shape).map(clamped).collect())
+        Expr::load(
+            element.buffer,
+            element.indices.iter().zip(&self.program[element.buffer].shape).map(clamped).collect(),
+        )
     }
 
     fn below(&self, a: &Expr, b: &Expr) -> Expr {
@@ -187,7 +214,8 @@ impl Evaluator<'_> {
     }
 
     fn named(&mut self, name: impl Into<offlow_core::Name>, value: Expr) -> Option<Expr> {
-        if value.ty() == crate::ir::Type::INDEX && !value.any(&|part| matches!(part, Expr::Select(..) | Expr::Load(_))) {
+        if value.ty() == crate::ir::Type::INDEX && !value.any(&|part| matches!(part, Expr::Select(..) | Expr::Load(_)))
+        {
             return Some(value);
         }
         let var = self.program.add_var(name, value.ty());

@@ -25,9 +25,12 @@ pub fn fuse_time_steps(program: &mut Program, context: &mut Context) {
             if let Stmt::For(time) = &mut stmt
                 && !site.in_map
                 && let Some(stages) = Stages::of(program, &uses, time)
-                && let Some(steps) = forced.or_else(|| best_steps(program, &site.scope, &stages, time)).filter(|steps| *steps > 0)
+                && let Some(steps) =
+                    forced.or_else(|| best_steps(program, &site.scope, &stages, time)).filter(|steps| *steps > 0)
             {
-                context.notes.push(format!("loop {} takes {steps} of its steps in each pass over memory", time.origin.label()));
+                context
+                    .notes
+                    .push(format!("loop {} takes {steps} of its steps in each pass over memory", time.origin.label()));
                 put_passes_before(program, &site.scope, &stages, time, steps, list);
             }
             list.push(stmt);
@@ -36,7 +39,14 @@ pub fn fuse_time_steps(program: &mut Program, context: &mut Context) {
 }
 
 /// Leaves `time` with the steps that remain.
-fn put_passes_before(program: &mut Program, scope: &Scope, stages: &Stages, time: &mut For, most: u32, list: &mut Vec<Stmt>) {
+fn put_passes_before(
+    program: &mut Program,
+    scope: &Scope,
+    stages: &Stages,
+    time: &mut For,
+    most: u32,
+    list: &mut Vec<Stmt>,
+) {
     let mut twins = BTreeMap::new();
     for &array in &stages.carried {
         let name = format!("{}_next", program[array].name).into();
@@ -51,10 +61,12 @@ fn put_passes_before(program: &mut Program, scope: &Scope, stages: &Stages, time
         let pair = Axis::upto(program.add_var("pair", Type::INDEX), pairs.clone());
         let first = time.axis.start.clone() + Expr::from(pair.var) * i64::from(2 * steps);
         let inside = scope.inside(program, std::slice::from_ref(&pair), &[]);
-        let passes = [first.clone(), first + i64::from(steps)].map(|first| pass(program, &inside, stages, &twins, first, steps, usize::MAX));
+        let passes = [first.clone(), first + i64::from(steps)]
+            .map(|first| pass(program, &inside, stages, &twins, first, steps, usize::MAX));
         let [Some(there), Some(mut back)] = passes else { continue };
         edit_elements(&mut back.body, &mut |element| {
-            if let Some((array, twin)) = twins.iter().find(|(array, twin)| [**array, **twin].contains(&element.buffer)) {
+            if let Some((array, twin)) = twins.iter().find(|(array, twin)| [**array, **twin].contains(&element.buffer))
+            {
                 element.buffer = if element.buffer == *array { *twin } else { *array };
             }
         });
@@ -74,9 +86,11 @@ fn pass(
     steps: u32,
     budget: usize,
 ) -> Option<Map> {
-    let axes: Vec<_> = stages.domain.iter().map(|extent| Axis::upto(program.add_var("x", Type::INDEX), extent.clone())).collect();
+    let axes: Vec<_> =
+        stages.domain.iter().map(|extent| Axis::upto(program.add_var("x", Type::INDEX), extent.clone())).collect();
     let scope = scope.inside(program, &axes, &[]);
-    let mut body = evaluate::after_steps(program, &scope, stages, twins, &axes, first, steps, budget.min(20 * MOST_SIZE))?;
+    let mut body =
+        evaluate::after_steps(program, &scope, stages, twins, &axes, first, steps, budget.min(20 * MOST_SIZE))?;
     tidy_body(program, &mut body);
     Some(stages.template.with(axes, body))
 }
@@ -87,7 +101,9 @@ fn best_steps(program: &mut Program, scope: &Scope, stages: &Stages, time: &For)
     let mut best = (0, 0.9 * maps.map(|map| duration(program, &inside, map)).sum::<f64>());
     let in_place = stages.carried.iter().map(|array| (*array, *array)).collect();
     for steps in [1, 2, 4].into_iter().filter(|steps| scope.trips(&time.axis) >= f64::from(4 * steps)) {
-        let Some(map) = pass(program, &inside, stages, &in_place, time.axis.var.into(), steps, MOST_SIZE) else { break };
+        let Some(map) = pass(program, &inside, stages, &in_place, time.axis.var.into(), steps, MOST_SIZE) else {
+            break;
+        };
         let each = duration(program, &inside, &map) / f64::from(steps);
         if size(&map.body) > MOST_SIZE || (steps > 1 && each > best.1) {
             break;

@@ -48,11 +48,15 @@ impl Stages {
         let inside = Uses::of(program, &time.body);
         for Definition { placement, .. } in &stages.definitions {
             let (array, memory) = (placement.buffer, Memory::Buffer(placement.buffer));
-            let moves = placement.dimensions.iter().any(|extent| extent.start.uses(stages.time) || extent.end.uses(stages.time));
+            let moves = placement
+                .dimensions
+                .iter()
+                .any(|extent| extent.start.uses(stages.time) || extent.end.uses(stages.time));
             let writers = stages.definitions.iter().filter(|other| other.placement.buffer == array).count();
             if declared.contains(&array) {
                 // It starts afresh in each step, and does not exist before the loop.
-                let is_fresh = stages.definitions.iter().find(|first| first.placement.buffer == array)?.placement.fills(program);
+                let is_fresh =
+                    stages.definitions.iter().find(|first| first.placement.buffer == array)?.placement.fills(program);
                 let is_steady = !program[array].shape.iter().any(|extent| extent.uses(stages.time));
                 (is_fresh && is_steady && !stages.carried.contains(&array)).then_some(())?;
             } else if moves || (writers > 1 && !stages.is_filled_first(program, array)) {
@@ -63,16 +67,26 @@ impl Stages {
             }
         }
         stages.domain = stages.common_domain(program)?;
-        let extents = read.iter().chain(&stages.carried).filter(|array| !declared.contains(array)).flat_map(|array| &program[*array].shape);
+        let extents = read
+            .iter()
+            .chain(&stages.carried)
+            .filter(|array| !declared.contains(array))
+            .flat_map(|array| &program[*array].shape);
         let extents: BTreeSet<_> = extents.collect();
-        stages.has_elements = extents.into_iter().fold(Expr::bool(true), |all, extent| all.and(Expr::index(0).less(extent.clone()))).simplified();
+        stages.has_elements = extents
+            .into_iter()
+            .fold(Expr::bool(true), |all, extent| all.and(Expr::index(0).less(extent.clone())))
+            .simplified();
         let is_written = |array: &BufferId| stages.definitions.iter().any(|one| one.placement.buffer == *array);
         let has_plain_bounds = [&time.axis.start, &time.axis.end].iter().all(|bound| !bound.has_load());
         (has_plain_bounds && declared.iter().all(is_written)).then_some(stages)
     }
 
     pub fn is_filled_first(&self, program: &Program, array: BufferId) -> bool {
-        self.definitions.iter().find(|first| first.placement.buffer == array).is_some_and(|first| first.placement.fills(program))
+        self.definitions
+            .iter()
+            .find(|first| first.placement.buffer == array)
+            .is_some_and(|first| first.placement.fills(program))
     }
 
     fn add(&mut self, program: &Program, map: &Map, read: &mut BTreeSet<BufferId>) -> Option<()> {
@@ -83,13 +97,18 @@ impl Stages {
         for stmt in &map.body {
             let (to, value) = match stmt {
                 Stmt::Assign(to, value) => (to, value.clone()),
-                Stmt::Update(Update { to: to @ Target::Element(_), combine: Combine::Known(how), value, atomic: false }) => {
-                    (to, Expr::binary(how.operator(), to.value(), value.clone()))
-                }
+                Stmt::Update(Update {
+                    to: to @ Target::Element(_),
+                    combine: Combine::Known(how),
+                    value,
+                    atomic: false,
+                }) => (to, Expr::binary(how.operator(), to.value(), value.clone())),
                 _ => return None,
             };
             (!value.any(&|part| self.is_unsafe_to_repeat(program, &effects, map, part))).then_some(())?;
-            own_accesses(program, stmt, &mut |access| read.extend(access.element.filter(|_| access.reads()).map(|at| at.buffer)));
+            own_accesses(program, stmt, &mut |access| {
+                read.extend(access.element.filter(|_| access.reads()).map(|at| at.buffer))
+            });
             match to {
                 Target::Var(var) => self.locals.insert(*var, (value, self.definitions.len())).is_none().then_some(())?,
                 Target::Element(element) => {
@@ -97,7 +116,8 @@ impl Stages {
                     if is_first && read.contains(&element.buffer) {
                         self.carried.insert(element.buffer);
                     }
-                    self.definitions.push(Definition { placement: Placement::of(program, &effects, &map.axes, element)?, value });
+                    self.definitions
+                        .push(Definition { placement: Placement::of(program, &effects, &map.axes, element)?, value });
                 }
             }
         }
@@ -106,12 +126,11 @@ impl Stages {
 
     /// A pass also evaluates values outside their boxes, from clamped subscripts, and then throws them away.
     fn is_unsafe_to_repeat(&self, program: &Program, effects: &Effects, map: &Map, part: &Expr) -> bool {
-        let is_local = |part: &Expr| {
-            matches!(part, Expr::Var(var) if effects.writes.contains(&Memory::Var(*var)) && map.axes.iter().all(|axis| axis.var != *var))
-        };
+        let is_local = |part: &Expr| matches!(part, Expr::Var(var) if effects.writes.contains(&Memory::Var(*var)) && map.axes.iter().all(|axis| axis.var != *var));
         match part {
             Expr::Load(element) => {
-                !program[element.buffer].is_distinct() || element.indices.iter().any(|index| index.has_load() || index.any(&is_local))
+                !program[element.buffer].is_distinct()
+                    || element.indices.iter().any(|index| index.has_load() || index.any(&is_local))
             }
             Expr::Var(var) => is_local(part) && !self.locals.contains_key(var),
             Expr::Binary(BinaryOp::Div | BinaryOp::FloorDiv | BinaryOp::Rem | BinaryOp::Mod, _, divisor) => {
@@ -130,11 +149,15 @@ impl Stages {
             let shape = &program[array].shape;
             let is_main = |one: &&Definition| {
                 let mut extents = one.placement.dimensions.iter().zip(shape);
-                one.placement.buffer == array && extents.all(|(extent, len)| is_near(&(extent.end.clone() - extent.start.clone()), len))
+                one.placement.buffer == array
+                    && extents.all(|(extent, len)| is_near(&(extent.end.clone() - extent.start.clone()), len))
             };
             self.definitions.iter().find(is_main)?;
             (shape.len() == domain.len() && shape.iter().zip(&domain).all(|(a, b)| is_near(a, b))).then_some(())?;
-            domain.iter_mut().zip(shape).for_each(|(most, len)| *most = most.clone().at_least(len.clone()).simplified());
+            domain
+                .iter_mut()
+                .zip(shape)
+                .for_each(|(most, len)| *most = most.clone().at_least(len.clone()).simplified());
         }
         (!domain.is_empty()).then_some(domain)
     }
