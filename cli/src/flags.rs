@@ -5,7 +5,7 @@ use offlow::{
     Array, Arrays, Diagnostic, Fault, Generation, Graph, Name, Number, OffloadOptions, ParameterKind, Result,
     Validation,
 };
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Accepts these spellings, and lists them in the help.
 pub fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
@@ -39,6 +39,10 @@ pub struct GraphOutput {
 }
 
 impl GraphOutput {
+    pub fn path(&self) -> &Path {
+        &self.output
+    }
+
     pub fn save(&self, graph: &Graph) -> Result<()> {
         graph.save(&self.output, self.dace.map(|major| if major == 1 { Generation::Dace1 } else { Generation::Dace2 }))
     }

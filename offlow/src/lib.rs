@@ -11,6 +11,7 @@
 //! # Ok::<(), offlow::Diagnostic>(())
 //! ```
 
+mod debug;
 mod doctor;
 mod emit;
 mod generate;
@@ -18,7 +19,10 @@ mod graph;
 mod options;
 mod program;
 mod summary;
+mod trial;
 
+pub use debug::{Cutout, verify};
+pub use trial::{Trial, Verdict};
 pub use doctor::{Check, Machine, doctor};
 pub use generate::Build;
 pub use graph::Graph;

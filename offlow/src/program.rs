@@ -62,8 +62,7 @@ impl Graph {
         let (driver_s, started) = (started.elapsed().as_secs_f64(), Instant::now());
         let (code, passes_s, mut costs) = match backend {
             None => {
-                let sdfg = build.time("validate", || self.valid_copy(options.offload.validation))?;
-                let sdfg = offlow_transforms::flattened(&sdfg)?.into_owned();
+                let sdfg = build.time("validate", || self.for_interpreter(options.offload.validation))?;
                 (Code::Interpreted(sdfg.into()), started.elapsed(), Costs::default())
             }
             Some(backend) => {

@@ -21,13 +21,13 @@ pub use arguments::{Arguments, Random};
 pub use array::{Array, Arrays, Layout};
 pub use compare::{Mismatch, compare};
 pub use compile::{
-    Binary, Cache, CacheEntry, Cxx, HostFlags, Nvrtc, Toolchain, act_as_command, file_stem, set_command, write_into,
+    Binary, Cache, CacheEntry, Cxx, HostFlags, Nvrtc, Toolchain, act_as_command, file_stem, run_command, set_command, write_into,
 };
 pub use cuda::driver::{Gpu, local_rank, version as driver_version};
 pub use cuda::libraries::{CudaLibrary, set_python_path};
 pub use executable::{Backend, Costs, Executable, Kernel, Kernels, Runs, Sources, Timing};
 pub use host::{processor_name, system_blas};
-pub use interpret::{InterpretOptions, interpret, interpret_with};
+pub use interpret::{InterpretOptions, interpret, interpret_with, values_before};
 pub use number::Number;
 pub use processor::readable_bytes;
 pub use table::{Activity, Counters, ProfileEntry};

@@ -2,6 +2,7 @@
 
 pub mod build;
 pub mod corpus;
+pub mod random;
 pub mod program;
 pub mod wild;
 

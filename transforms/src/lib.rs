@@ -3,6 +3,7 @@
 mod catalog;
 mod driver;
 mod expand_library_nodes;
+mod extract;
 mod flatten_structures;
 mod offload;
 mod parallel;
@@ -12,6 +13,7 @@ mod simplify;
 pub use catalog::PASSES;
 pub use driver::{PassReport, Validation, run_passes};
 pub use flatten_structures::flattened;
+pub use extract::{Cutout, cutout, reduce};
 pub use offload::{
     CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, Residence, WorkReason, offload, prepare_for_host,
 };

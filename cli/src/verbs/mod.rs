@@ -4,14 +4,18 @@ mod cache;
 mod convert;
 mod diff;
 mod doctor;
+mod emit;
 mod info;
+mod cutout;
+mod offload;
 mod passes;
+mod reduce;
 mod run;
 mod transform;
 mod validate;
 
 use crate::output::Output;
-use offlow::Result;
+use ::offlow::Result;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
@@ -24,12 +28,20 @@ pub enum Verb {
     Convert(convert::Convert),
     /// Show what differs between two graphs, with old and new values
     Diff(diff::Diff),
+    /// Place a graph's work and data on the GPU, and save it as a graph that DaCe loads
+    Offload(offload::Offload),
     /// Run passes by name
     Transform(transform::Transform),
     /// List the passes and their options
     Passes,
+    /// Write source files and a Makefile; needs no compiler and no GPU
+    Emit(emit::Emit),
     /// Compile a graph and run it
     Run(run::Run),
+    /// Save one map or state as a graph of its own, with its inputs
+    Cutout(cutout::Cutout),
+    /// Shrink a graph for as long as a command keeps failing on it
+    Reduce(reduce::Reduce),
     /// List or clear the cache of compiled code
     #[command(subcommand)]
     Cache(cache::Cache),
@@ -46,6 +58,10 @@ impl Verb {
             Self::Diff(verb) => verb.run(output),
             Self::Transform(verb) => verb.run(output),
             Self::Passes => passes::run(output),
+            Self::Emit(verb) => verb.run(output),
+            Self::Offload(verb) => verb.run(output),
+            Self::Cutout(verb) => verb.run(),
+            Self::Reduce(verb) => verb.run(output),
             Self::Run(verb) => verb.run(output),
             Self::Cache(verb) => verb.run(output),
             Self::Doctor => doctor::run(output),

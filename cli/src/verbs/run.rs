@@ -4,7 +4,7 @@ use offlow::{Arguments, Array, Arrays, CompileOptions, Graph, Report, Result, Ta
 use serde::Serialize;
 use std::io::Write;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -22,6 +22,10 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    pub fn file(&self) -> Option<&Path> {
+        self.inputs.as_deref()
+    }
+
     pub fn bind(&self, graph: &Graph) -> Result<Arguments> {
         let defined = self.definitions.arrays(graph)?;
         let Some(path) = &self.inputs else { return Arguments::made_up(&graph.signature(), defined, self.seed) };
@@ -49,6 +53,15 @@ pub struct Run {
     /// Run this many times, each from the same inputs
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroUsize,
+    /// Compare the results with those of the unoptimised graph, and name the first array that differs
+    #[arg(long)]
+    verify: bool,
+    /// The relative error that `--verify` allows [default: 1e-9, or 1e-4 in single precision]
+    #[arg(long, requires = "verify")]
+    tolerance: Option<f64>,
+    /// First check every access in the interpreter, and name the memlet and the index of one out of bounds
+    #[arg(long)]
+    check_bounds: bool,
     /// Time each kernel and copy, in one more run
     #[arg(long)]
     profile: bool,
@@ -62,6 +75,7 @@ impl Run {
         let started = Instant::now();
         let mut arguments = self.inputs.bind(&graph)?;
         let reading = started.elapsed();
+        let reference = (self.verify || self.check_bounds).then(|| graph.reference_outputs(arguments.clone())).transpose()?;
 
         let options = CompileOptions {
             constants: arguments.symbols().clone(),
@@ -82,6 +96,10 @@ impl Run {
         report.setup_s += reading.as_secs_f64();
 
         let arrays = arguments.into_outputs();
+        if let Some(reference) = reference.filter(|_| self.verify) {
+            offlow::verify(&arrays, &reference, self.tolerance)?;
+            output::note("the results agree with the unoptimised graph");
+        }
         if let Some(path) = &self.outputs {
             npz::write(path, &arrays)?;
         }

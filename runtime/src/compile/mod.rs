@@ -8,7 +8,7 @@ mod process;
 pub use cache::{Cache, CacheEntry};
 pub use cxx::{Cxx, HostFlags};
 pub use nvrtc::Nvrtc;
-pub use process::{act_as_command, set_command};
+pub use process::{act_as_command, run_command, set_command};
 
 use libloading::Library;
 use offlow_core::{Diagnostic, Fault, Result, write_whole};

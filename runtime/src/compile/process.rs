@@ -1,11 +1,11 @@
 //! Runs compilers as child processes, which, unlike threads, can be stopped.
 
-use offlow_core::Result;
+use offlow_core::{Diagnostic, Fault, Result};
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
@@ -70,17 +70,31 @@ fn kill(group: i32) {
     unsafe { libc::kill(-group, libc::SIGKILL) };
 }
 
-/// Runs a program to its end, or stops it along with all that it started.
+/// Runs a compiler.
 pub(super) fn run(words: &[OsString], timeout: Duration) -> Result<(), Failure> {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
-    let mut child = command
-        .spawn()
-        .map_err(|error| Failure::NotStarted(format!("cannot start `{}`: {error}", words[0].display())))?;
+    match run_command(words, timeout).map_err(|fault| Failure::NotStarted(fault.message))? {
+        None => Err(Failure::TimedOut),
+        Some((status, _)) if status.success() => Ok(()),
+        Some((status, log)) if log.trim().is_empty() => Err(Failure::Refused(status.to_string())),
+        Some((_, log)) => Err(Failure::Refused(log)),
+    }
+}
+
+/// Runs a program to its end, and returns its status with all that it printed.
+///
+/// After `timeout` it is stopped, along with all that it started, and the result is `None`.
+pub fn run_command(words: &[OsString], timeout: Duration) -> Result<Option<(ExitStatus, String)>> {
+    let fault = |error| Diagnostic::new(Fault::Missing, format!("cannot start `{}`: {error}", words[0].display()));
+    let start = || {
+        let (reader, writer) = std::io::pipe()?;
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
+        command.spawn().map(|child| (child, reader))
+    };
+    let (mut child, mut pipe) = start().map_err(fault)?;
     let group = child.id() as i32;
     let place =
         RUNNING.iter().find(|place| place.compare_exchange(0, group, Ordering::SeqCst, Ordering::SeqCst).is_ok());
-    let mut pipe = child.stderr.take().expect("it was piped");
     let log = within(timeout, move || {
         let mut log = vec![];
         let _ = pipe.read_to_end(&mut log);
@@ -90,12 +104,8 @@ pub(super) fn run(words: &[OsString], timeout: Duration) -> Result<(), Failure> 
         kill(group);
     }
     place.inspect(|place| place.store(0, Ordering::SeqCst));
-    match (log, child.wait()) {
-        (None, _) => Err(Failure::TimedOut),
-        (Some(_), Ok(status)) if status.success() => Ok(()),
-        (Some(log), Ok(status)) if log.trim().is_empty() => Err(Failure::Refused(status.to_string())),
-        (Some(log), _) => Err(Failure::Refused(log)),
-    }
+    let status = child.wait().map_err(fault)?;
+    Ok(log.map(|log| (status, log)))
 }
 
 /// The result of `work`, unless it takes too long, in which case its thread is left to finish alone.

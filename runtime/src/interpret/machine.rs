@@ -1,5 +1,6 @@
 //! Runs steps and evaluates terms.
 
+use super::capture::Watch;
 use super::memory::{Dimension, Memory, POISON, Window};
 use super::program::{Allocation, Bounds, Element, Form, Jump, Repeat, Shape, Step, Term, VariableId};
 use super::{InterpretOptions, Run, arithmetic, failure};
@@ -11,6 +12,7 @@ use offlow_core::graph::LoopTest;
 pub struct Machine {
     pub memory: Memory,
     pub variables: Vec<Option<Number>>,
+    pub watch: Option<Watch>,
     variable_names: Vec<Name>,
     options: InterpretOptions,
     repeats: u64,
@@ -27,7 +29,7 @@ pub enum Flow {
 
 impl Machine {
     pub fn new(options: InterpretOptions) -> Self {
-        Self { memory: Memory::default(), variables: vec![], variable_names: vec![], options, repeats: 0 }
+        Self { memory: Memory::default(), variables: vec![], watch: None, variable_names: vec![], options, repeats: 0 }
     }
 
     pub fn add_variable(&mut self, name: &str) -> VariableId {
@@ -62,6 +64,7 @@ impl Machine {
             Step::Transfer(transfer) => self.transfer(transfer)?,
             Step::Library(call) => call.run(self)?,
             Step::Foreign(tasklet) => tasklet.run(self)?,
+            Step::Capture(values) => return Err(self.capture(values)),
             Step::Branch(arms) => {
                 for (condition, body) in arms {
                     if self.evaluate(condition)?.is_true() {
@@ -265,7 +268,7 @@ impl Machine {
         }
         let missing = size.saturating_sub(buffer.bytes.len());
         buffer.bytes.try_reserve(missing).map_err(|_| failure(format!("not enough memory for {size} bytes")))?;
-        buffer.bytes.append(&mut vec![if allocation.zeroed { 0 } else { POISON }; missing]);
+        buffer.bytes.append(&mut vec![if allocation.zeroed || self.options.zeroed_transients { 0 } else { POISON }; missing]);
         self.memory.windows[id] = Window { buffer: Some(id), base, dimensions };
         Ok(())
     }

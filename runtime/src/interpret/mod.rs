@@ -4,6 +4,7 @@
 //! every access. Device memory is memory like any other. Transients start as all ones, which is NaN or -1.
 
 mod arithmetic;
+mod capture;
 mod foreign;
 mod library;
 mod machine;
@@ -11,6 +12,8 @@ mod memory;
 mod prepare;
 mod program;
 mod transfer;
+
+pub use capture::values_before;
 
 use crate::Arguments;
 use machine::Machine;
@@ -21,6 +24,8 @@ use offlow_core::{Diagnostic, Fault, Result, Sdfg};
 pub struct InterpretOptions {
     /// Maps run from their last iteration to their first, which shows iterations that depend on each other.
     pub backward_maps: bool,
+    /// Transients start as zeros, which shows results that depend on memory that nothing wrote.
+    pub zeroed_transients: bool,
     /// The run fails once loops and jumps have repeated this often.
     pub repeat_limit: Option<u64>,
 }

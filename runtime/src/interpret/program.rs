@@ -1,5 +1,6 @@
 //! A graph with its names and types resolved. Graphs do not recurse, so everything has one fixed slot.
 
+use super::capture::Captured;
 use super::foreign::Foreign;
 use super::library::Call;
 use crate::Number;
@@ -168,6 +169,8 @@ pub enum Step {
     Transfer(Box<Transfer>),
     Library(Box<Call>),
     Foreign(Box<Foreign>),
+    /// Ends the run, keeping these values.
+    Capture(Vec<(Name, Scalar, Captured)>),
     /// The first arm whose condition holds.
     Branch(Vec<(Term, Vec<Step>)>),
     Repeat(Box<Repeat>),

@@ -11,6 +11,7 @@ mod names;
 mod tasklet;
 mod value;
 
+use super::capture::Captured;
 use super::machine::Machine;
 use super::program::{Form, Program, Step, Term};
 use crate::Arguments;
@@ -84,6 +85,21 @@ impl<'a> Preparer<'a> {
         Ok(Step::Graph(steps))
     }
 
+    /// The step that keeps the watched values, if this is the element to keep them at.
+    fn capture(&mut self, guid: &Name) -> Result<Option<Step>> {
+        let Some(watch) = self.machine.watch.as_ref().filter(|watch| watch.guid == *guid) else { return Ok(None) };
+        let mut values = vec![];
+        for name in watch.names.clone() {
+            let (dtype, captured) = match self.names.get(&name).cloned() {
+                Some(Meaning::Data(data)) => (data.container.dtype.clone(), Captured::Array(self.slice(&data, None)?)),
+                Some(Meaning::Variable(value)) => (value.dtype.clone(), Captured::Value(value.number()?)),
+                _ => continue,
+            };
+            values.extend(dtype.scalar().map(|ty| (name, ty, captured)));
+        }
+        Ok(Some(Step::Capture(values)))
+    }
+
     /// Names that `work` defines are forgotten afterwards.
     fn scoped<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let mark = self.names.mark();
@@ -100,6 +116,7 @@ impl<'a> Preparer<'a> {
         fill: impl FnOnce(&mut Self, &mut Vec<Step>) -> Result<()>,
     ) -> Result<Step> {
         let mut steps = vec![];
+        steps.extend(self.capture(guid)?);
         fill(self, &mut steps).map_err(|fault| fault.within(label, guid))?;
         Ok(Step::Within { label: label.into(), guid: guid.clone(), steps })
     }
