@@ -20,7 +20,7 @@ impl Graph {
         interpret(&sdfg, &mut arguments)?;
         let mut outputs = arguments.into_outputs();
         let order = first_writes(&sdfg);
-        outputs.sort_by_cached_key(|name, _| order.iter().position(|written| written == name).unwrap_or(usize::MAX));
+        outputs.sort_by_cached_key(|name, _| order.iter().position(|written| *written == name).unwrap_or(usize::MAX));
         Ok(outputs)
     }
 
@@ -36,7 +36,8 @@ impl Graph {
         let signature = cut.sdfg.signature();
         let capture = |arguments| {
             let names = signature.parameters.iter().map(|parameter| parameter.name.clone()).collect();
-            let unreached = || Diagnostic::new(Fault::Run, format!("with these inputs, the graph never reaches `{piece}`"));
+            let unreached =
+                || Diagnostic::new(Fault::Run, format!("with these inputs, the graph never reaches `{piece}`"));
             let found = values_before(&whole, arguments, &cut.guid, names)?.ok_or_else(unreached)?;
             // What has no memory yet is about to be written, so any values serve.
             Arguments::made_up(&signature, found, 0).map(Arguments::into_inputs)
@@ -54,7 +55,9 @@ impl Graph {
 fn first_writes(sdfg: &Sdfg) -> Vec<&offlow_core::Name> {
     let writes = sdfg.body.states().flat_map(|state| {
         let written = state.topological_order().unwrap_or_default().into_iter();
-        written.filter(|&id| state.incoming(id).iter().any(|link| link.edge.memlet.is_some())).filter_map(|id| state[id].data())
+        written
+            .filter(|&id| state.incoming(id).iter().any(|link| link.edge.memlet.is_some()))
+            .filter_map(|id| state[id].data())
     });
     writes.collect()
 }

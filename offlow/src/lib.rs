@@ -22,7 +22,6 @@ mod summary;
 mod trial;
 
 pub use debug::{Cutout, verify};
-pub use trial::{Trial, Verdict};
 pub use doctor::{Check, Machine, doctor};
 pub use generate::Build;
 pub use graph::Graph;
@@ -41,3 +40,4 @@ pub use offlow_transforms::{
 pub use options::{CompileOptions, Target};
 pub use program::{Program, Report};
 pub use summary::{ParameterSummary, Summary};
+pub use trial::{Trial, Verdict};

@@ -29,14 +29,22 @@ impl Trial {
         if !words.iter().any(|word| word.to_string_lossy().contains(PLACEHOLDER)) {
             return Err(Diagnostic::new(Fault::Option, "the command has no `{}`, so it would never see the graph"));
         }
-        let folder = tempfile::tempdir().map_err(|error| Diagnostic::new(Fault::Io, format!("cannot make a temporary folder: {error}")))?;
-        Ok(Self { words, time_limit: time_limit.unwrap_or(Duration::MAX), message: message.unwrap_or_default(), folder })
+        let folder = tempfile::tempdir()
+            .map_err(|error| Diagnostic::new(Fault::Io, format!("cannot make a temporary folder: {error}")))?;
+        Ok(Self {
+            words,
+            time_limit: time_limit.unwrap_or(Duration::MAX),
+            message: message.unwrap_or_default(),
+            folder,
+        })
     }
 
     pub fn run(&self, graph: &Graph) -> Result<Verdict> {
         let file = self.folder.path().join("candidate.sdfg");
         graph.save(&file, None)?;
-        let filled = |word: &OsString| word.to_str().map_or_else(|| word.clone(), |text| text.replace(PLACEHOLDER, &file.to_string_lossy()).into());
+        let filled = |word: &OsString| {
+            word.to_str().map_or_else(|| word.clone(), |text| text.replace(PLACEHOLDER, &file.to_string_lossy()).into())
+        };
         Ok(match offlow_runtime::run_command(&self.words.iter().map(filled).collect::<Vec<_>>(), self.time_limit)? {
             None => Verdict::TimedOut,
             Some((status, printed)) if !status.success() && printed.contains(&self.message) => Verdict::Failed(status),

@@ -21,7 +21,8 @@ pub use arguments::{Arguments, Random};
 pub use array::{Array, Arrays, Layout};
 pub use compare::{Mismatch, compare};
 pub use compile::{
-    Binary, Cache, CacheEntry, Cxx, HostFlags, Nvrtc, Toolchain, act_as_command, file_stem, run_command, set_command, write_into,
+    Binary, Cache, CacheEntry, Cxx, HostFlags, Nvrtc, Toolchain, act_as_command, file_stem, run_command, set_command,
+    write_into,
 };
 pub use cuda::driver::{Gpu, local_rank, version as driver_version};
 pub use cuda::libraries::{CudaLibrary, set_python_path};

@@ -25,7 +25,9 @@ impl Cutout {
     pub fn run(self) -> Result<ExitCode> {
         let graph = self.graph.load()?;
         let beside = self.inputs.file().map(|_| self.destination.path().with_extension("npz"));
-        let is_input_file = |path: &PathBuf| path.exists() && path.canonicalize().ok() == self.inputs.file().and_then(|file| file.canonicalize().ok());
+        let is_input_file = |path: &PathBuf| {
+            path.exists() && path.canonicalize().ok() == self.inputs.file().and_then(|file| file.canonicalize().ok())
+        };
         if let (None, Some(path)) = (&self.save_inputs, beside.clone().filter(is_input_file)) {
             let message = format!("the piece's inputs would replace `{}`", path.display());
             return Err(Diagnostic::new(Fault::Option, message).help("name their file with `--save-inputs`"));

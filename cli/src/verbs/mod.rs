@@ -2,11 +2,11 @@
 
 mod cache;
 mod convert;
+mod cutout;
 mod diff;
 mod doctor;
 mod emit;
 mod info;
-mod cutout;
 mod offload;
 mod passes;
 mod reduce;

@@ -33,8 +33,11 @@ impl Reduce {
         let trial = Trial::new(self.command, self.time_limit, self.message)?;
         let wanted = trial.run(&graph)?;
         if wanted == Verdict::Passed {
-            return Err(Diagnostic::new(Fault::Option, "the command does not fail on this graph, so there is nothing to keep")
-                .help("with `--message`, its output must also hold that text"));
+            return Err(Diagnostic::new(
+                Fault::Option,
+                "the command does not fail on this graph, so there is nothing to keep",
+            )
+            .help("with `--message`, its output must also hold that text"));
         }
         output::note(format_args!("keeping: {wanted}"));
         let mut trials = 1;

@@ -75,7 +75,8 @@ impl Run {
         let started = Instant::now();
         let mut arguments = self.inputs.bind(&graph)?;
         let reading = started.elapsed();
-        let reference = (self.verify || self.check_bounds).then(|| graph.reference_outputs(arguments.clone())).transpose()?;
+        let reference =
+            (self.verify || self.check_bounds).then(|| graph.reference_outputs(arguments.clone())).transpose()?;
 
         let options = CompileOptions {
             constants: arguments.symbols().clone(),

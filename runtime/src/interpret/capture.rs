@@ -33,7 +33,8 @@ pub fn values_before(sdfg: &Sdfg, arguments: &Arguments, guid: &str, names: Vec<
 impl Machine {
     /// Returns the fault that unwinds the run.
     pub fn capture(&mut self, values: &[(Name, Scalar, Captured)]) -> Box<Diagnostic> {
-        let found = values.iter().filter_map(|(name, ty, value)| Some((name.clone(), self.snapshot(*ty, value)?))).collect();
+        let found =
+            values.iter().filter_map(|(name, ty, value)| Some((name.clone(), self.snapshot(*ty, value)?))).collect();
         if let Some(watch) = &mut self.watch {
             watch.found = Some(found);
         }

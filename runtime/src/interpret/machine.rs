@@ -268,7 +268,9 @@ impl Machine {
         }
         let missing = size.saturating_sub(buffer.bytes.len());
         buffer.bytes.try_reserve(missing).map_err(|_| failure(format!("not enough memory for {size} bytes")))?;
-        buffer.bytes.append(&mut vec![if allocation.zeroed || self.options.zeroed_transients { 0 } else { POISON }; missing]);
+        buffer
+            .bytes
+            .append(&mut vec![if allocation.zeroed || self.options.zeroed_transients { 0 } else { POISON }; missing]);
         self.memory.windows[id] = Window { buffer: Some(id), base, dimensions };
         Ok(())
     }

@@ -37,12 +37,14 @@ pub fn cutout(sdfg: &mut Sdfg, wanted: &str) -> Result<Cutout> {
     let mut pieces = vec![];
     find_pieces(vec![sdfg], &mut pieces);
     let names = || pieces.iter().map(Piece::label_and_guid);
-    let matching: Vec<_> = pieces.iter().zip(names()).filter(|(_, (label, guid))| *label == wanted || *guid == wanted).collect();
+    let matching: Vec<_> =
+        pieces.iter().zip(names()).filter(|(_, (label, guid))| *label == wanted || *guid == wanted).collect();
     match matching[..] {
         [] => Err(no_such("map or state", wanted, names().map(|(label, _)| label))),
         [(piece, (_, guid))] => Ok(Cutout { sdfg: graph_of(piece)?, guid: guid.clone() }),
         _ => {
-            let guids = matching.iter().take(5).map(|(piece, (_, guid))| format!("`{guid}` (in `{}`)", piece.block.label));
+            let guids =
+                matching.iter().take(5).map(|(piece, (_, guid))| format!("`{guid}` (in `{}`)", piece.block.label));
             Err(Diagnostic::new(Fault::Option, format!("{} maps and states are called `{wanted}`", matching.len()))
                 .help(format!("give a guid instead: {}", guids.collect::<Vec<_>>().join(", "))))
         }
@@ -87,11 +89,14 @@ fn find_pieces<'a>(graphs: Vec<&'a Sdfg>, pieces: &mut Vec<Piece<'a>>) {
 fn graph_of(piece: &Piece<'_>) -> Result<Sdfg> {
     let (root, owner) = (piece.graphs[0], piece.graphs[piece.graphs.len() - 1]);
     let allocations = Allocations::of(owner);
-    let (state, mut shared) = piece.map.map_or_else(|| Ok((piece.state.clone(), BTreeSet::new())), |map| isolate(piece.state, map))?;
-    let outlives_state = |name: &&Name| allocations.get(name).is_some_and(|found| !matches!(found.home, Home::Scope | Home::State));
+    let (state, mut shared) =
+        piece.map.map_or_else(|| Ok((piece.state.clone(), BTreeSet::new())), |map| isolate(piece.state, map))?;
+    let outlives_state =
+        |name: &&Name| allocations.get(name).is_some_and(|found| !matches!(found.home, Home::Scope | Home::State));
     shared.extend(owner.containers.keys().filter(outlives_state).cloned());
 
-    let name: String = piece.label_and_guid().0.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+    let name: String =
+        piece.label_and_guid().0.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
     let mut sdfg = Sdfg {
         containers: owner.containers.clone(),
         symbols: owner.symbol_types(),
@@ -117,7 +122,9 @@ fn graph_of(piece: &Piece<'_>) -> Result<Sdfg> {
 fn make_argument(name: &Name, container: &mut Container, is_written: bool) -> Result<()> {
     container.kind = match container.kind {
         ContainerKind::Scalar if !is_written => ContainerKind::Scalar,
-        ContainerKind::Scalar | ContainerKind::Array | ContainerKind::View | ContainerKind::Reference => ContainerKind::Array,
+        ContainerKind::Scalar | ContainerKind::Array | ContainerKind::View | ContainerKind::Reference => {
+            ContainerKind::Array
+        }
         _ => return Err(Diagnostic::unsupported(format!("the piece shares `{name}`, which cannot be an argument"))),
     };
     (container.transient, container.lifetime, container.start_offset) = (false, Lifetime::Scope, 0);
@@ -133,7 +140,8 @@ fn isolate(state: &State, entry: NodeId) -> Result<(State, BTreeSet<Name>)> {
     let exit = scopes.exit(entry);
     let kept: BTreeSet<_> = scopes.inside(entry).into_iter().chain([entry, exit]).collect();
     let (mut alone, mut ends) = (state.clone(), BTreeMap::new());
-    let mut shared: BTreeSet<_> = state.nodes().filter(|(id, _)| !kept.contains(id)).filter_map(|(_, node)| node.data().cloned()).collect();
+    let mut shared: BTreeSet<_> =
+        state.nodes().filter(|(id, _)| !kept.contains(id)).filter_map(|(_, node)| node.data().cloned()).collect();
     for link in state.incoming(entry).into_iter().chain(state.outgoing(exit)) {
         let Some(memlet) = &link.edge.memlet else { continue };
         let is_input = link.dst == entry;

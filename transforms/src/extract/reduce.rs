@@ -114,7 +114,8 @@ impl Cuts {
                 continue;
             }
             if self.takes(Kind::Nodes) {
-                let inside = if state[id].is_entry() { [scopes.inside(id), vec![scopes.exit(id)]].concat() } else { vec![] };
+                let inside =
+                    if state[id].is_entry() { [scopes.inside(id), vec![scopes.exit(id)]].concat() } else { vec![] };
                 inside.into_iter().chain([id]).for_each(|node| remove(state, node));
                 continue;
             }
@@ -218,10 +219,14 @@ fn empty_path(state: &mut State, edge: EdgeId) {
     let rest: Vec<_> = before.chain(after).map(|link| link.id).collect();
     let (src, dst) = (state.link(edge).src, state.link(edge).dst);
     let Edge { src_connector, dst_connector, .. } = std::mem::take(state.edge_mut(edge));
-    if let Some(name) = src_connector.filter(|name| state.outgoing(src).iter().all(|l| l.edge.src_connector.as_ref() != Some(name))) {
+    if let Some(name) =
+        src_connector.filter(|name| state.outgoing(src).iter().all(|l| l.edge.src_connector.as_ref() != Some(name)))
+    {
         state[src].outputs.shift_remove(&name);
     }
-    if let Some(name) = dst_connector.filter(|name| state.incoming(dst).iter().all(|l| l.edge.dst_connector.as_ref() != Some(name))) {
+    if let Some(name) =
+        dst_connector.filter(|name| state.incoming(dst).iter().all(|l| l.edge.dst_connector.as_ref() != Some(name)))
+    {
         state[dst].inputs.shift_remove(&name);
     }
     rest.into_iter().for_each(|edge| empty_path(state, edge));
