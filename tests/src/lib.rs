@@ -2,8 +2,8 @@
 
 pub mod build;
 pub mod corpus;
-pub mod random;
 pub mod program;
+pub mod random;
 pub mod wild;
 
 use std::io::Write;

@@ -12,8 +12,8 @@ mod simplify;
 
 pub use catalog::PASSES;
 pub use driver::{PassReport, Validation, run_passes};
-pub use flatten_structures::flattened;
 pub use extract::{Cutout, cutout, reduce};
+pub use flatten_structures::flattened;
 pub use offload::{
     CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, Residence, WorkReason, offload, prepare_for_host,
 };

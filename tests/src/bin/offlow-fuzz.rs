@@ -39,18 +39,25 @@ struct Options {
 }
 
 fn stage(name: &str) -> Result<Stage, &'static str> {
-    if name == "passes" { Ok(Stage::Passes) } else { name.parse::<Target>().map(Stage::Run).map_err(|_| "no such stage") }
+    if name == "passes" {
+        Ok(Stage::Passes)
+    } else {
+        name.parse::<Target>().map(Stage::Run).map_err(|_| "no such stage")
+    }
 }
 
 fn main() -> ExitCode {
     offlow::act_as_command();
     let (options, started) = (Options::parse(), Instant::now());
-    let (next, end, culprits) = (AtomicU64::new(options.from), options.from + options.count, Mutex::new(BTreeMap::<_, usize>::new()));
+    let (next, end, culprits) =
+        (AtomicU64::new(options.from), options.from + options.count, Mutex::new(BTreeMap::<_, usize>::new()));
     let report = |sample: &Sample, failure: Failure| {
         println!("seed {}: {failure}", sample.seed);
-        let count = *culprits.lock().unwrap().entry(failure.culprit.clone()).and_modify(|count| *count += 1).or_insert(1);
+        let count =
+            *culprits.lock().unwrap().entry(failure.culprit.clone()).and_modify(|count| *count += 1).or_insert(1);
         if let Some(folder) = options.save.as_ref().filter(|_| count <= options.most) {
-            save(&shrink(sample, options.stage, &failure), options.stage, folder).unwrap_or_else(|fault| eprintln!("{fault}"));
+            save(&shrink(sample, options.stage, &failure), options.stage, folder)
+                .unwrap_or_else(|fault| eprintln!("{fault}"));
         }
     };
     let work = || {
@@ -64,7 +71,9 @@ fn main() -> ExitCode {
             if matches!(outcome, Some(Ok(()))) {
                 continue;
             }
-            let failed = samples.iter().filter_map(|sample| check(sample, options.stage).err().map(|failure| report(sample, failure)));
+            let failed = samples
+                .iter()
+                .filter_map(|sample| check(sample, options.stage).err().map(|failure| report(sample, failure)));
             if let (0, Some(batch), Some(Err(failure))) = (failed.count(), together, outcome) {
                 report(&batch, Failure { message: format!("only in its batch: {}", failure.message), ..failure });
             }
@@ -72,7 +81,9 @@ fn main() -> ExitCode {
     };
     let jobs = options.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
     std::thread::scope(|scope| {
-        (0..jobs).for_each(|_| _ = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work).expect("a thread"));
+        (0..jobs).for_each(|_| {
+            _ = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work).expect("a thread")
+        });
     });
     let culprits = culprits.into_inner().unwrap();
     let (failed, seconds) = (culprits.values().sum::<usize>(), started.elapsed().as_secs_f64());

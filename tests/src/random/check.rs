@@ -38,7 +38,11 @@ fn blame<T>(culprit: impl ToString, work: impl FnOnce() -> Outcome<T>) -> Result
 impl Sample {
     fn interpreted(&self, sdfg: &Sdfg, backward_maps: bool, zeroed_transients: bool) -> Outcome<Arrays> {
         let mut arguments = self.arguments()?;
-        interpret_with(sdfg, &mut arguments, InterpretOptions { backward_maps, zeroed_transients, repeat_limit: Some(5_000_000) })?;
+        interpret_with(
+            sdfg,
+            &mut arguments,
+            InterpretOptions { backward_maps, zeroed_transients, repeat_limit: Some(5_000_000) },
+        )?;
         Ok(arguments.into_outputs())
     }
 
@@ -83,9 +87,15 @@ pub fn check_pipeline(sample: &Sample, steps: &[Step]) -> Result<(), Failure> {
 }
 
 pub fn check(sample: &Sample, stage: Stage) -> Result<(), Failure> {
-    let (expected, original, mut dice) = (sample.expected()?, Graph::from(sample.sdfg.clone()), Dice::new(!sample.seed));
+    let (expected, original, mut dice) =
+        (sample.expected()?, Graph::from(sample.sdfg.clone()), Dice::new(!sample.seed));
     let Stage::Run(target) = stage else { return check_passes(sample, original, &expected, &mut dice) };
-    let mut options = CompileOptions { target, offload: sample.offload.clone(), strict_fp: dice.chance(10), ..CompileOptions::default() };
+    let mut options = CompileOptions {
+        target,
+        offload: sample.offload.clone(),
+        strict_fp: dice.chance(10),
+        ..CompileOptions::default()
+    };
     options.toolchain.use_cache = false;
     blame(target, || {
         let mut arguments = sample.arguments()?;
@@ -137,7 +147,12 @@ fn with_options(step: Step, sample: &Sample, dice: &mut Dice) -> Step {
 /// The smallest form of a failing sample in which the same culprit still fails.
 pub fn shrink(sample: &Sample, stage: Stage, failure: &Failure) -> Sample {
     let opening = |message: &str| message.chars().filter(char::is_ascii_lowercase).take(4).collect::<String>();
-    let kind = |failure: &Failure| (failure.culprit.clone(), if failure.message.contains(" differs in ") { String::new() } else { opening(&failure.message) });
+    let kind = |failure: &Failure| {
+        (
+            failure.culprit.clone(),
+            if failure.message.contains(" differs in ") { String::new() } else { opening(&failure.message) },
+        )
+    };
     let with = |sdfg: &Sdfg| {
         let (mut smaller, labels) = (Sample { sdfg: sdfg.clone(), ..sample.clone() }, super::map_labels(sdfg));
         smaller.offload.host_maps.retain(|label| labels.contains(label));

@@ -33,7 +33,10 @@ pub enum Mode {
     Read,
     Write,
     /// Only combined into, by this operator. With `shared`, several iterations of a map may do so at once.
-    Combine { operator: &'static str, shared: bool },
+    Combine {
+        operator: &'static str,
+        shared: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -71,7 +74,12 @@ impl Slot {
 
     /// The dimensions that are not pinned, with their numbers.
     pub fn free(&self) -> Vec<(usize, Extent)> {
-        self.axes.iter().enumerate().filter(|(_, axis)| axis.pinned.is_none()).map(|(at, axis)| (at, axis.extent)).collect()
+        self.axes
+            .iter()
+            .enumerate()
+            .filter(|(_, axis)| axis.pinned.is_none())
+            .map(|(at, axis)| (at, axis.extent))
+            .collect()
     }
 
     pub fn free_extents(&self) -> Vec<Extent> {
@@ -81,11 +89,14 @@ impl Slot {
     /// A memlet. `subscript` gives an index or a slice, counted from 0, for each free dimension.
     pub fn at(&self, mut subscript: impl FnMut(usize, Extent) -> String) -> String {
         let shifted = |text: String| {
-            let bound = |(position, part): (usize, &str)| if position < 2 && self.base != 0 { format!("{part} + {}", self.base) } else { part.into() };
+            let bound = |(position, part): (usize, &str)| {
+                if position < 2 && self.base != 0 { format!("{part} + {}", self.base) } else { part.into() }
+            };
             text.split(':').enumerate().map(bound).collect::<Vec<String>>().join(":")
         };
         let kept = self.axes.iter().enumerate().filter(|(_, axis)| !axis.dropped);
-        let parts: Vec<_> = kept.map(|(at, axis)| shifted(axis.pinned.clone().unwrap_or_else(|| subscript(at, axis.extent)))).collect();
+        let parts: Vec<_> =
+            kept.map(|(at, axis)| shifted(axis.pinned.clone().unwrap_or_else(|| subscript(at, axis.extent)))).collect();
         format!("{}[{}]", self.name, if parts.is_empty() { "0".into() } else { parts.join(", ") })
     }
 
@@ -97,7 +108,8 @@ impl Slot {
     fn pinned_to(&self, counters: &[Counter], dice: &mut Dice, exactly: bool) -> Option<Self> {
         let mut slot = self.clone();
         for counter in counters {
-            let fitting: Vec<_> = slot.free().into_iter().filter(|(_, extent)| *extent == counter.extent).map(|(at, _)| at).collect();
+            let fitting: Vec<_> =
+                slot.free().into_iter().filter(|(_, extent)| *extent == counter.extent).map(|(at, _)| at).collect();
             let at = counter.axis.filter(|axis| fitting.contains(axis)).or_else(|| dice.any(fitting))?;
             slot.axes[at].pinned = Some(match dice.below(10) {
                 0 if !exactly => format!("{} - 1 - {}", counter.extent, counter.name),
@@ -144,7 +156,16 @@ pub struct Context {
 
 impl Context {
     pub fn new(index: Slot) -> Self {
-        Self { slots: vec![], index, counters: vec![], small: vec![], values: vec![], trips: 1, in_loop: false, is_nested: false }
+        Self {
+            slots: vec![],
+            index,
+            counters: vec![],
+            small: vec![],
+            values: vec![],
+            trips: 1,
+            in_loop: false,
+            is_nested: false,
+        }
     }
 
     pub fn symbols(&self) -> Vec<String> {
@@ -188,7 +209,9 @@ impl Context {
             } else {
                 slot.mode = match slot.mode {
                     Mode::Combine { operator, shared } => Mode::Combine { operator, shared: shared || is_map },
-                    _ => Mode::Combine { operator: dice.pick(&["+", "+", "+", "+", "min", "max", "*"]), shared: is_map },
+                    _ => {
+                        Mode::Combine { operator: dice.pick(&["+", "+", "+", "+", "min", "max", "*"]), shared: is_map }
+                    }
                 };
                 // A row sum: the counters that fit still pick the element.
                 let fitting = counters.iter().filter(|_| dice.chance(80)).collect::<Vec<_>>();

@@ -41,7 +41,13 @@ pub enum Leaf<'a> {
 impl Generator {
     pub(super) fn level(&mut self, extent: Extent, axis: Option<usize>, margins: [i64; 2], is_map: bool) -> Level {
         let counter = Counter { name: self.fresh(if is_map { "p" } else { "i" }), extent, margins, axis };
-        Level { counter, bounds: [margins[0].to_string(), format!("{extent} - {}", margins[1])], step: 1, is_map, is_divided: is_map }
+        Level {
+            counter,
+            bounds: [margins[0].to_string(), format!("{extent} - {}", margins[1])],
+            step: 1,
+            is_map,
+            is_divided: is_map,
+        }
     }
 
     /// A range that may be strided, triangular or empty.
@@ -53,8 +59,12 @@ impl Generator {
             (0..=2, Some(outer)) => (level.bounds[1], level.counter.margins[1]) = (outer.name.clone(), 1),
             (3 | 4, Some(outer)) => (level.bounds[0], level.counter.margins[0]) = (outer.plus(1), 1),
             (5, _) => level.step = self.dice.between(2, 3),
-            (6, _) if !context.small.is_empty() => (level.bounds[1], level.counter.margins[1]) = (self.dice.pick(&context.small).clone(), 1),
-            (7, _) if self.dice.chance(30) => (level.bounds[0], level.counter.margins[0]) = (self.dice.pick(&["N", "M"]).to_string(), 0),
+            (6, _) if !context.small.is_empty() => {
+                (level.bounds[1], level.counter.margins[1]) = (self.dice.pick(&context.small).clone(), 1)
+            }
+            (7, _) if self.dice.chance(30) => {
+                (level.bounds[0], level.counter.margins[0]) = (self.dice.pick(&["N", "M"]).to_string(), 0)
+            }
             _ => {}
         }
         if !is_map && self.dice.chance(20) {
@@ -65,7 +75,12 @@ impl Generator {
 
     /// Levels over some of the target's dimensions, and perhaps over one more.
     pub(super) fn random_levels(&mut self, context: &Context, target: usize, maps: usize) -> Vec<Level> {
-        let mut axes: Vec<_> = context.slots[target].free().into_iter().filter(|_| self.dice.chance(85)).map(|(at, e)| (Some(at), e)).collect();
+        let mut axes: Vec<_> = context.slots[target]
+            .free()
+            .into_iter()
+            .filter(|_| self.dice.chance(85))
+            .map(|(at, e)| (Some(at), e))
+            .collect();
         if axes.is_empty() || self.dice.chance(25) {
             axes.push((None, *self.dice.pick(&[Extent::N, Extent::N, Extent::M, Extent::M, Extent::Three])));
         }
@@ -116,18 +131,30 @@ impl Generator {
         let Some(first) = nest.levels.first() else {
             return match nest.leaf {
                 Leaf::Work(work) => work(self, context, flow),
-                Leaf::Random if self.budget > 0 && self.dice.chance(20) => self.call(context, flow, |this, inner| this.blocks(inner, 3)),
+                Leaf::Random if self.budget > 0 && self.dice.chance(20) => {
+                    self.call(context, flow, |this, inner| this.blocks(inner, 3))
+                }
                 Leaf::Random => self.tasklet(context, nest.target, flow),
             };
         };
         if !first.is_map {
             return self.call(context, flow, |this, inner| this.nest(inner, nest));
         }
-        let is_rectangular = |level: &Level| !nest.levels.iter().any(|other| level.bounds.iter().any(|bound| expr(bound).names().contains(&offlow::Name::from(&other.counter.name))));
-        let joined = nest.levels[1..].iter().take_while(|level| level.is_map && is_rectangular(level) && self.dice.chance(75)).count();
+        let is_rectangular = |level: &Level| {
+            !nest.levels.iter().any(|other| {
+                level.bounds.iter().any(|bound| expr(bound).names().contains(&offlow::Name::from(&other.counter.name)))
+            })
+        };
+        let joined = nest.levels[1..]
+            .iter()
+            .take_while(|level| level.is_map && is_rectangular(level) && self.dice.chance(75))
+            .count();
         let (own, levels) = nest.levels.split_at(1 + joined);
-        let param = |Level { counter, bounds: [start, end], step, .. }: &Level| format!("{}={start}:{end}:{step}", counter.name);
-        let (params, mut inner) = (own.iter().map(param).collect::<Vec<_>>().join(", "), self.enter(context, own, nest));
+        let param = |Level { counter, bounds: [start, end], step, .. }: &Level| {
+            format!("{}={start}:{end}:{step}", counter.name)
+        };
+        let (params, mut inner) =
+            (own.iter().map(param).collect::<Vec<_>>().join(", "), self.enter(context, own, nest));
         flow.map(&self.fresh("map"), &params, |flow| {
             while matches!(nest.leaf, Leaf::Random) && self.dice.chance(25) {
                 self.private(&mut inner, flow);
@@ -147,7 +174,8 @@ impl Generator {
         };
         let mut block = count(name, &start, &condition, *step, body);
         let BlockKind::Loop(repeated) = &mut block.kind else { return block };
-        let leaves = repeated.body.all_blocks().iter().any(|block| matches!(block.kind, BlockKind::Break | BlockKind::Continue));
+        let leaves =
+            repeated.body.all_blocks().iter().any(|block| matches!(block.kind, BlockKind::Break | BlockKind::Continue));
         if !leaves && self.dice.chance(6) {
             repeated.test = LoopTest::AfterUpdate;
             let mut entered = repeated.condition.clone();
@@ -158,11 +186,16 @@ impl Generator {
             return block;
         }
         let mut region = Region::default();
-        let [before, guard, after] = ["before", "guard", "after"].map(|label| region.blocks.add_node(Block { label: label.into(), ..state(|_| {}) }));
+        let [before, guard, after] = ["before", "guard", "after"]
+            .map(|label| region.blocks.add_node(Block { label: label.into(), ..state(|_| {}) }));
         let body = region.blocks.add_node(Block::new("body", BlockKind::Region(std::mem::take(&mut repeated.body))));
         region.blocks.add_edge(before, guard, Jump { assignments: repeated.init.clone(), ..Jump::default() });
         region.blocks.add_edge(guard, body, Jump { condition: expr(&condition), ..Jump::default() });
-        region.blocks.add_edge(guard, after, Jump { condition: expr(&format!("not ({condition})")), ..Jump::default() });
+        region.blocks.add_edge(
+            guard,
+            after,
+            Jump { condition: expr(&format!("not ({condition})")), ..Jump::default() },
+        );
         region.blocks.add_edge(body, guard, Jump { assignments: repeated.update.clone(), ..Jump::default() });
         region.start = Some(before);
         Block::new("cycle", BlockKind::Region(region))
@@ -227,26 +260,41 @@ impl Generator {
         let slot = context.find(&mut self.dice, Slot::is_readable).map(|at| &context.slots[at]);
         match (self.dice.below(6), slot) {
             (0, _) => format!("{symbol} % 2 == 0"),
-            (1, _) => format!("{symbol} {} {}", self.dice.pick(&["<", ">", "==", "!="]), self.dice.pick(&["0", "2", "M - 1"])),
+            (1, _) => {
+                format!("{symbol} {} {}", self.dice.pick(&["<", ">", "==", "!="]), self.dice.pick(&["0", "2", "M - 1"]))
+            }
             (_, None) | (2, _) => "N > M".into(),
             (_, Some(slot)) => {
                 let is_scalar = self.sdfg.containers[slot.name.as_str()].kind == ContainerKind::Scalar;
                 let value = if is_scalar { slot.name.clone() } else { context.element(&mut self.dice, slot) };
-                format!("{} {} {}", value.replace("Mod(", "py_mod("), self.dice.pick(&["<", ">", ">=", "!="]), self.dice.between(0, 5))
+                format!(
+                    "{} {} {}",
+                    value.replace("Mod(", "py_mod("),
+                    self.dice.pick(&["<", ">", ">=", "!="]),
+                    self.dice.between(0, 5)
+                )
             }
         }
     }
 
     /// A nested graph. It sees the slots either whole, or through windows that leave their pinned dimensions out.
-    pub(super) fn call(&mut self, context: &Context, flow: &mut Flow, body: impl FnOnce(&mut Self, &Context) -> Vec<Block>) {
+    pub(super) fn call(
+        &mut self,
+        context: &Context,
+        flow: &mut Flow,
+        body: impl FnOnce(&mut Self, &Context) -> Vec<Block>,
+    ) {
         let passing = if self.dice.chance(60) { Passing::Window } else { Passing::Whole };
         let outer = std::mem::replace(&mut self.sdfg, Self::empty_graph());
-        let (mut inner, renames) = (Context { in_loop: false, is_nested: true, ..context.clone() }, self.dice.chance(50));
+        let (mut inner, renames) =
+            (Context { in_loop: false, is_nested: true, ..context.clone() }, self.dice.chance(50));
         for slot in inner.slots.iter_mut().chain([&mut inner.index]) {
             let mut container = Container { transient: false, ..outer.containers[slot.name.as_str()].clone() };
             if passing == Passing::Window && !slot.axes.iter().all(|axis| axis.dropped) {
-                let kept = slot.axes.iter().filter(|axis| !axis.dropped).zip(container.shape.iter().zip(&container.strides));
-                let (shape, strides): (Vec<Expr>, Vec<Expr>) = kept.filter(|(axis, _)| axis.pinned.is_none()).map(|(_, (a, b))| (a.clone(), b.clone())).unzip();
+                let kept =
+                    slot.axes.iter().filter(|axis| !axis.dropped).zip(container.shape.iter().zip(&container.strides));
+                let (shape, strides): (Vec<Expr>, Vec<Expr>) =
+                    kept.filter(|(axis, _)| axis.pinned.is_none()).map(|(_, (a, b))| (a.clone(), b.clone())).unzip();
                 container = match shape.len() {
                     0 => Container::scalar(container.dtype),
                     rank => Container { shape, strides, offset: vec![0.into(); rank], ..container },

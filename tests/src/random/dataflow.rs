@@ -34,7 +34,9 @@ impl Generator {
     pub(super) fn operands(&mut self, context: &Context, count: i64, inputs: &mut Vec<String>) -> Vec<String> {
         let mut operands = vec![];
         for _ in 0..count {
-            let Some(slot) = context.find(&mut self.dice, Slot::is_readable).map(|at| &context.slots[at]) else { break };
+            let Some(slot) = context.find(&mut self.dice, Slot::is_readable).map(|at| &context.slots[at]) else {
+                break;
+            };
             let (memlet, subscript) = self.access(context, slot, 10, inputs);
             let name = format!("in{}", inputs.len());
             inputs.push(format!("{name}={memlet}"));
@@ -44,13 +46,24 @@ impl Generator {
     }
 
     /// A memlet of one element, or one of a whole line with a subscript that is read from data.
-    fn access(&mut self, context: &Context, slot: &Slot, indirect: usize, inputs: &mut Vec<String>) -> (String, String) {
+    fn access(
+        &mut self,
+        context: &Context,
+        slot: &Slot,
+        indirect: usize,
+        inputs: &mut Vec<String>,
+    ) -> (String, String) {
         let Some((line, _)) = self.dice.any(slot.free()).filter(|_| self.dice.chance(indirect)) else {
             return (context.element(&mut self.dice, slot), String::new());
         };
         let name = format!("at{}", inputs.len());
         inputs.push(format!("{name}={}", context.element(&mut self.dice, &context.index)));
-        let memlet = slot.at(|axis, extent| if axis == line { format!("0:{extent}") } else { context.subscript(&mut self.dice, extent) });
+        let memlet =
+            slot.at(
+                |axis, extent| {
+                    if axis == line { format!("0:{extent}") } else { context.subscript(&mut self.dice, extent) }
+                },
+            );
         (memlet + "?", format!("[{name}]"))
     }
 
@@ -63,10 +76,23 @@ impl Generator {
             operands.push("local".into());
         }
         let second = context.find(&mut self.dice, Slot::is_writable).filter(|&at| at != target && self.dice.chance(25));
-        for (slot, name) in [Some(target), second].into_iter().flatten().map(|at| &context.slots[at]).zip(["out", "other"]) {
+        for (slot, name) in
+            [Some(target), second].into_iter().flatten().map(|at| &context.slots[at]).zip(["out", "other"])
+        {
             let combines = matches!(slot.mode, Mode::Combine { .. });
             // A write through a pointer would change what a later read through one sees.
-            let (mut memlet, subscript) = self.access(context, slot, if second.is_some() { 0 } else if combines { 40 } else { 8 }, &mut inputs);
+            let (mut memlet, subscript) = self.access(
+                context,
+                slot,
+                if second.is_some() {
+                    0
+                } else if combines {
+                    40
+                } else {
+                    8
+                },
+                &mut inputs,
+            );
             let mut value = match operands.first().filter(|_| !combines && self.dice.chance(15)) {
                 Some(copied) => copied.clone(),
                 None => self.formula(context, &operands),
@@ -78,7 +104,11 @@ impl Generator {
                 } else {
                     inputs.push(format!("{name}_before={memlet}"));
                     let before = format!("{name}_before{subscript}");
-                    value = if operator.len() == 1 { format!("{before} {operator} ({value})") } else { format!("{operator}({before}, {value})") };
+                    value = if operator.len() == 1 {
+                        format!("{before} {operator} ({value})")
+                    } else {
+                        format!("{operator}({before}, {value})")
+                    };
                 }
             }
             if let Some(tested) = operands.first().filter(|_| second.is_none() && self.dice.chance(15)) {
@@ -99,12 +129,24 @@ impl Generator {
     }
 
     /// Levels that cover a new transient, and a context in which only that is written.
-    fn first_write<T>(&mut self, context: &Context, target: usize, maps: usize, build: impl FnOnce(&mut Self, &Context, Nest<'_>) -> T) -> T {
+    fn first_write<T>(
+        &mut self,
+        context: &Context,
+        target: usize,
+        maps: usize,
+        build: impl FnOnce(&mut Self, &Context, Nest<'_>) -> T,
+    ) -> T {
         let is_map = self.dice.chance(maps);
         let free = context.slots[target].free().into_iter();
-        let levels: Vec<_> = free.map(|(axis, extent)| super::control::Level { is_divided: true, ..self.level(extent, Some(axis), [0, 0], is_map) }).collect();
+        let levels: Vec<_> = free
+            .map(|(axis, extent)| super::control::Level {
+                is_divided: true,
+                ..self.level(extent, Some(axis), [0, 0], is_map)
+            })
+            .collect();
         let mut reading = context.clone();
-        let others = reading.slots.iter_mut().enumerate().filter(|(at, slot)| *at != target && slot.mode == Mode::Write);
+        let others =
+            reading.slots.iter_mut().enumerate().filter(|(at, slot)| *at != target && slot.mode == Mode::Write);
         others.for_each(|(_, slot)| slot.mode = Mode::Read);
         let work = |this: &mut Self, context: &Context, flow: &mut Flow| {
             let (mut sources, mut inputs, count) = (context.clone(), vec![], this.dice.between(0, 3));
@@ -119,7 +161,8 @@ impl Generator {
     pub(super) fn transient(&mut self, context: &mut Context) -> Vec<Block> {
         let target = self.new_transient(context, if context.trips > 10 { &[0, 0, 1] } else { &[0, 0, 1, 1, 2] });
         if !context.is_nested && self.dice.chance(10) {
-            self.sdfg.containers[context.slots[target].name.as_str()].lifetime = *self.dice.pick(&[Lifetime::Sdfg, Lifetime::Persistent]);
+            self.sdfg.containers[context.slots[target].name.as_str()].lifetime =
+                *self.dice.pick(&[Lifetime::Sdfg, Lifetime::Persistent]);
         }
         self.first_write(context, target, 60, Self::nest)
     }
@@ -132,7 +175,10 @@ impl Generator {
         // Nothing orders this before the rest of the iteration, so it reads only what that leaves alone.
         let mut own = context.clone();
         let is_apart = |slot: &&mut Slot| slot.is_writable() && slot.name != context.slots[target].name;
-        own.slots.iter_mut().filter(is_apart).for_each(|slot| slot.mode = Mode::Combine { operator: "+", shared: true });
+        own.slots
+            .iter_mut()
+            .filter(is_apart)
+            .for_each(|slot| slot.mode = Mode::Combine { operator: "+", shared: true });
         self.first_write(&own, target, 100, |this, context, nest| this.nest_in_state(context, nest, flow));
         if may_repeat && own.slots[target].axes.is_empty() && self.dice.chance(60) {
             let operator = *self.dice.pick(&["+", "+", "max"]);
@@ -161,7 +207,9 @@ impl Generator {
                 4 | 5 if is_plain => self.through_view(context, target, flow),
                 6..=9 if remaining > 0 && context.trips <= 10 => {
                     let target = self.new_transient(context, &[0, 1, 2, 2]);
-                    self.first_write(context, target, 100, |this, context, nest| this.nest_in_state(context, nest, flow));
+                    self.first_write(context, target, 100, |this, context, nest| {
+                        this.nest_in_state(context, nest, flow)
+                    });
                     context.slots[target].mode = Mode::Fixed;
                     Some(())
                 }
@@ -176,14 +224,29 @@ impl Generator {
     }
 
     /// A region with these extents, in order, and a point in every other dimension.
-    fn region(&mut self, context: &Context, slot: &Slot, extents: &[Extent], range: impl Fn(Extent) -> String) -> Option<String> {
+    fn region(
+        &mut self,
+        context: &Context,
+        slot: &Slot,
+        extents: &[Extent],
+        range: impl Fn(Extent) -> String,
+    ) -> Option<String> {
         let mut wanted = extents.iter().peekable();
-        let text = slot.at(|_, extent| wanted.next_if_eq(&&extent).map_or_else(|| context.subscript(&mut self.dice, extent), |_| range(extent)));
+        let text = slot.at(|_, extent| {
+            wanted.next_if_eq(&&extent).map_or_else(|| context.subscript(&mut self.dice, extent), |_| range(extent))
+        });
         wanted.peek().is_none().then_some(text)
     }
 
     /// Such a region of some other slot that suits.
-    fn source(&mut self, context: &Context, target: usize, extents: &[Extent], suits: fn(&Slot) -> bool, range: impl Fn(Extent) -> String) -> Option<String> {
+    fn source(
+        &mut self,
+        context: &Context,
+        target: usize,
+        extents: &[Extent],
+        suits: fn(&Slot) -> bool,
+        range: impl Fn(Extent) -> String,
+    ) -> Option<String> {
         let others = context.slots.iter().enumerate().filter(|(at, slot)| *at != target && suits(slot));
         self.dice.shuffled(others).into_iter().find_map(|(_, slot)| self.region(context, slot, extents, &range))
     }
@@ -195,9 +258,16 @@ impl Generator {
     fn copy(&mut self, context: &Context, target: usize, flow: &mut Flow) -> Option<()> {
         let (slot, adds) = (&context.slots[target], self.dice.chance(20));
         let extents = self.some_extents(slot);
-        let [from, to] = *self.dice.pick(&[["0:E", "0:E"], ["0:E", "0:E"], ["1:E", "0:E - 1"], ["0:E:2", "0:E:2"], ["0:E // 2", "1:E:2"]]);
+        let [from, to] = *self.dice.pick(&[
+            ["0:E", "0:E"],
+            ["0:E", "0:E"],
+            ["1:E", "0:E - 1"],
+            ["0:E:2", "0:E:2"],
+            ["0:E // 2", "1:E:2"],
+        ]);
         let range = |text: &'static str| move |extent: Extent| text.replace('E', &extent.to_string());
-        let source = self.source(context, target, &extents, if adds { is_fixed } else { Slot::is_readable }, range(from))?;
+        let source =
+            self.source(context, target, &extents, if adds { is_fixed } else { Slot::is_readable }, range(from))?;
         flow.copy(&source, &(self.region(context, slot, &extents, range(to))? + if adds { "+" } else { "" }));
         Some(())
     }
@@ -213,17 +283,25 @@ impl Generator {
         let scaled = Product { alpha: self.dice.between(1, 2).into(), ..Product::default() };
         let multiplies = self.dtype != offlow::Scalar::F32;
         match (self.dice.below(7), &extents[..]) {
-            (0, _) => flow.library(LibraryOp::Fill { value: self.dice.between(0, 2).into() }, NONE, &format!("_fill_out={output}")),
+            (0, _) => flow.library(
+                LibraryOp::Fill { value: self.dice.between(0, 2).into() },
+                NONE,
+                &format!("_fill_out={output}"),
+            ),
             (1, &[a, b]) => {
                 let input = self.source(context, target, &[b, a], Slot::is_readable, all)?;
                 flow.library(LibraryOp::Transpose, &[format!("_inp={input}")], &format!("_out={output}"))
             }
-            (2 | 3, &[a, b]) if multiplies => {
-                flow.library(LibraryOp::MatMul(scaled), &product(self, &[a, extra], &[extra, b], ["_a", "_b"])?, &format!("_c={output}"))
-            }
-            (1 | 2, &[a]) if multiplies => {
-                flow.library(LibraryOp::Gemv(scaled), &product(self, &[a, extra], &[extra], ["_A", "_x"])?, &format!("_y={output}"))
-            }
+            (2 | 3, &[a, b]) if multiplies => flow.library(
+                LibraryOp::MatMul(scaled),
+                &product(self, &[a, extra], &[extra, b], ["_a", "_b"])?,
+                &format!("_c={output}"),
+            ),
+            (1 | 2, &[a]) if multiplies => flow.library(
+                LibraryOp::Gemv(scaled),
+                &product(self, &[a, extra], &[extra], ["_A", "_x"])?,
+                &format!("_y={output}"),
+            ),
             (1, []) if multiplies => {
                 let inputs = product(self, &[extra], &[extra], ["_x", "_y"])?;
                 flow.library(LibraryOp::Dot { conjugate: false }, &inputs, &format!("_result={output}"))
@@ -249,18 +327,28 @@ impl Generator {
     /// Work that reads or writes one line of a container through a view.
     fn through_view(&mut self, context: &Context, target: usize, flow: &mut Flow) -> Option<()> {
         let writes = self.dice.chance(50);
-        let viewed = if writes { target } else { context.find(&mut self.dice, |slot| slot.is_readable() && slot.name != context.slots[target].name)? };
+        let viewed = if writes {
+            target
+        } else {
+            context.find(&mut self.dice, |slot| slot.is_readable() && slot.name != context.slots[target].name)?
+        };
         let slot = &context.slots[viewed];
         let (line, extent) = self.dice.any(slot.free())?;
-        let region = slot.at(|axis, extent| if axis == line { all(extent) } else { context.subscript(&mut self.dice, extent) });
-        let stride = self.sdfg.containers[slot.name.as_str()].strides[slot.axes[..line].iter().filter(|axis| !axis.dropped).count()].clone();
+        let region =
+            slot.at(|axis, extent| if axis == line { all(extent) } else { context.subscript(&mut self.dice, extent) });
+        let stride = self.sdfg.containers[slot.name.as_str()].strides
+            [slot.axes[..line].iter().filter(|axis| !axis.dropped).count()]
+        .clone();
         let name = self.fresh("view");
         let view = crate::build::view(self.dtype, &extent.to_string());
-        self.sdfg.containers.insert(name.as_str().into(), Container { strides: vec![stride], kind: ContainerKind::View, ..view });
+        self.sdfg
+            .containers
+            .insert(name.as_str().into(), Container { strides: vec![stride], kind: ContainerKind::View, ..view });
 
         // Only the view is used in place of its container, and if it is written it is not read.
         let mut inner = context.clone();
-        inner.slots[viewed] = Slot { mode: if writes { Mode::Write } else { Mode::Read }, ..Slot::new(&name, &[extent], 0) };
+        inner.slots[viewed] =
+            Slot { mode: if writes { Mode::Write } else { Mode::Read }, ..Slot::new(&name, &[extent], 0) };
         let counter_levels = [self.level(extent, Some(0), [0, 0], true)];
         let work = |this: &mut Self, context: &Context, flow: &mut Flow| {
             let (mut sources, mut inputs) = (context.clone(), vec![]);
@@ -271,7 +359,8 @@ impl Generator {
                 inputs.push(format!("seen={}", context.element(&mut this.dice, &seen)));
                 operands.push("seen".into());
             }
-            let (mut value, mut output) = (this.formula(context, &operands), format!("out={}", context.element(&mut this.dice, written)));
+            let (mut value, mut output) =
+                (this.formula(context, &operands), format!("out={}", context.element(&mut this.dice, written)));
             if let Mode::Combine { operator, .. } = written.mode {
                 (value, output) = (format!("1 - 2 * py_mod({value}, 2)"), output + operator);
             }
@@ -280,7 +369,11 @@ impl Generator {
         if !writes {
             flow.read_through(&name, &region);
         }
-        self.nest_in_state(&inner, Nest { levels: &counter_levels, target, exactly: true, leaf: Leaf::Work(&work) }, flow);
+        self.nest_in_state(
+            &inner,
+            Nest { levels: &counter_levels, target, exactly: true, leaf: Leaf::Work(&work) },
+            flow,
+        );
         if writes {
             flow.written_through(&name, &region);
         }

@@ -45,9 +45,18 @@ struct Generator {
 
 use Extent::{M, N, Three};
 
-const INPUTS: [(&str, &[Extent]); 6] = [("a", &[N]), ("b", &[M]), ("A", &[N, M]), ("B", &[M, N]), ("C", &[N, N]), ("alpha", &[])];
-const OUTPUTS: [(&str, &[Extent]); 8] =
-    [("u", &[N]), ("v", &[N]), ("w", &[M]), ("X", &[N, M]), ("Y", &[N, M]), ("Z", &[N, N]), ("T", &[Three, N, M]), ("s", &[])];
+const INPUTS: [(&str, &[Extent]); 6] =
+    [("a", &[N]), ("b", &[M]), ("A", &[N, M]), ("B", &[M, N]), ("C", &[N, N]), ("alpha", &[])];
+const OUTPUTS: [(&str, &[Extent]); 8] = [
+    ("u", &[N]),
+    ("v", &[N]),
+    ("w", &[M]),
+    ("X", &[N, M]),
+    ("Y", &[N, M]),
+    ("Z", &[N, N]),
+    ("T", &[Three, N, M]),
+    ("s", &[]),
+];
 
 impl Sample {
     pub fn new(seed: u64) -> Self {
@@ -74,7 +83,8 @@ impl Sample {
         for Self { seed, sdfg, inputs, offload } in samples {
             let own = |name: &Name| Name::from(format!("g{seed}_{name}"));
             let mut sdfg = sdfg.clone();
-            let shared: Vec<_> = sdfg.containers.keys().chain(sdfg.symbols.keys()).cloned().chain(sdfg.assigned_symbols()).collect();
+            let shared: Vec<_> =
+                sdfg.containers.keys().chain(sdfg.symbols.keys()).cloned().chain(sdfg.assigned_symbols()).collect();
             sdfg.rename(&|name| shared.contains(name).then(|| own(name)));
             relabel_maps(&mut sdfg, &own);
             all.sdfg.containers.extend(sdfg.containers);
@@ -106,7 +116,8 @@ fn relabel_maps(sdfg: &mut Sdfg, own: &dyn Fn(&Name) -> Name) {
 
 fn map_labels(sdfg: &Sdfg) -> Vec<Name> {
     let nodes = sdfg.body.states().flat_map(|state| state.nodes());
-    let own = nodes.filter_map(|(_, node)| if let NodeKind::MapEntry(map) = &node.kind { Some(map.label.clone()) } else { None });
+    let own = nodes
+        .filter_map(|(_, node)| if let NodeKind::MapEntry(map) = &node.kind { Some(map.label.clone()) } else { None });
     own.chain(sdfg.nested().flat_map(|nested| map_labels(&nested.sdfg))).collect()
 }
 
@@ -126,7 +137,8 @@ impl Generator {
     fn declare(&mut self, name: &str, extents: &[Extent], dtype: Scalar, transient: bool) -> Slot {
         let shape: Vec<_> = extents.iter().map(Extent::to_string).collect();
         let by_value = extents.is_empty() && (name == "alpha" || (transient && self.dice.chance(80)));
-        let mut declared = container(dtype, &if extents.is_empty() && !by_value { "1".into() } else { shape.join(", ") });
+        let mut declared =
+            container(dtype, &if extents.is_empty() && !by_value { "1".into() } else { shape.join(", ") });
         let mut base = 0;
         match self.dice.below(10) {
             _ if extents.is_empty() => {}
@@ -135,7 +147,8 @@ impl Generator {
                 declared.strides = Container::array(dtype, reversed).strides.into_iter().rev().collect();
             }
             2 => {
-                let padded = Container::array(dtype, declared.shape.iter().map(|extent| extent.clone() + 1.into()).collect());
+                let padded =
+                    Container::array(dtype, declared.shape.iter().map(|extent| extent.clone() + 1.into()).collect());
                 (declared.strides, declared.total_size) = (padded.strides, padded.total_size);
             }
             3 => (base, declared.offset) = (1, vec![Expr::Int(-1); extents.len()]),
@@ -174,7 +187,8 @@ impl Generator {
 
     fn inputs(&mut self, context: &Context) -> Arrays {
         let symbols = ["N", "M"].into_iter().zip(self.sizes);
-        let mut inputs: Arrays = symbols.map(|(name, size)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size)))).collect();
+        let mut inputs: Arrays =
+            symbols.map(|(name, size)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size)))).collect();
         for slot in context.slots.iter().chain([&context.index]) {
             let shape: Vec<_> = slot.axes.iter().map(|axis| self.size(axis.extent) as usize).collect();
             // An index must suit every dimension.
@@ -182,7 +196,8 @@ impl Generator {
                 true => (Scalar::I32, 0, self.sizes[0].min(self.sizes[1]).min(3) - 1),
                 false => (self.dtype, -4, 9),
             };
-            let array = Array::from_fn(dtype, Layout::row_major(&shape), || Number::Int(self.dice.between(least, most)));
+            let array =
+                Array::from_fn(dtype, Layout::row_major(&shape), || Number::Int(self.dice.between(least, most)));
             inputs.insert(slot.name.as_str().into(), array.expect("the array is small"));
         }
         inputs
