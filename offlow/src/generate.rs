@@ -112,7 +112,7 @@ fn switch(name: &str) -> Option<String> {
 fn cuda_options(options: &CompileOptions) -> Result<CudaOptions> {
     let mut cuda =
         CudaOptions { block_size: options.offload.block_size, strict_fp: options.strict_fp, ..CudaOptions::default() };
-    if let Some(name) = switch("OFFLOW_STRATEGY") {
+    if let Some(name) = options.strategy.clone().or_else(|| switch("OFFLOW_STRATEGY")) {
         let unknown =
             |_| Diagnostic::new(Fault::Option, format!("OFFLOW_STRATEGY is `{name}`, which is no kernel strategy"));
         cuda.strategy = name.parse().map_err(unknown)?;

@@ -1,5 +1,8 @@
 //! A loaded graph.
 
+use crate::{
+    Diagnostic, Difference, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step, Validation,
+};
 use offlow_core::{Sdfg, file};
 use offlow_transforms::Offloaded;
 use std::path::Path;

@@ -31,5 +31,8 @@ pub struct CompileOptions {
     pub profile: bool,
     /// Which GPU to use. By default, that of the calling thread's context, or else the one that the local rank picks.
     pub gpu: Option<u32>,
+    /// Forces choices of kernel strategy, for tests. By default, `OFFLOW_STRATEGY`.
+    #[doc(hidden)]
+    pub strategy: Option<String>,
     pub toolchain: Toolchain,
 }

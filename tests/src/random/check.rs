@@ -4,6 +4,7 @@ use super::{Dice, Sample};
 use crate::Outcome;
 use offlow::{Arrays, CompileOptions, Fault, Generation, Graph, PASSES, Step, Target, Validation};
 use offlow_core::{Sdfg, file};
+use offlow_loops::Strategy;
 use offlow_runtime::{InterpretOptions, compare, interpret_with};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -97,7 +98,9 @@ pub fn check(sample: &Sample, stage: Stage) -> Result<(), Failure> {
         ..CompileOptions::default()
     };
     options.toolchain.use_cache = false;
-    blame(target, || {
+    options.strategy = dice.any(Strategy::FORCED).filter(|_| dice.chance(70)).map(ToString::to_string);
+    let strategy = options.strategy.as_ref().map(|strategy| format!(" with {strategy}")).unwrap_or_default();
+    blame(format!("{target}{strategy}"), || {
         let mut arguments = sample.arguments()?;
         if dice.chance(65) {
             options.constants = arguments.symbols().clone();
