@@ -6,6 +6,7 @@ mod files;
 mod interpreter;
 mod library_nodes;
 mod loop_to_map;
+mod lowering;
 mod random_loops;
 mod structures;
 mod validation;

@@ -1,0 +1,296 @@
+//! Compiled code agrees with the interpreter on what the corpus does not show. Sizes stay symbolic.
+
+use offlow::{Arguments, Array, Arrays, CompileOptions, Fault, Graph, Number, Scalar, Target};
+use offlow_core::expr::{Code, Reduction};
+use offlow_core::graph::*;
+use offlow_core::{Container, ContainerKind, DataType, Sdfg};
+use offlow_loops::{LowerOptions, lower};
+use offlow_runtime::{compare, interpret};
+use offlow_tests::build::*;
+use offlow_tests::program::program;
+
+const NONE: &[&str] = &[];
+
+fn floats(shape: &str) -> Container {
+    container(Scalar::F64, shape)
+}
+
+fn one_state<'a>(containers: impl IntoIterator<Item = (&'a str, Container)>, fill: impl FnOnce(&mut Flow)) -> Sdfg {
+    graph(&["N", "M", "K"], containers, vec![state(fill)])
+}
+
+fn arguments(graph: &Graph, sizes: [i64; 3]) -> Arguments {
+    let size = |(name, size): (&str, i64)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size)));
+    let given: Arrays = ["N", "M", "K"].into_iter().zip(sizes).map(size).collect();
+    Arguments::made_up(&graph.signature(), given, 1).unwrap()
+}
+
+/// The graph is compiled as it stands, so that no graph pass removes what is being tested.
+#[track_caller]
+fn check_at(sdfg: Sdfg, sizes: &[[i64; 3]]) {
+    let graph = Graph::from(sdfg);
+    assert_eq!(graph.validate(), []);
+    for target in [Target::Cpu, Target::Emulated] {
+        let mut options = CompileOptions { target, ..CompileOptions::default() };
+        options.offload.simplify = false;
+        let mut compiled = graph.compile(&options).unwrap_or_else(|fault| panic!("{target}: {fault}"));
+        for &sizes in sizes {
+            let (mut expected, mut actual) = (arguments(&graph, sizes), arguments(&graph, sizes));
+            interpret(graph.sdfg(), &mut expected).unwrap();
+            compiled.run(&mut actual, 1).unwrap();
+            let outcome = compare(&actual.into_outputs(), &expected.into_outputs(), |_| 1e-9);
+            outcome.unwrap_or_else(|fault| panic!("{target} at {sizes:?}: {fault}\n{}", loop_form(graph.sdfg())));
+        }
+    }
+}
+
+#[track_caller]
+fn check(sdfg: Sdfg) {
+    check_at(sdfg, &[[7, 5, 3], [4, 6, 1], [1, 1, 2]]);
+}
+
+fn loop_form(sdfg: &Sdfg) -> String {
+    lower(sdfg, &LowerOptions { host_only: true, ..LowerOptions::default() }).unwrap().to_string()
+}
+
+#[test]
+fn a_loop_leaves_its_variable_where_it_stopped() {
+    let sdfg = program(
+        "in out: int64[4]
+         sym i, j, k: int64
+         out[3] = 0
+         for i in 2..N step 3:
+           out[3] += i
+         out[0] = i
+         for j in N..M step -2:
+           out[3] += j
+         out[1] = j
+         k = N
+         for i in k..2 * M:
+           k = k + i
+         out[2] = i + k",
+    );
+    assert!(!loop_form(&sdfg).contains("while"));
+    check(sdfg);
+}
+
+#[test]
+fn a_bound_that_the_body_changes_is_read_again() {
+    check(program(
+        "in out: int64[2]
+         sym k: int64
+         out[0] = N + 5; out[1] = 0
+         for i in 0..out[0]:
+           out[0] = out[0] - 1
+         k = M + 5
+         for j in 0..k:
+           k = k - 1
+           if j == 1:
+             continue
+           out[1] += j",
+    ));
+}
+
+#[test]
+fn a_transient_waits_for_its_size() {
+    check(program(
+        "in A: float64[N]
+         in out: float64[1]
+         sym k: int64
+         tmp first: float64[k]
+         tmp again: float64[k]
+         for t in 0..N:
+           k = t + 1
+           map i=0:k | first[i] = A[i] * t
+           map i=0:k | out[0] += first[k - 1 - i] * i
+           map i=0:k | again[i] = A[i]
+           map i=0:k | out[0] += again[i]
+         k = 3 * N
+         map i=0:k | again[i] = i
+         map i=0:k | out[0] += again[k - 1 - i] * i",
+    ));
+}
+
+#[test]
+fn copies_reshape_convert_overlap_and_accumulate() {
+    let containers = [("A", floats("N, M")), ("B", floats("M, N + 1")), ("C", container(Scalar::F32, "N * M + 1"))];
+    check(one_state(containers, |flow| {
+        flow.copy("A[0:N, 0:M]", "B[0:M, 1:N + 1]");
+        flow.copy("B[0:M, 0:N]", "C[0:N * M]");
+        flow.copy("C[0:N * M]", "C[1:N * M + 1]");
+        flow.copy("B[0:M, 0]", "A[N - 1, 0:M] +");
+    }));
+}
+
+#[test]
+fn a_view_becomes_subscripts_unless_it_merges_dimensions() {
+    let through = |own: &str, shape: &str, region: &str| {
+        let (data, seen) = (floats(own), view(Scalar::F64, shape));
+        let whole = seen.whole();
+        one_state([("A", data), ("seen", seen), ("out", floats(shape))], |flow| {
+            flow.read_through("seen", region);
+            flow.copy(&format!("seen[{whole}]"), &format!("out[{whole}]"));
+        })
+    };
+    let split = through("K, N * M", "N, M", "A[K - 1, 0:N * M]");
+    assert!(!loop_form(&split).contains("seen["));
+    check(split);
+    check(through("K, N, M", "N * M", "A[K - 1, 0:N, 0:M]"));
+}
+
+#[test]
+fn a_nested_graph_assigns_only_its_own_symbols() {
+    let inner = program(
+        "in row: float64[M]
+         in at: int64[1]
+         at[0] = 0
+         N = N + 1
+         map j=0:M | row[j] = N + j",
+    );
+    let containers = [("A", floats("N, M")), ("place", container(Scalar::I64, "1")), ("out", floats("1"))];
+    check(one_state(containers, |flow| {
+        flow.tasklet(NONE, "o = N - 1", &["o=place[0]"]);
+        flow.nested(inner, &["N=N", "M=M"], &["at=place[0]"], &["row=A[N - 1, 0:M]", "at=place[0]"]);
+        flow.tasklet(&["a=A[N - 1, 0]"], "o = a * N", &["o=out[0]"]);
+    }));
+}
+
+#[test]
+fn a_sequential_map_may_share_its_scratch() {
+    let sdfg = one_state([("A", floats("N")), ("out", floats("N + 1"))], |flow| {
+        let entry = flow.map("chain", "i=0:N", |flow| {
+            flow.tasklet(&["a=A[i]", "before=out[i]"], "o = a + 2 * before", &["o=out[i + 1]"]);
+        });
+        *flow.state[entry].schedule_mut().unwrap() = Schedule::Sequential;
+    });
+    assert!(!loop_form(&sdfg).contains(" map "));
+}
+
+#[test]
+fn tasklets_have_locals_loops_and_unread_inputs() {
+    let code = "s = 0\nfor k in range(i, -1, -2):\n  s += row[k] * 10\nif i > 0:\n  t = 0.5\nelse:\n  t = 1.5\n\
+                o = s + t + (beyond if i + 1 < N else 2 ** i)";
+    check(one_state([("A", floats("N")), ("out", floats("N"))], |flow| {
+        flow.map("each", "i=0:N", |flow| _ = flow.tasklet(&["row=A[0:N]", "beyond=A[i + 1]?"], code, &["o=out[i]"]));
+    }));
+}
+
+#[test]
+fn cpp_tasklets_call_global_code() {
+    let mut sdfg = one_state([("A", floats("N")), ("out", floats("N"))], |flow| {
+        let tasklet = Tasklet::new("cpp", Code::Cpp("const int M = 3;\no = twice(all[N - 1 - i]) + one * M".into()));
+        flow.map("each", "i=0:N", |flow| _ = flow.node(NodeKind::Tasklet(tasklet), &["all=A[0:N]", "one=A[i]"], &["o=out[i]"]));
+    });
+    sdfg.snippets.global.insert("frame".into(), "double twice(double x) { return 2 * x; }".into());
+    check_at(sdfg, &[[7, 5, 3]]);
+}
+
+#[test]
+fn products_take_any_slice() {
+    let scaled = Product { alpha: 2.into(), beta: 3.into(), transpose_a: true, transpose_b: false };
+    let containers = [("A", floats("K, N, M")), ("B", floats("2, K, N, M")), ("C", floats("M, M")), ("D", floats("2, K, M, M"))];
+    check(one_state(containers, |flow| {
+        flow.library(LibraryOp::Gemm(scaled.clone()), &["_a=A[0, 0:N, 0:M]", "_b=B[1, 0, 0:N, 0:M]", "_c=C[0:M, 0:M]"], "_c=C[0:M, 0:M]");
+        flow.library(LibraryOp::MatMul(Product::default()), &["_a=C[0:M, 0:M]", "_b=C[0:M, 0:M]"], "_c=C[0:M, 0:M]");
+        flow.library(LibraryOp::MatMul(Product::default()), &["_a=D[0:2, 0:K, 0:M, 0:M]", "_b=C[0:M, 0:M]"], "_c=D[0:2, 0:K, 0:M, 0:M]");
+        flow.library(LibraryOp::Gemv(scaled), &["_A=A[0:K, 0, 0:M]", "_x=B[0, 0:K, 0, 0]"], "_y=C[0:M, 0]");
+    }));
+}
+
+fn stream(shape: &str) -> Container {
+    Container { kind: ContainerKind::Stream { buffer_size: 1.into() }, ..floats(shape).transient() }
+}
+
+#[test]
+fn a_consume_scope_also_takes_what_it_pushes() {
+    check(one_state([("A", floats("N")), ("queue", stream("1")), ("out", floats("1"))], |flow| {
+        flow.copy("A[0:N]", "queue[0]");
+        let entry = flow.map("count_down", "worker=0:1", |flow| {
+            let code = "total = n\nif n > 0.1:\n  next = n / 2";
+            flow.tasklet(&["n=queue[0]?"], code, &["total=out[0] +", "next=queue[0]?"]);
+        });
+        let (label, worker, schedule) = ("count_down".into(), "worker".into(), Schedule::Default);
+        let consume = Consume { label, worker, workers: 1.into(), condition: None, chunk_size: 1, schedule };
+        flow.state[entry].kind = NodeKind::ConsumeEntry(Box::new(consume));
+        flow.state.rename_connector(entry, "IN_1", "IN_stream");
+        flow.state.rename_connector(entry, "OUT_1", "OUT_stream");
+    }));
+}
+
+#[test]
+fn a_stream_that_overflows_is_a_fault() {
+    let graph = Graph::from(one_state([("queue", stream("1")), ("out", floats("1"))], |flow| {
+        flow.map("flood", "i=0:N", |flow| _ = flow.tasklet(NONE, "o = i", &["o=queue[0]?"]));
+        flow.copy("queue[0]", "out[0]");
+    }));
+    let mut compiled = graph.compile(&CompileOptions { target: Target::Cpu, ..CompileOptions::default() }).unwrap();
+    let fault = compiled.run(&mut arguments(&graph, [5_000_000, 1, 1]), 1).unwrap_err();
+    assert!(fault.message.contains("a stream overflowed"), "{fault}");
+    compiled.run(&mut arguments(&graph, [5, 1, 1]), 1).unwrap();
+}
+
+#[test]
+fn an_unknown_library_node_is_named() {
+    let unknown = LibraryOp::Unknown { classpath: "site.Magic".into() };
+    let sdfg = one_state([("out", floats("1"))], |flow| _ = flow.library(unknown, NONE, "o=out[0]"));
+    let fault = lower(&sdfg, &LowerOptions::default()).unwrap_err();
+    assert_eq!((fault.fault, fault.message.as_str()), (Fault::Unsupported, "the library node `site.Magic` is unknown"));
+}
+
+/// Large enough for threads, and no multiple of a run of lanes.
+const LARGE: &[[i64; 3]] = &[[523, 301, 3], [3, 2, 1]];
+
+#[test]
+fn threads_keep_their_updates_apart() {
+    let sdfg = program(
+        "in A: float64[N, M]
+         in rows: float64[N]
+         in columns: float64[M]
+         in bins: int64[7]
+         in wide: float64[N + M, 2]
+         in peak: float64[1]
+         map i=0:N, j=0:M | rows[i] += A[i, j]
+         map i=0:N, j=0:M | columns[j] += A[i, j] * rows[i]
+         map i=0:N, j=0:M | bins[(i * j) % 7] += i
+         map i=0:N, j=0:M | wide[i + j, 1] += A[i, j] + columns[j]
+         map i=0:N, j=0:M | peak[0] += A[i, j] * wide[i, 1]",
+    );
+    check_at(sdfg, LARGE);
+}
+
+#[test]
+fn threads_combine_structs_and_scan() {
+    let fields = vec![("at".into(), Scalar::I64.into()), ("value".into(), Scalar::F64.into())];
+    let best = container(DataType::Struct { name: "pair".into(), fields }, "").transient();
+    let sdfg = one_state([("A", floats("N * M")), ("best", best), ("out", floats("2"))], |flow| {
+        flow.tasklet(NONE, "o = pair(at=-1, value=-9.0)", &["o=best"]);
+        flow.map("search", "i=0:N * M", |flow| {
+            let larger = "o=best[0] lambda x, y: x if x.value > y.value else y";
+            flow.tasklet(&["a=A[i]"], "o = pair(at=i, value=a)", &[larger]);
+        });
+        flow.tasklet(&["b=best"], "p = b.at\nq = b.value", &["p=out[0]", "q=out[1]"]);
+        flow.library(LibraryOp::Scan(Reduction::Sum), &["_in=A[0:N * M]"], "_out=A[0:N * M]");
+    });
+    check_at(sdfg, LARGE);
+}
+
+#[test]
+fn columns_with_their_own_loops_run_side_by_side() {
+    let column = program(
+        "in A: float64[N, M]
+         tmp carried: float64
+         tmp pair: float64[2]
+         carried[0] = 0.5; pair[0] = K; pair[1] = 1.0
+         for k in 1..N:
+           if A[k, K] > 0.5:
+             carried[0] = 0.5 * carried[0] + pair[k % 2]
+           A[k, K] = 0.5 * A[k - 1, K] + carried[0]
+           pair[1] = 0.1 * A[k, K]
+         A[0, K] = carried[0]",
+    );
+    let sdfg = one_state([("A", floats("N, M"))], |flow| {
+        let whole = ["A=A[0:N, 0:M]"];
+        flow.map("columns", "j=0:M", |flow| _ = flow.nested(column, &["N=N", "M=M", "K=j"], &whole, &whole));
+    });
+    check_at(sdfg, LARGE);
+}
