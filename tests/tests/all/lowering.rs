@@ -179,7 +179,9 @@ fn tasklets_have_locals_loops_and_unread_inputs() {
 fn cpp_tasklets_call_global_code() {
     let mut sdfg = one_state([("A", floats("N")), ("out", floats("N"))], |flow| {
         let tasklet = Tasklet::new("cpp", Code::Cpp("const int M = 3;\no = twice(all[N - 1 - i]) + one * M".into()));
-        flow.map("each", "i=0:N", |flow| _ = flow.node(NodeKind::Tasklet(tasklet), &["all=A[0:N]", "one=A[i]"], &["o=out[i]"]));
+        flow.map("each", "i=0:N", |flow| {
+            _ = flow.node(NodeKind::Tasklet(tasklet), &["all=A[0:N]", "one=A[i]"], &["o=out[i]"])
+        });
     });
     sdfg.snippets.global.insert("frame".into(), "double twice(double x) { return 2 * x; }".into());
     check_at(sdfg, &[[7, 5, 3]]);
@@ -188,11 +190,20 @@ fn cpp_tasklets_call_global_code() {
 #[test]
 fn products_take_any_slice() {
     let scaled = Product { alpha: 2.into(), beta: 3.into(), transpose_a: true, transpose_b: false };
-    let containers = [("A", floats("K, N, M")), ("B", floats("2, K, N, M")), ("C", floats("M, M")), ("D", floats("2, K, M, M"))];
+    let containers =
+        [("A", floats("K, N, M")), ("B", floats("2, K, N, M")), ("C", floats("M, M")), ("D", floats("2, K, M, M"))];
     check(one_state(containers, |flow| {
-        flow.library(LibraryOp::Gemm(scaled.clone()), &["_a=A[0, 0:N, 0:M]", "_b=B[1, 0, 0:N, 0:M]", "_c=C[0:M, 0:M]"], "_c=C[0:M, 0:M]");
+        flow.library(
+            LibraryOp::Gemm(scaled.clone()),
+            &["_a=A[0, 0:N, 0:M]", "_b=B[1, 0, 0:N, 0:M]", "_c=C[0:M, 0:M]"],
+            "_c=C[0:M, 0:M]",
+        );
         flow.library(LibraryOp::MatMul(Product::default()), &["_a=C[0:M, 0:M]", "_b=C[0:M, 0:M]"], "_c=C[0:M, 0:M]");
-        flow.library(LibraryOp::MatMul(Product::default()), &["_a=D[0:2, 0:K, 0:M, 0:M]", "_b=C[0:M, 0:M]"], "_c=D[0:2, 0:K, 0:M, 0:M]");
+        flow.library(
+            LibraryOp::MatMul(Product::default()),
+            &["_a=D[0:2, 0:K, 0:M, 0:M]", "_b=C[0:M, 0:M]"],
+            "_c=D[0:2, 0:K, 0:M, 0:M]",
+        );
         flow.library(LibraryOp::Gemv(scaled), &["_A=A[0:K, 0, 0:M]", "_x=B[0, 0:K, 0, 0]"], "_y=C[0:M, 0]");
     }));
 }
