@@ -14,6 +14,7 @@
 mod debug;
 mod doctor;
 mod emit;
+mod function;
 mod generate;
 mod graph;
 mod options;
@@ -23,6 +24,7 @@ mod trial;
 
 pub use debug::{Cutout, verify};
 pub use doctor::{Check, Machine, doctor};
+pub use function::{Function, Returned};
 pub use generate::Build;
 pub use graph::Graph;
 pub use offlow_core::graph::Generation;
@@ -30,7 +32,7 @@ pub use offlow_core::signature::{Parameter, ParameterKind, Signature};
 pub use offlow_core::text::Difference;
 pub use offlow_core::{Diagnostic, Fault, Name, Place, Result, Scalar, write_whole};
 pub use offlow_runtime::{
-    Activity, Arguments, Array, Arrays, Cache, CacheEntry, Gpu, Number, ProfileEntry, Timing, Toolchain,
+    Activity, Arguments, Array, ArrayRef, Arrays, Element, Layout, Stream, Value, current_stage, set_command, set_python_path, Cache, CacheEntry, Gpu, Number, ProfileEntry, Timing, Toolchain,
     act_as_command, npz, readable_bytes,
 };
 pub use offlow_transforms::{

@@ -83,7 +83,7 @@ impl Graph {
 }
 
 /// Settles what `Auto` means here. The interpreter has no back end.
-fn resolve(options: &CompileOptions, build: &mut Build) -> Result<(Target, Option<Backend>)> {
+pub(crate) fn resolve(options: &CompileOptions, build: &mut Build) -> Result<(Target, Option<Backend>)> {
     let backend = match options.target {
         Target::Interpret => None,
         Target::Cpu => Some(Backend::Host),
@@ -132,11 +132,30 @@ impl Program {
                 return Err(Diagnostic::new(Fault::Argument, message));
             }
         }
-        let Runs { run_ms, counters, peak_device_bytes, profile } = match &mut self.code {
+        offlow_runtime::announce("running");
+        let runs = match &mut self.code {
             Code::Compiled(executable) => executable.run(arguments, repeat, self.profile)?,
             Code::Interpreted(sdfg) => Runs { run_ms: interpret(sdfg, arguments, repeat)?, ..Runs::default() },
         };
-        Ok(Report {
+        Ok(self.report(runs))
+    }
+
+    pub(crate) fn executable(&mut self) -> Result<&mut Executable> {
+        match &mut self.code {
+            Code::Compiled(executable) => Ok(executable),
+            Code::Interpreted(_) => Err(Diagnostic::new(Fault::Internal, "an interpreted program has no code to call")),
+        }
+    }
+
+    pub(crate) fn last_call(&self) -> Report {
+        self.report(match &self.code {
+            Code::Compiled(code) => Runs { counters: code.counters(), peak_device_bytes: code.peak_device_bytes(), ..Runs::default() },
+            Code::Interpreted(_) => Runs::default(),
+        })
+    }
+
+    fn report(&self, Runs { run_ms, counters, peak_device_bytes, profile }: Runs) -> Report {
+        Report {
             target: self.target,
             device: self.device.clone(),
             run_ms,
@@ -150,7 +169,7 @@ impl Program {
             bytes_copied: counters.bytes_copied,
             peak_device_bytes,
             profile,
-        })
+        }
     }
 }
 

@@ -53,7 +53,7 @@ impl Layout {
     }
 
     /// One more than the last position in use.
-    fn reach(&self) -> usize {
+    pub(crate) fn reach(&self) -> usize {
         if self.shape.contains(&0) {
             return 0;
         }

@@ -5,6 +5,7 @@
 mod arguments;
 mod array;
 mod compare;
+mod borrowed;
 mod compile;
 mod cuda;
 mod emulator;
@@ -15,9 +16,12 @@ pub mod npz;
 mod number;
 mod parallel;
 mod processor;
+mod progress;
 mod table;
 
-pub use arguments::{Arguments, Random};
+pub use borrowed::{ArrayRef, Element, Stream, Value};
+pub use progress::{announce, current_stage};
+pub use arguments::{Arguments, Binder, Bound, Form, Random};
 pub use array::{Array, Arrays, Layout};
 pub use compare::{Mismatch, compare};
 pub use compile::{
@@ -26,7 +30,7 @@ pub use compile::{
 };
 pub use cuda::driver::{Gpu, local_rank, version as driver_version};
 pub use cuda::libraries::{CudaLibrary, set_python_path};
-pub use executable::{Backend, Costs, Executable, Kernel, Kernels, Runs, Sources, Timing};
+pub use executable::{Backend, Costs, Executable, Kernel, Kernels, Order, Runs, Sources, Timing};
 pub use host::{processor_name, system_blas};
 pub use interpret::{InterpretOptions, interpret, interpret_with, values_before};
 pub use number::Number;

@@ -180,6 +180,11 @@ pub(crate) trait Device: Processor {
 
     fn wait(&mut self) -> Result<()>;
 
+    /// Waits for the work of every stream.
+    fn wait_for_all(&mut self) -> Result<()> {
+        self.wait()
+    }
+
     /// Marks the start of work to be timed.
     fn start_clock(&mut self) -> Result<()> {
         Ok(())

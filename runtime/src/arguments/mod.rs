@@ -3,9 +3,11 @@
 //! Afterwards every array has the type and the layout of its container, and every scalar and symbol is a 0-d array
 //! of its parameter's type.
 
+mod binder;
 mod made_up;
 mod symbols;
 
+pub use binder::{Binder, Bound, Form};
 pub use made_up::Random;
 
 use crate::{Array, Arrays, Layout, Number};
@@ -126,7 +128,7 @@ impl Arguments {
         }
         let long = |shape: &[usize]| shape.iter().copied().filter(|extent| *extent != 1).collect::<Vec<_>>();
         if long(given.shape()) != long(&layout.shape) {
-            return Err(wrong_shape(wanted, &given, Some(&layout.shape)));
+            return Err(wrong_shape(wanted, given.shape(), Some(&layout.shape)));
         }
         given.into_layout(layout).map(Some)
     }
@@ -216,10 +218,10 @@ fn how_to_give(name: &str) -> String {
     format!("add it to the inputs as a 0-d array, or pass `-D {name}=VALUE`")
 }
 
-fn wrong_shape(wanted: &Wanted, given: &Array, sizes: Option<&[usize]>) -> Diagnostic {
+fn wrong_shape(wanted: &Wanted, given: &[usize], sizes: Option<&[usize]>) -> Diagnostic {
     let (name, declared) = (&wanted.name, list(&wanted.container.shape));
     let sizes = sizes.map(list).filter(|sizes| *sizes != declared).map(|sizes| format!(", which is {sizes}"));
-    let (shape, sizes) = (list(given.shape()), sizes.unwrap_or_default());
+    let (shape, sizes) = (list(given), sizes.unwrap_or_default());
     fault(format!("input `{name}` has shape {shape}, but the graph expects {declared}{sizes}"))
 }
 

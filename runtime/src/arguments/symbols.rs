@@ -22,7 +22,8 @@ pub(super) fn solve(signature: &Signature, wanted: &[Wanted], inputs: &Arrays, m
     for (name, given) in names.iter().filter_map(|&name| Some((name, inputs.get(name)?))) {
         values.extend(converted(name, given, Scalar::I64)?.only_value().map(|value| (name.clone(), value.int())));
     }
-    let extents = extents(wanted, inputs, &values)?;
+    let shapes = wanted.iter().filter_map(|array| Some((array, inputs.get(&array.name)?.shape())));
+    let extents = extents(shapes, &values)?;
     propagate(&extents, &mut values);
     if make_up {
         for name in names {
@@ -33,18 +34,17 @@ pub(super) fn solve(signature: &Signature, wanted: &[Wanted], inputs: &Arrays, m
 }
 
 /// Each declared extent of an input, with its actual size.
-fn extents<'a>(wanted: &'a [Wanted], inputs: &Arrays, given: &Values) -> Result<Vec<(&'a Expr, i64)>> {
+pub(super) fn extents<'a>(shapes: impl Iterator<Item = (&'a Wanted, &'a [usize])>, given: &Values) -> Result<Vec<(&'a Expr, i64)>> {
     let mut pairs = vec![];
-    for array in wanted.iter().filter(|array| array.container.kind != ContainerKind::Scalar) {
-        let Some(input) = inputs.get(&array.name) else { continue };
+    for (array, shape) in shapes.filter(|(array, _)| array.container.kind != ContainerKind::Scalar) {
         let mut declared: Vec<_> = array.container.shape.iter().collect();
-        let mut actual: Vec<_> = input.shape().iter().map(|&extent| extent as i64).collect();
+        let mut actual: Vec<_> = shape.iter().map(|&extent| extent as i64).collect();
         if declared.len() != actual.len() {
             declared.retain(|extent| extent.evaluate(&|name| given.get(name).copied()) != Some(1));
             actual.retain(|&extent| extent != 1);
         }
         if declared.len() != actual.len() {
-            return Err(wrong_shape(array, input, None));
+            return Err(wrong_shape(array, shape, None));
         }
         pairs.extend(declared.into_iter().zip(actual));
     }
@@ -53,7 +53,7 @@ fn extents<'a>(wanted: &'a [Wanted], inputs: &Arrays, given: &Values) -> Result<
     Ok(pairs)
 }
 
-fn propagate(extents: &[(&Expr, i64)], values: &mut Values) {
+pub(super) fn propagate(extents: &[(&Expr, i64)], values: &mut Values) {
     loop {
         let known = values.len();
         for &(extent, size) in extents {

@@ -102,6 +102,7 @@ impl Toolchain {
                 return done(path, bytes, true, None);
             }
         }
+        crate::announce(format!("compiling {}", job.subject));
         let folder = cache.as_ref().and_then(Cache::workspace).map_or_else(temporary_folder, Ok)?;
         let (source, output) = (folder.path().join(&job.file), folder.path().join("binary"));
         write_into(folder.path(), &job.file, job.source.as_bytes())?;

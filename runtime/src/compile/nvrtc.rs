@@ -107,9 +107,9 @@ impl Compiler for Nvrtc {
     }
 
     fn command(&self, flags: &[String], source: &Path, output: &Path) -> Vec<OsString> {
-        let program = process::command().unwrap_or("offlow".as_ref());
-        let words = [program, VERB.as_ref(), &self.path, source, output].map(OsString::from);
-        words.into_iter().chain(flags.iter().map(OsString::from)).collect()
+        let program = process::command().map_or_else(|| vec!["offlow".into()], <[_]>::to_vec);
+        let words = [Path::new(VERB), &self.path, source, output].map(OsString::from);
+        program.into_iter().chain(words).chain(flags.iter().map(OsString::from)).collect()
     }
 
     fn compile(&self, flags: &[String], source: &Path, output: &Path, timeout: Duration) -> Result<(), Failure> {

@@ -4,8 +4,8 @@ use offlow_core::{Diagnostic, Fault, Result};
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::path::Path;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
@@ -18,22 +18,21 @@ pub(super) enum Failure {
 }
 
 /// The `offlow` command, if this process knows where it is.
-static COMMAND: OnceLock<PathBuf> = OnceLock::new();
+static COMMAND: OnceLock<Vec<OsString>> = OnceLock::new();
 
 /// The process groups of running compilers, where a signal handler can read them. A free place holds 0.
 static RUNNING: [AtomicI32; 256] = [const { AtomicI32::new(0) }; 256];
 
-/// Makes this process the `offlow` command. Call it first in `main`.
+/// Makes this process the `offlow` command. Call it first in `main`, with the arguments, of which the first is its name.
 ///
 /// If the process was started to run NVRTC, this does so and exits. Otherwise, kernels will be compiled by further
 /// copies of this executable, and an interrupt will stop them and end the process with a message.
-pub fn act_as_command() {
-    let mut arguments = std::env::args_os().skip(1);
-    if arguments.next().is_some_and(|verb| verb == super::nvrtc::VERB) {
-        std::process::exit(super::nvrtc::serve(&arguments.collect::<Vec<_>>()));
+pub fn act_as_command(arguments: &[OsString]) {
+    if arguments.get(1).is_some_and(|verb| verb == super::nvrtc::VERB) {
+        std::process::exit(super::nvrtc::serve(&arguments[2..]));
     }
     if let Ok(path) = std::env::current_exe() {
-        set_command(path);
+        set_command(vec![path.into()]);
     }
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         // SAFETY: the handler calls only functions that are safe in one. An ignored signal stays ignored.
@@ -45,13 +44,13 @@ pub fn act_as_command() {
     }
 }
 
-/// Says where the `offlow` command is. Without one, NVRTC runs in a thread, which a timeout can only abandon.
-pub fn set_command(path: PathBuf) {
-    let _ = COMMAND.set(path);
+/// Gives the words that start the `offlow` command. Without one, NVRTC runs in a thread, which a timeout can only abandon.
+pub fn set_command(words: Vec<OsString>) {
+    let _ = COMMAND.set(words);
 }
 
-pub(super) fn command() -> Option<&'static Path> {
-    COMMAND.get().map(PathBuf::as_path).filter(|path| path.is_file())
+pub(super) fn command() -> Option<&'static [OsString]> {
+    COMMAND.get().map(Vec::as_slice).filter(|words| words.first().is_some_and(|program| Path::new(program).is_file()))
 }
 
 extern "C" fn stop(signal: libc::c_int) {

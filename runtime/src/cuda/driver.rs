@@ -100,12 +100,7 @@ impl Gpu {
     /// The one asked for; else that of the calling thread's context; else the one that the local rank picks.
     pub fn choose(index: Option<u32>) -> Result<Self> {
         let count = count()?;
-        let current = || {
-            let mut device = 0;
-            // SAFETY: the driver has started, and writes one integer.
-            (unsafe { sys::cuCtxGetDevice(&mut device) } == CUresult::CUDA_SUCCESS).then_some(device as u32)
-        };
-        match index.or_else(current).unwrap_or_else(|| local_rank().unwrap_or(0) % count) {
+        match index.or_else(current_gpu).unwrap_or_else(|| local_rank().unwrap_or(0) % count) {
             index if index < count => Self::numbered(index),
             index => Err(Diagnostic::new(Fault::Option, format!("there is no GPU {index}: the last is {}", count - 1))),
         }
@@ -158,6 +153,13 @@ impl Gpu {
         unsafe { driver!(cuDevicePrimaryCtxRetain(&mut context, self.handle), "making a context on {}", self.name)? };
         Ok(Context(context as usize))
     }
+}
+
+/// The GPU of the calling thread's context, if it has one.
+pub(crate) fn current_gpu() -> Option<u32> {
+    let mut device = 0;
+    // SAFETY: the driver is present, and writes one integer.
+    version().filter(|_| unsafe { sys::cuCtxGetDevice(&mut device) } == CUresult::CUDA_SUCCESS).map(|_| device as u32)
 }
 
 /// This process's rank among those that a launcher such as `mpirun` started on this machine.

@@ -263,8 +263,7 @@ impl Device for Cuda {
     unsafe fn use_stream(&mut self, stream: usize) -> Result<()> {
         if stream != self.stream {
             // Earlier calls share this program's memory, and their stream may be gone by now.
-            // SAFETY: the context is current.
-            unsafe { driver!(cuCtxSynchronize(), "work on the GPU")? };
+            self.wait_for_all()?;
             self.stream = stream;
         }
         Ok(())
@@ -312,6 +311,11 @@ impl Device for Cuda {
     fn wait(&mut self) -> Result<()> {
         // SAFETY: whoever set the stream vouched for it.
         unsafe { wait_for(self.stream) }
+    }
+
+    fn wait_for_all(&mut self) -> Result<()> {
+        // SAFETY: the context is current.
+        unsafe { driver!(cuCtxSynchronize(), "work on the GPU") }
     }
 
     fn start_clock(&mut self) -> Result<()> {

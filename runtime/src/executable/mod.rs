@@ -1,7 +1,9 @@
 //! A program that is compiled, loaded and ready to call.
 
+mod call;
 mod run;
 
+pub use call::Order;
 pub use run::Runs;
 
 use crate::compile::{Binary, HostFlags, Toolchain};
@@ -164,10 +166,6 @@ impl Executable {
         costs.build_s = started.elapsed().as_secs_f64() - idle_s;
         let session = Session::new(device, sources.kernels.list);
         Ok((Self { signature: sources.signature, backend, session, entry, _library: library }, costs))
-    }
-
-    pub fn signature(&self) -> &Signature {
-        &self.signature
     }
 
     /// Makes the device's context current, if it has one.

@@ -87,8 +87,7 @@ impl Executable {
             // SAFETY: the twin was reserved at the array's size.
             unsafe { self.session.device()?.processor.download(rows)? };
         }
-        let peak_device_bytes = self.session.device.as_ref().map_or(0, |device| device.peak_bytes as u64);
-        Ok(Runs { counters: self.session.counters, peak_device_bytes, ..runs })
+        Ok(Runs { counters: self.counters(), peak_device_bytes: self.peak_device_bytes(), ..runs })
     }
 
     /// Puts the inputs in place, and drops what an earlier run left for later ones.

@@ -1,0 +1,150 @@
+//! A graph that is called on the caller's own arrays.
+
+use crate::{
+    Array, Arrays, CompileOptions, Diagnostic, Fault, Graph, Layout, Name, Program, Report, Result, Scalar, Signature,
+    Stream, Target, Value, no_such,
+};
+use offlow_core::{Lifetime, Sdfg};
+use offlow_runtime::{Binder, Form, Order};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Programs with sizes compiled in. Calls at further sizes share one that takes any.
+const MOST_SPECIALISED: usize = 4;
+
+/// A graph as a function of arrays on the host or on a GPU, which it uses in place.
+///
+/// It compiles at the first call, when it knows the sizes and which arrays are on the device.
+pub struct Function {
+    graph: Graph,
+    options: CompileOptions,
+    binder: Binder,
+    most_specialised: usize,
+    variants: Vec<Variant>,
+    /// The form of the last call, and the variant that took it.
+    last: Option<(Arc<Form>, usize)>,
+}
+
+struct Variant {
+    /// `None` if it takes any.
+    sizes: Option<BTreeMap<Name, i64>>,
+    on_device: Vec<Name>,
+    gpu: Option<u32>,
+    program: Program,
+    order: Order,
+}
+
+/// An array that a call needs for its result.
+#[derive(Clone, Debug)]
+pub struct Returned {
+    /// In the signature.
+    pub position: usize,
+    pub dtype: Scalar,
+    pub layout: Layout,
+}
+
+impl Graph {
+    /// Validates the graph and settles the target, which may not be the interpreter.
+    pub fn function(&self, options: &CompileOptions) -> Result<Function> {
+        self.valid_copy(options.offload.validation)?;
+        if options.target == Target::Interpret {
+            return Err(Diagnostic::new(Fault::Option, "a function is compiled, so its target cannot be `interpret`"));
+        }
+        let (target, _) = crate::program::resolve(options, &mut Default::default())?;
+        Ok(Function {
+            binder: Binder::new(self.signature(), options.constants.clone()),
+            // What one call leaves for the next must not be spread over several programs.
+            most_specialised: if keeps_state(self.sdfg()) { 0 } else { MOST_SPECIALISED },
+            graph: self.clone(),
+            options: CompileOptions { target, ..options.clone() },
+            variants: vec![],
+            last: None,
+        })
+    }
+}
+
+fn keeps_state(sdfg: &Sdfg) -> bool {
+    let outlives_a_call = |lifetime| matches!(lifetime, Lifetime::Persistent | Lifetime::External | Lifetime::Global);
+    sdfg.containers.values().any(|container| container.transient && outlives_a_call(container.lifetime))
+        || sdfg.nested().any(|nested| keeps_state(&nested.sdfg))
+}
+
+impl Function {
+    pub fn signature(&self) -> &Signature {
+        self.binder.signature()
+    }
+
+    /// Never [`Target::Auto`].
+    pub fn target(&self) -> Target {
+        self.options.target
+    }
+
+    /// Runs the graph to its end. Symbols that are left out are solved from shapes and strides, and `__return*` arrays
+    /// that are left out are made on the host and returned.
+    pub fn call<'a>(&mut self, arguments: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Result<Arrays> {
+        let names: Vec<_> = self.signature().parameters.iter().map(|parameter| parameter.name.clone()).collect();
+        let (mut returned, mut values) = (Arrays::new(), vec![None; names.len()]);
+        for (name, value) in arguments {
+            let unknown = || Diagnostic { fault: Fault::Argument, ..no_such("argument", name, names.iter().map(Name::as_str)) };
+            values[names.iter().position(|known| known == name).ok_or_else(unknown)?] = Some(value);
+        }
+        let needed = self.returns(&values)?;
+        for Returned { position, dtype, layout } in &needed {
+            returned.insert(names[*position].clone(), Array::zeros(*dtype, layout.clone())?);
+        }
+        for (needed, array) in needed.iter().zip(returned.values_mut()) {
+            values[needed.position] = Some(array.into());
+        }
+        self.call_in_order(&values, None)?;
+        Ok(returned)
+    }
+
+    /// The `__return*` arrays that `values` leaves out. It has a place for each parameter of the signature.
+    pub fn returns(&mut self, values: &[Option<Value<'_>>]) -> Result<Vec<Returned>> {
+        let form = self.binder.form(values)?;
+        Ok(form.returns.iter().cloned().map(|(position, dtype, layout)| Returned { position, dtype, layout }).collect())
+    }
+
+    /// As [`Self::call`], with a place for each parameter of the signature, and with every array given.
+    ///
+    /// On a stream, it returns once the work is queued and the arrays on the host are up to date.
+    pub fn call_in_order(&mut self, values: &[Option<Value<'_>>], stream: Option<Stream>) -> Result<()> {
+        let bound = self.binder.bind(values)?;
+        let position = match &self.last {
+            Some((form, position)) if Arc::ptr_eq(form, &bound.form) => *position,
+            _ => self.variant_for(&bound.form)?,
+        };
+        self.last = Some((bound.form.clone(), position));
+        let Variant { program, order, .. } = &mut self.variants[position];
+        program.executable()?.call(&bound, order, stream)
+    }
+
+    /// The program that took the last call.
+    pub fn program(&self) -> Option<&Program> {
+        self.last.as_ref().map(|&(_, position)| &self.variants[position].program)
+    }
+
+    /// The counts of the last call, and what its program cost to build.
+    pub fn report(&self) -> Option<Report> {
+        self.program().map(Program::last_call)
+    }
+
+    fn variant_for(&mut self, form: &Form) -> Result<usize> {
+        let fits = |variant: &Variant| {
+            (&variant.on_device, variant.gpu) == (&form.on_device, form.gpu)
+                && variant.sizes.as_ref().is_none_or(|sizes| *sizes == form.sizes)
+        };
+        if let Some(position) = self.variants.iter().position(fits) {
+            return Ok(position);
+        }
+        let sizes = (self.variants.len() < self.most_specialised).then(|| form.sizes.clone());
+        let mut options = self.options.clone();
+        options.constants.extend(sizes.iter().flatten().map(|(name, size)| (name.clone(), *size)));
+        options.offload.device_data.extend(form.on_device.iter().cloned());
+        options.gpu = form.gpu.or(options.gpu);
+        let mut program = self.graph.compile(&options)?;
+        let order = program.executable()?.order(self.binder.signature())?;
+        self.variants.push(Variant { sizes, on_device: form.on_device.clone(), gpu: form.gpu, program, order });
+        Ok(self.variants.len() - 1)
+    }
+}
