@@ -15,7 +15,7 @@ impl Output {
     /// Prints one of the two forms of a result.
     pub fn result(self, text: impl Display, data: &impl Serialize) -> Result<ExitCode> {
         let text = if self.json { to_json(data)? } else { text.to_string() };
-        let text = text.trim_end();
+        let (text, _hidden) = (text.trim_end(), crate::progress::hide());
         match if text.is_empty() { Ok(()) } else { writeln!(std::io::stdout(), "{text}") } {
             // A reader such as `head` may stop early.
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {
@@ -31,6 +31,7 @@ pub fn to_json(data: &impl Serialize) -> Result<String> {
 }
 
 pub fn note(text: impl Display) {
+    let _hidden = crate::progress::hide();
     // There is nowhere left to report a failure to write here.
     let _ = writeln!(std::io::stderr(), "{text}");
 }

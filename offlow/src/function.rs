@@ -46,16 +46,16 @@ pub struct Returned {
 impl Graph {
     /// Validates the graph and settles the target, which may not be the interpreter.
     pub fn function(&self, options: &CompileOptions) -> Result<Function> {
-        self.valid_copy(options.offload.validation)?;
         if options.target == Target::Interpret {
             return Err(Diagnostic::new(Fault::Option, "a function is compiled, so its target cannot be `interpret`"));
         }
         let (target, _) = crate::program::resolve(options, &mut Default::default())?;
+        let (graph, signature) = crate::with_deep_stack(|| Ok((self.valid_copy(options.offload.validation)?.into(), self.signature())))?;
         Ok(Function {
-            binder: Binder::new(self.signature(), options.constants.clone()),
+            binder: Binder::new(signature, options.constants.clone()),
             // What one call leaves for the next must not be spread over several programs.
             most_specialised: if keeps_state(self.sdfg()) { 0 } else { MOST_SPECIALISED },
-            graph: self.clone(),
+            graph,
             options: CompileOptions { target, ..options.clone() },
             variants: vec![],
             last: None,

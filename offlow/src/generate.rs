@@ -26,6 +26,7 @@ pub struct Build {
 
 impl Build {
     pub(crate) fn time<T>(&mut self, stage: &str, work: impl FnOnce() -> T) -> T {
+        offlow_runtime::announce(stage);
         let (started, outcome) = (Instant::now(), work());
         self.timings.push(Timing { stage: stage.into(), seconds: started.elapsed().as_secs_f64() });
         outcome

@@ -4,6 +4,7 @@ use crate::{
     Diagnostic, Difference, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step, Validation,
 };
 use offlow_core::{Sdfg, file};
+use offlow_runtime::announce;
 use offlow_transforms::Offloaded;
 use std::path::Path;
 use std::time::Instant;
@@ -34,6 +35,7 @@ impl Graph {
     }
 
     fn read(read: impl FnOnce() -> Result<Sdfg>) -> Result<Self> {
+        announce("reading the graph");
         let started = Instant::now();
         read().map(|sdfg| Self { sdfg, read_s: started.elapsed().as_secs_f64() })
     }
@@ -41,7 +43,13 @@ impl Graph {
     /// Writes the file whole or not at all. Compression follows the suffix, and the generation is by default the one
     /// that was read.
     pub fn save(&self, path: &Path, generation: Option<Generation>) -> Result<()> {
+        announce("saving the graph");
         file::save(&self.sdfg, path, generation)
+    }
+
+    /// What [`Self::save`] writes, uncompressed.
+    pub fn to_json(&self, generation: Option<Generation>) -> Result<String> {
+        file::to_json(&self.sdfg, generation)
     }
 
     pub fn sdfg(&self) -> &Sdfg {
@@ -61,6 +69,7 @@ impl Graph {
 
     /// Every fault, with its place. A valid graph has none.
     pub fn validate(&self) -> Vec<Diagnostic> {
+        announce("validating");
         offlow_core::validate::validate(&self.sdfg)
     }
 
@@ -86,6 +95,7 @@ impl Graph {
 
     fn edit<T>(&mut self, validation: Validation, edit: impl FnOnce(&mut Sdfg) -> Result<T>) -> Result<T> {
         let mut sdfg = self.valid_copy(validation)?;
+        announce("running passes");
         edit(&mut sdfg).inspect(|_| self.sdfg = sdfg)
     }
 

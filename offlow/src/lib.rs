@@ -19,6 +19,7 @@ mod generate;
 mod graph;
 mod options;
 mod program;
+mod stack;
 mod summary;
 mod trial;
 
@@ -32,7 +33,7 @@ pub use offlow_core::signature::{Parameter, ParameterKind, Signature};
 pub use offlow_core::text::Difference;
 pub use offlow_core::{Diagnostic, Fault, Name, Place, Result, Scalar, write_whole};
 pub use offlow_runtime::{
-    Activity, Arguments, Array, ArrayRef, Arrays, Element, Layout, Stream, Value, current_stage, set_command, set_python_path, Cache, CacheEntry, Gpu, Number, ProfileEntry, Timing, Toolchain,
+    Activity, Arguments, Array, ArrayRef, Arrays, Complex64, Element, Layout, Stream, Value, current_stage, set_command, set_python_path, Cache, CacheEntry, Gpu, Number, ProfileEntry, Timing, Toolchain,
     act_as_command, npz, readable_bytes,
 };
 pub use offlow_transforms::{
@@ -41,5 +42,6 @@ pub use offlow_transforms::{
 };
 pub use options::{CompileOptions, Target};
 pub use program::{Program, Report};
+pub use stack::with_deep_stack;
 pub use summary::{ParameterSummary, Summary};
 pub use trial::{Trial, Verdict};

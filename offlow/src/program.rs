@@ -66,7 +66,7 @@ impl Graph {
                 (Code::Interpreted(sdfg.into()), started.elapsed(), Costs::default())
             }
             Some(backend) => {
-                let (mut sources, _) = self.generate(target, options, &mut build)?;
+                let (mut sources, _) = crate::with_deep_stack(|| self.generate(target, options, &mut build))?;
                 sources.host = with_headers(&sources.host);
                 let passes_s = started.elapsed();
                 let (executable, costs) = Executable::build(sources, backend, &options.toolchain)?;

@@ -33,6 +33,7 @@ pub use cuda::libraries::{CudaLibrary, set_python_path};
 pub use executable::{Backend, Costs, Executable, Kernel, Kernels, Order, Runs, Sources, Timing};
 pub use host::{processor_name, system_blas};
 pub use interpret::{InterpretOptions, interpret, interpret_with, values_before};
+pub use num_complex::Complex64;
 pub use number::Number;
 pub use processor::readable_bytes;
 pub use table::{Activity, Counters, ProfileEntry};

@@ -1,6 +1,7 @@
 //! The verbs, each in a file of its own.
 
 mod cache;
+mod completions;
 mod convert;
 mod cutout;
 mod diff;
@@ -47,6 +48,8 @@ pub enum Verb {
     Cache(cache::Cache),
     /// Say what this machine has, and which targets run on it
     Doctor,
+    /// Print a script that completes this command in a shell
+    Completions(completions::Completions),
 }
 
 impl Verb {
@@ -65,6 +68,7 @@ impl Verb {
             Self::Run(verb) => verb.run(output),
             Self::Cache(verb) => verb.run(output),
             Self::Doctor => doctor::run(output),
+Self::Completions(verb) => verb.run(output),
         }
     }
 }

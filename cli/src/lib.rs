@@ -1,0 +1,41 @@
+//! The `offlow` command: a thin shell over the `offlow` crate, with a file for each verb.
+
+mod examples;
+mod flags;
+mod output;
+mod profile;
+mod progress;
+mod toolchain;
+mod verbs;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+/// Turns a DaCe dataflow graph (an SDFG) into a GPU program.
+#[derive(Parser)]
+#[command(name = "offlow", version)]
+struct Command {
+    #[command(subcommand)]
+    verb: verbs::Verb,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+fn command() -> clap::Command {
+    examples::add_to(Command::command())
+}
+
+/// Runs the command. The first argument is its own name.
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    offlow::act_as_command(&arguments);
+    let parsed = Command::from_arg_matches(&command().get_matches_from(arguments));
+    let Command { verb, json } = parsed.unwrap_or_else(|error| error.exit());
+    progress::start();
+    let outcome = offlow::with_deep_stack(|| verb.run(output::Output { json }));
+    let status = outcome.inspect_err(output::error).unwrap_or(ExitCode::FAILURE);
+    // The process is about to end, and no more progress must be shown.
+    std::mem::forget(progress::hide());
+    status
+}

@@ -1,0 +1,138 @@
+"""A dataflow graph."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from . import _native
+from ._errors import Error
+
+#: A path, a `Graph`, a `dace.SDFG` or a `@dace.program`.
+Source = Any
+
+
+def offload_options(
+    *,
+    host_maps: Iterable[Any] | None = None,
+    host_data: Iterable[str] | None = None,
+    device_data: Iterable[str] | None = None,
+    device_args: bool = False,
+    simplify: bool = True,
+    register_transients: bool = True,
+    sequential_innermaps: bool = True,
+    permissive: bool = False,
+    strict_fp: bool = False,
+    validation: str = "each",
+) -> dict[str, Any]:
+    """The keywords of `Graph.offload`, with their defaults filled in."""
+
+    def names(given: Iterable[Any] | None) -> list[str]:
+        items = [given] if isinstance(given, str) else given or []
+        return [getattr(item, "guid", item) for item in items]
+
+    return {
+        "host_maps": names(host_maps),
+        "host_data": names(host_data),
+        "device_data": names(device_data),
+        "device_args": device_args,
+        "simplify": simplify,
+        "register_transients": register_transients,
+        "sequential_innermaps": sequential_innermaps,
+        "permissive": permissive,
+        "strict_fp": strict_fp,
+        "validation": validation,
+    }
+
+
+class Graph:
+    """A dataflow graph (an SDFG). `load` makes one.
+
+    `offload` and `transform` change it and return it. If they raise, it is unchanged.
+    """
+
+    def __init__(self, native: _native.Graph) -> None:
+        self._native = native
+        #: What the last `offload` or `transform` did, and why.
+        self.explanation = ""
+
+    @property
+    def name(self) -> str:
+        return self._native.name()
+
+    def copy(self) -> "Graph":
+        return Graph(self._native.copy())
+
+    def faults(self) -> list[Error]:
+        """Every fault, each with its place."""
+        return self._native.faults()
+
+    def validate(self) -> None:
+        """Raises the first fault, if there is one."""
+        for fault in self.faults():
+            raise fault
+
+    def offload(self, **options: Any) -> "Graph":
+        """Moves the parallel work to the GPU, with the copies that this needs.
+
+        :param host_maps: maps that stay on the host: labels, guids or DaCe's `MapEntry` nodes.
+        :param host_data: containers that stay on the host, with the work that writes them.
+        :param device_data: arguments that the caller holds on the device.
+        :param device_args: the caller holds every array on the device.
+        :param simplify, register_transients, sequential_innermaps, permissive: as in DaCe.
+        :param strict_fp: sums keep their order.
+        :param validation: validate after ``"each"`` pass, at the ``"end"``, or ``"never"``.
+        """
+        self.explanation, notes = self._native.offload(offload_options(**options))
+        _warn(notes)
+        return self
+
+    def transform(self, *passes: str | Iterable[str]) -> "Graph":
+        """Runs passes, each written ``NAME`` or ``NAME:KEY=VALUE,...``. The command `offlow passes` lists them."""
+        steps = [step for given in passes for step in ([given] if isinstance(given, str) else given)]
+        reports = self._native.transform(steps)
+        lines = []
+        for report in reports:
+            lines.append(f"{report['pass']}: {'applied' if report['changed'] else 'did not apply'}")
+            lines.extend(f"  {reason}" for reason in report["declined"])
+            _warn(report["warnings"])
+        self.explanation = "\n".join(lines)
+        return self
+
+    def save(self, path: str | os.PathLike[str], *, dace: int | None = None) -> None:
+        """Compression follows the suffix. `dace` is the generation to write for, 1 or 2; by default the one read."""
+        self._native.save(path, dace)
+
+    def to_dace(self) -> Any:
+        """The graph as a `dace.SDFG` of the DaCe that is installed."""
+        import dace
+
+        generation = 1 if dace.__version__.startswith(("0.", "1.")) else 2
+        return dace.SDFG.from_json(json.loads(self._native.to_json(generation)))
+
+    def __str__(self) -> str:
+        return self._native.text()
+
+    def __repr__(self) -> str:
+        return f"<offlow.Graph {self.name}>"
+
+
+def load(source: Source) -> Graph:
+    """Reads a graph from a path, a `dace.SDFG`, or a `@dace.program` whose arguments are annotated."""
+    if isinstance(source, Graph):
+        return source.copy()
+    if isinstance(source, str | os.PathLike):
+        return Graph(_native.Graph.load(source))
+    if hasattr(source, "to_sdfg"):
+        source = source.to_sdfg()
+    if not hasattr(source, "to_json"):
+        raise TypeError(f"expected a path, a graph, a dace.SDFG or a @dace.program, and not a {type(source).__name__}")
+    import dace
+
+    return Graph(_native.Graph.from_bytes(dace.serialize.dumps(source.to_json()).encode()))
+
+
+def _warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=3)

@@ -1,0 +1,156 @@
+//! Reads arrays in place, from the capsules that their libraries export: NumPy's own, or DLPack's.
+
+use offlow::{ArrayRef, Scalar};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyTuple};
+use std::ffi::{CStr, c_int, c_void};
+
+/// An `offlow._arrays.Library`.
+pub struct Library<'py>(pub Bound<'py, PyTuple>);
+
+impl<'py> Library<'py> {
+    /// `None` if the object is no array.
+    pub fn of(object: &Bound<'py, PyAny>) -> PyResult<Option<Self>> {
+        static KNOWN: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+        let (py, kind) = (object.py(), object.get_type());
+        let known = KNOWN.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
+        let library = match known.get_item(&kind)? {
+            Some(library) => library,
+            None => {
+                let library = py.import("offlow._arrays")?.call_method1("library_of", (&kind,))?;
+                known.set_item(kind, &library)?;
+                library
+            }
+        };
+        Ok(library.cast_into().ok().map(Self))
+    }
+
+    /// A capsule that describes the array, and keeps it alive.
+    pub fn export(&self, array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        self.0.get_item(0)?.call1((array,))
+    }
+
+    /// The library's current stream on a GPU, if it has such a thing.
+    pub fn stream(&self, gpu: u32) -> PyResult<Option<usize>> {
+        self.0.get_item(1)?.call1((gpu,))?.extract()
+    }
+}
+
+/// `PyArrayInterface`.
+#[repr(C)]
+struct NumpyArray {
+    two: c_int,
+    rank: c_int,
+    kind: u8,
+    item_bytes: c_int,
+    flags: c_int,
+    shape: *const isize,
+    strides: *const isize,
+    data: usize,
+}
+
+const NUMPY_NATIVE_ORDER: c_int = 0x200;
+const NUMPY_WRITABLE: c_int = 0x400;
+
+/// `DLTensor`, which is also how `DLManagedTensor` starts.
+#[repr(C)]
+struct Tensor {
+    data: usize,
+    device_kind: i32,
+    device: u32,
+    rank: i32,
+    kind: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+/// `DLManagedTensorVersioned`.
+#[repr(C)]
+struct VersionedTensor {
+    version: [u32; 2],
+    manager: [*const c_void; 2],
+    flags: u64,
+    tensor: Tensor,
+}
+
+/// Read-only, or a copy that the library made.
+const DLPACK_NOT_WRITABLE: u64 = 0b11;
+
+/// A fault completes a sentence about the argument.
+///
+/// # Safety
+/// The capsule must come from [`Library::export`], and outlive `'a`.
+pub unsafe fn read<'a>(capsule: &Bound<'_, PyAny>) -> Result<ArrayRef<'a>, String> {
+    use pyo3::ffi::{PyCapsule_GetPointer, PyCapsule_IsValid};
+    let named = |name: Option<&CStr>| {
+        let (capsule, name) = (capsule.as_ptr(), name.map_or(std::ptr::null(), CStr::as_ptr));
+        // SAFETY: both take any object, and the second is called only on a capsule of that name.
+        unsafe { (PyCapsule_IsValid(capsule, name) != 0).then(|| PyCapsule_GetPointer(capsule, name)) }
+    };
+    // SAFETY: a capsule's name says what it holds, and the caller keeps it alive.
+    unsafe {
+        if let Some(array) = named(None) {
+            return from_numpy(&*array.cast());
+        }
+        if let Some(tensor) = named(Some(c"dltensor")) {
+            return from_dlpack(&*tensor.cast(), true);
+        }
+        match named(Some(c"dltensor_versioned")).map(|managed| &*managed.cast::<VersionedTensor>()) {
+            Some(managed) if managed.version[0] == 1 => from_dlpack(&managed.tensor, managed.flags & DLPACK_NOT_WRITABLE == 0),
+            _ => Err("is not exported in a form of DLPack that offlow knows".into()),
+        }
+    }
+}
+
+unsafe fn from_numpy<'a>(array: &NumpyArray) -> Result<ArrayRef<'a>, String> {
+    if array.flags & NUMPY_NATIVE_ORDER == 0 {
+        return Err("has its bytes in another machine's order".into());
+    }
+    let dtype = scalar(array.kind, array.item_bytes as usize)?;
+    // SAFETY: both lists have `rank` entries, and the caller vouches for the memory.
+    unsafe {
+        let shape = (0..array.rank as usize).map(|axis| *array.shape.add(axis) as usize).collect();
+        let strides = (0..array.rank as usize).map(|axis| *array.strides.add(axis)).collect();
+        Ok(ArrayRef::from_raw(array.data, dtype, shape, strides, None, array.flags & NUMPY_WRITABLE != 0))
+    }
+}
+
+unsafe fn from_dlpack<'a>(tensor: &Tensor, writable: bool) -> Result<ArrayRef<'a>, String> {
+    let gpu = match tensor.device_kind {
+        // Ordinary and pinned.
+        1 | 3 => None,
+        // Ordinary and managed.
+        2 | 13 => Some(tensor.device),
+        _ => return Err("is on a device that is not a CUDA GPU".into()),
+    };
+    let kind = b"iuf??cb".get(usize::from(tensor.kind)).filter(|_| tensor.lanes == 1 && tensor.bits % 8 == 0);
+    let dtype = scalar(*kind.unwrap_or(&b'?'), usize::from(tensor.bits / 8))?;
+    // SAFETY: both lists have `rank` entries, and the caller vouches for the memory.
+    unsafe {
+        let shape: Vec<_> = (0..tensor.rank as usize).map(|axis| *tensor.shape.add(axis) as usize).collect();
+        let stride = |axis: usize| match tensor.strides.is_null() {
+            true => shape[axis + 1..].iter().product::<usize>() as isize,
+            false => *tensor.strides.add(axis) as isize,
+        };
+        let strides = (0..shape.len()).map(|axis| stride(axis) * dtype.bytes() as isize).collect();
+        Ok(ArrayRef::from_raw(tensor.data + tensor.byte_offset as usize, dtype, shape, strides, gpu, writable))
+    }
+}
+
+/// `kind` is NumPy's letter.
+fn scalar(kind: u8, bytes: usize) -> Result<Scalar, String> {
+    use Scalar::*;
+    let family: &[Scalar] = match kind {
+        b'b' => &[Bool],
+        b'i' => &[I8, I16, I32, I64],
+        b'u' => &[U8, U16, U32, U64],
+        b'f' => &[F16, F32, F64],
+        b'c' => &[C64, C128],
+        _ => &[],
+    };
+    family.iter().copied().find(|ty| ty.bytes() == bytes).ok_or_else(|| "has a type of element that offlow does not compute with".into())
+}

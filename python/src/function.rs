@@ -1,0 +1,194 @@
+//! A compiled graph, called by DaCe's rules.
+
+use crate::arrays::{self, Library};
+use crate::{plain, raised};
+use offlow::{Diagnostic, Fault, Name, Number, ParameterKind, Returned, Scalar, Stream, Value};
+use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
+use pyo3::types::{PyComplex, PyDict, PyFloat, PyMapping, PyString, PyTuple};
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+/// A compiled graph. Call it with arrays and numbers, by position or by name.
+#[pyclass(frozen, module = "offlow")]
+pub struct Function {
+    /// Calls take turns, because they share temporary memory.
+    function: Mutex<offlow::Function>,
+    name: Name,
+    /// The name of each parameter, and whether it is an array.
+    parameters: Vec<(Name, bool)>,
+    positional: Vec<Name>,
+    /// The parameters that each accepted name gives: itself, its members, or none if the graph has no use for it.
+    keywords: HashMap<Name, Vec<usize>>,
+    /// The parameters that are returned, in order.
+    returned: Vec<usize>,
+}
+
+/// The arguments of one call.
+struct Call<'py, 'a> {
+    py: Python<'py>,
+    function: &'a Function,
+    values: Vec<Option<Value<'a>>>,
+    /// For each array: the object, and the capsule that keeps its memory alive.
+    arrays: Vec<Option<[Bound<'py, PyAny>; 2]>>,
+    /// The library of the first array on a GPU, and that GPU.
+    device: Option<(Library<'py>, u32)>,
+    /// Whether arrays on the GPU come from several libraries, each with a current stream of its own.
+    is_mixed: bool,
+}
+
+impl Function {
+    pub fn new(function: offlow::Function, graph: &offlow::Graph) -> Self {
+        let (sdfg, signature) = (graph.sdfg(), function.signature().parameters.iter());
+        let parameters: Vec<_> = signature.map(|it| (it.name.clone(), matches!(it.kind, ParameterKind::Array { .. }))).collect();
+        let arguments = sdfg.containers.iter().filter(|(_, container)| !container.transient).map(|(name, _)| name);
+        let accepted = arguments.chain(&sdfg.arg_names).chain(sdfg.symbols.keys());
+        let mut keywords: HashMap<_, _> = accepted.map(|name| (name.clone(), vec![])).collect();
+        for (position, (name, _)) in parameters.iter().enumerate() {
+            for owner in name.split_once('.').map(|(owner, _)| owner.into()).into_iter().chain([name.clone()]) {
+                keywords.entry(owner).or_default().push(position);
+            }
+        }
+        let mut returned: Vec<_> = (0..parameters.len()).filter(|&at| parameters[at].0.starts_with("__return")).collect();
+        returned.sort_by_key(|&at| parameters[at].0.len());
+        let (name, positional) = (sdfg.name.clone(), sdfg.arg_names.clone());
+        Self { function: function.into(), name, parameters, positional, keywords, returned }
+    }
+
+    fn lock(&self, py: Python<'_>) -> std::sync::MutexGuard<'_, offlow::Function> {
+        self.function.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Function {
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(&self, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, count) = (args.py(), self.parameters.len());
+        let mut call = Call { py, function: self, values: vec![None; count], arrays: vec![None; count], device: None, is_mixed: false };
+        if args.len() > self.positional.len() {
+            let (name, most, given) = (&self.name, self.positional.len(), args.len());
+            return Err(call.fault(format!("`{name}` takes {most} arguments by position, but was given {given}")));
+        }
+        self.positional.iter().zip(args).try_for_each(|(name, object)| call.give(name, &object))?;
+        for (name, object) in kwargs.into_iter().flatten() {
+            call.give(name.cast::<PyString>()?.to_str()?, &object)?;
+        }
+        if !self.returned.is_empty() {
+            let needed = self.lock(py).returns(&call.values);
+            needed.map_err(|fault| raised(py, fault))?.into_iter().try_for_each(|needed| call.make(needed))?;
+        }
+        let (stream, values) = (call.stream()?, &call.values);
+        let outcome = py.detach(|| self.function.lock().unwrap_or_else(PoisonError::into_inner).call_in_order(values, stream));
+        outcome.map_err(|fault| raised(py, fault))?;
+        let results = self.returned.iter().filter_map(|&at| call.arrays[at].take()).map(|[object, _]| object);
+        let mut results: Vec<_> = results.collect();
+        Ok(match self.returned[..] {
+            [] => py.None().into_bound(py),
+            [only] if self.parameters[only].0 == "__return" => results.remove(0),
+            _ => PyTuple::new(py, results)?.into_any(),
+        })
+    }
+
+    /// `"cuda"` or `"cpu"`: what it runs on.
+    #[getter]
+    fn target(&self, py: Python<'_>) -> String {
+        self.lock(py).target().to_string()
+    }
+
+    /// The launches and copies of the last call, and what its program cost to build. `None` before the first call.
+    #[getter]
+    fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let report = self.lock(py).report();
+        plain(py, &report)
+    }
+
+    /// What runs where and why, in the program that took the last call.
+    #[getter]
+    fn explanation(&self, py: Python<'_>) -> Option<String> {
+        self.lock(py).program().map(|program| program.build().explanation.join("\n"))
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        format!("<offlow.Function {}({}) on {}>", self.name, self.positional.join(", "), self.target(py))
+    }
+}
+
+impl<'py> Call<'py, '_> {
+    fn fault(&self, message: String) -> PyErr {
+        raised(self.py, Diagnostic::new(Fault::Argument, message))
+    }
+
+    fn give(&mut self, name: &str, object: &Bound<'py, PyAny>) -> PyResult<()> {
+        let Function { keywords, parameters, .. } = self.function;
+        let Some(positions) = keywords.get(name) else {
+            let unknown = offlow::no_such("argument", name, keywords.keys().map(Name::as_str));
+            return Err(raised(self.py, Diagnostic { fault: Fault::Argument, ..unknown }));
+        };
+        for &position in positions {
+            let members = parameters[position].0[name.len()..].split('.').skip(1);
+            if let Some(object) = members.into_iter().try_fold(object.clone(), |owner, name| member(&owner, name)) {
+                self.set(position, object)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, position: usize, object: Bound<'py, PyAny>) -> PyResult<()> {
+        let (name, is_array) = &self.function.parameters[position];
+        if self.values[position].is_some() {
+            return Err(self.fault(format!("`{name}` was given twice")));
+        }
+        let mismatch = |wanted: &str| Ok::<_, PyErr>(format!("`{name}` is a {}, but the graph expects {wanted}", object.get_type().name()?));
+        if !is_array {
+            let Some(number) = number(&object) else { return Err(self.fault(mismatch("a number")?)) };
+            self.values[position] = Some(number);
+            return Ok(());
+        }
+        let Some(library) = Library::of(&object)? else { return Err(self.fault(mismatch("an array")?)) };
+        let capsule = library.export(&object).map_err(|error| self.fault(format!("`{name}` cannot be used in place: {error}")))?;
+        // SAFETY: the capsule is kept beside the value, until the call ends.
+        let array = unsafe { arrays::read(&capsule) }.map_err(|problem| self.fault(format!("`{name}` {problem}")))?;
+        match (&self.device, array.gpu()) {
+            (Some((first, _)), Some(_)) => self.is_mixed |= !first.0.is(&library.0),
+            (None, Some(gpu)) => self.device = Some((library, gpu)),
+            (_, None) => {}
+        }
+        (self.values[position], self.arrays[position]) = (Some(array.into()), Some([object, capsule]));
+        Ok(())
+    }
+
+    /// Makes an array to return, where the device's arrays are if there are any.
+    fn make(&mut self, Returned { position, dtype, layout }: Returned) -> PyResult<()> {
+        static NEW_ARRAY: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
+        let (library, gpu) = self.device.as_ref().map(|(library, gpu)| (&library.0, *gpu)).unzip();
+        let form = (library, gpu, dtype.to_string(), layout.shape, layout.strides, layout.capacity);
+        self.set(position, NEW_ARRAY.import(self.py, "offlow._arrays", "new_array")?.call1(form)?)
+    }
+
+    /// With no stream, a call waits for all the GPU's earlier work, and then for its own.
+    fn stream(&self) -> PyResult<Option<Stream>> {
+        let Some((library, gpu)) = self.device.as_ref().filter(|_| !self.is_mixed) else { return Ok(None) };
+        // SAFETY: it is the library's current stream, and such a library does not reuse an array's memory before that
+        // stream has done with it.
+        Ok(library.stream(*gpu)?.map(|handle| unsafe { Stream::from_raw(handle) }))
+    }
+}
+
+/// A structure is a mapping, or any object with those attributes. A member that is absent is reported if it is needed.
+fn member<'py>(owner: &Bound<'py, PyAny>, name: &str) -> Option<Bound<'py, PyAny>> {
+    if owner.cast::<PyMapping>().is_ok() { owner.get_item(name).ok() } else { owner.getattr(name).ok() }
+}
+
+fn number<'a>(object: &Bound<'_, PyAny>) -> Option<Value<'a>> {
+    if let Ok(real) = object.cast::<PyFloat>() {
+        return Some(real.value().into());
+    }
+    if let Ok(complex) = object.cast::<PyComplex>() {
+        return Some(Value::Number(Number::Complex(offlow::Complex64::new(complex.real(), complex.imag())), Scalar::C128));
+    }
+    let integer = || object.extract::<i64>().map(Value::from).or_else(|_| object.extract::<u64>().map(Value::from)).ok();
+    // NumPy's other scalars, and arrays of one element, know their own value.
+    let item = || object.call_method0("item").ok().filter(|item| !item.hasattr("item").unwrap_or(true));
+    integer().or_else(|| number(&item()?))
+}
