@@ -7,7 +7,11 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
     ("run", "See where the GPU's time goes", "model.sdfgz --inputs in.npz --target cuda --device-args --profile"),
     ("offload", "Save a graph for the GPU, and say why each part is where it is", "model.sdfgz -o gpu.sdfgz --explain"),
     ("offload", "Keep one map on the host", "model.sdfgz -o gpu.sdfgz --host-map write_log"),
-    ("build", "Make a library for a model whose arrays are on the GPU", "model.sdfgz --target cuda --device-args -o lib"),
+    (
+        "build",
+        "Make a library for a model whose arrays are on the GPU",
+        "model.sdfgz --target cuda --device-args -o lib",
+    ),
     ("build", "Make one for the CPU, with a size compiled in", "model.sdfgz --target cpu -D N=1024 -o lib"),
     ("emit", "Write CUDA source and a Makefile", "model.sdfgz --target cuda -o source"),
     ("info", "List the arguments and symbols", "model.sdfgz"),
@@ -33,7 +37,8 @@ pub fn add_to(command: clap::Command) -> clap::Command {
 }
 
 fn text<'a>(examples: impl IntoIterator<Item = &'a (&'a str, &'a str, &'a str)>) -> String {
-    let examples = examples.into_iter().map(|(verb, purpose, arguments)| format!("\n  # {purpose}\n  offlow {verb} {arguments}"));
+    let examples =
+        examples.into_iter().map(|(verb, purpose, arguments)| format!("\n  # {purpose}\n  offlow {verb} {arguments}"));
     format!("Examples:{}", examples.collect::<String>())
 }
 

@@ -23,7 +23,8 @@ pub fn start() {
             let stage = offlow::current_stage();
             if !stage.is_empty() {
                 let mut shown = SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
-                *shown = write!(std::io::stderr(), "{ERASE}{:5.1} s  {stage:.68}", started.elapsed().as_secs_f64()).is_ok();
+                *shown =
+                    write!(std::io::stderr(), "{ERASE}{:5.1} s  {stage:.68}", started.elapsed().as_secs_f64()).is_ok();
             }
             std::thread::sleep(TICK);
         }

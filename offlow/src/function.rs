@@ -50,7 +50,8 @@ impl Graph {
             return Err(Diagnostic::new(Fault::Option, "a function is compiled, so its target cannot be `interpret`"));
         }
         let (target, _) = crate::program::resolve(options, &mut Default::default())?;
-        let (graph, signature) = crate::with_deep_stack(|| Ok((self.valid_copy(options.offload.validation)?.into(), self.signature())))?;
+        let (graph, signature) =
+            crate::with_deep_stack(|| Ok((self.valid_copy(options.offload.validation)?.into(), self.signature())))?;
         Ok(Function {
             binder: Binder::new(signature, options.constants.clone()),
             // What one call leaves for the next must not be spread over several programs.
@@ -85,7 +86,8 @@ impl Function {
         let names: Vec<_> = self.signature().parameters.iter().map(|parameter| parameter.name.clone()).collect();
         let (mut returned, mut values) = (Arrays::new(), vec![None; names.len()]);
         for (name, value) in arguments {
-            let unknown = || Diagnostic { fault: Fault::Argument, ..no_such("argument", name, names.iter().map(Name::as_str)) };
+            let unknown =
+                || Diagnostic { fault: Fault::Argument, ..no_such("argument", name, names.iter().map(Name::as_str)) };
             values[names.iter().position(|known| known == name).ok_or_else(unknown)?] = Some(value);
         }
         let needed = self.returns(&values)?;

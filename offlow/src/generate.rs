@@ -74,8 +74,7 @@ impl Graph {
         let mut kernels = Kernels { strict_fp, ..Kernels::default() };
         if host_only {
             build.host_maps = map_labels(&program);
-        }
-        if !host_only {
+        } else {
             let cuda = cuda_options(options)?;
             let module = build.time("generate kernels", || offlow_codegen_cuda::generate(&mut program, &cuda))?;
             build.explanation.extend(module.notes.iter().cloned());
@@ -91,6 +90,7 @@ impl Graph {
 }
 
 fn place(sdfg: &mut Sdfg, host_only: bool, options: &CompileOptions, build: &mut Build) -> Result<()> {
+    offlow_runtime::announce("running passes");
     let started = Instant::now();
     let asked = crate::OffloadOptions { strict_fp: options.strict_fp, ..options.offload.clone() };
     let passes = if host_only {

@@ -33,8 +33,9 @@ pub use offlow_core::signature::{Parameter, ParameterKind, Signature};
 pub use offlow_core::text::Difference;
 pub use offlow_core::{Diagnostic, Fault, Name, Place, Result, Scalar, write_whole};
 pub use offlow_runtime::{
-    Activity, Arguments, Array, ArrayRef, Arrays, Complex64, Element, Layout, Stream, Value, current_stage, set_command, set_python_path, Cache, CacheEntry, Gpu, Number, ProfileEntry, Timing, Toolchain,
-    act_as_command, npz, readable_bytes,
+    Activity, Arguments, Array, ArrayRef, Arrays, Cache, CacheEntry, Complex64, Element, Gpu, Layout, Number,
+    ProfileEntry, Stream, Timing, Toolchain, Value, act_as_command, current_stage, npz, readable_bytes, set_command,
+    set_python_path,
 };
 pub use offlow_transforms::{
     CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, PASSES, PassReport, Residence, Step, Validation,

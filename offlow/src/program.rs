@@ -149,7 +149,9 @@ impl Program {
 
     pub(crate) fn last_call(&self) -> Report {
         self.report(match &self.code {
-            Code::Compiled(code) => Runs { counters: code.counters(), peak_device_bytes: code.peak_device_bytes(), ..Runs::default() },
+            Code::Compiled(code) => {
+                Runs { counters: code.counters(), peak_device_bytes: code.peak_device_bytes(), ..Runs::default() }
+            }
             Code::Interpreted(_) => Runs::default(),
         })
     }

@@ -100,7 +100,9 @@ pub unsafe fn read<'a>(capsule: &Bound<'_, PyAny>) -> Result<ArrayRef<'a>, Strin
             return from_dlpack(&*tensor.cast(), true);
         }
         match named(Some(c"dltensor_versioned")).map(|managed| &*managed.cast::<VersionedTensor>()) {
-            Some(managed) if managed.version[0] == 1 => from_dlpack(&managed.tensor, managed.flags & DLPACK_NOT_WRITABLE == 0),
+            Some(managed) if managed.version[0] == 1 => {
+                from_dlpack(&managed.tensor, managed.flags & DLPACK_NOT_WRITABLE == 0)
+            }
             _ => Err("is not exported in a form of DLPack that offlow knows".into()),
         }
     }
@@ -152,5 +154,9 @@ fn scalar(kind: u8, bytes: usize) -> Result<Scalar, String> {
         b'c' => &[C64, C128],
         _ => &[],
     };
-    family.iter().copied().find(|ty| ty.bytes() == bytes).ok_or_else(|| "has a type of element that offlow does not compute with".into())
+    family
+        .iter()
+        .copied()
+        .find(|ty| ty.bytes() == bytes)
+        .ok_or_else(|| "has a type of element that offlow does not compute with".into())
 }

@@ -40,7 +40,8 @@ struct Call<'py, 'a> {
 impl Function {
     pub fn new(function: offlow::Function, graph: &offlow::Graph) -> Self {
         let (sdfg, signature) = (graph.sdfg(), function.signature().parameters.iter());
-        let parameters: Vec<_> = signature.map(|it| (it.name.clone(), matches!(it.kind, ParameterKind::Array { .. }))).collect();
+        let parameters: Vec<_> =
+            signature.map(|it| (it.name.clone(), matches!(it.kind, ParameterKind::Array { .. }))).collect();
         let arguments = sdfg.containers.iter().filter(|(_, container)| !container.transient).map(|(name, _)| name);
         let accepted = arguments.chain(&sdfg.arg_names).chain(sdfg.symbols.keys());
         let mut keywords: HashMap<_, _> = accepted.map(|name| (name.clone(), vec![])).collect();
@@ -49,7 +50,8 @@ impl Function {
                 keywords.entry(owner).or_default().push(position);
             }
         }
-        let mut returned: Vec<_> = (0..parameters.len()).filter(|&at| parameters[at].0.starts_with("__return")).collect();
+        let mut returned: Vec<_> =
+            (0..parameters.len()).filter(|&at| parameters[at].0.starts_with("__return")).collect();
         returned.sort_by_key(|&at| parameters[at].0.len());
         let (name, positional) = (sdfg.name.clone(), sdfg.arg_names.clone());
         Self { function: function.into(), name, parameters, positional, keywords, returned }
@@ -63,9 +65,20 @@ impl Function {
 #[pymethods]
 impl Function {
     #[pyo3(signature = (*args, **kwargs))]
-    fn __call__<'py>(&self, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+    fn __call__<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let (py, count) = (args.py(), self.parameters.len());
-        let mut call = Call { py, function: self, values: vec![None; count], arrays: vec![None; count], device: None, is_mixed: false };
+        let mut call = Call {
+            py,
+            function: self,
+            values: vec![None; count],
+            arrays: vec![None; count],
+            device: None,
+            is_mixed: false,
+        };
         if args.len() > self.positional.len() {
             let (name, most, given) = (&self.name, self.positional.len(), args.len());
             return Err(call.fault(format!("`{name}` takes {most} arguments by position, but was given {given}")));
@@ -79,7 +92,8 @@ impl Function {
             needed.map_err(|fault| raised(py, fault))?.into_iter().try_for_each(|needed| call.make(needed))?;
         }
         let (stream, values) = (call.stream()?, &call.values);
-        let outcome = py.detach(|| self.function.lock().unwrap_or_else(PoisonError::into_inner).call_in_order(values, stream));
+        let outcome =
+            py.detach(|| self.function.lock().unwrap_or_else(PoisonError::into_inner).call_in_order(values, stream));
         outcome.map_err(|fault| raised(py, fault))?;
         let results = self.returned.iter().filter_map(|&at| call.arrays[at].take()).map(|[object, _]| object);
         let mut results: Vec<_> = results.collect();
@@ -139,14 +153,18 @@ impl<'py> Call<'py, '_> {
         if self.values[position].is_some() {
             return Err(self.fault(format!("`{name}` was given twice")));
         }
-        let mismatch = |wanted: &str| Ok::<_, PyErr>(format!("`{name}` is a {}, but the graph expects {wanted}", object.get_type().name()?));
+        let mismatch = |wanted: &str| {
+            Ok::<_, PyErr>(format!("`{name}` is a {}, but the graph expects {wanted}", object.get_type().name()?))
+        };
         if !is_array {
             let Some(number) = number(&object) else { return Err(self.fault(mismatch("a number")?)) };
             self.values[position] = Some(number);
             return Ok(());
         }
         let Some(library) = Library::of(&object)? else { return Err(self.fault(mismatch("an array")?)) };
-        let capsule = library.export(&object).map_err(|error| self.fault(format!("`{name}` cannot be used in place: {error}")))?;
+        let capsule = library
+            .export(&object)
+            .map_err(|error| self.fault(format!("`{name}` cannot be used in place: {error}")))?;
         // SAFETY: the capsule is kept beside the value, until the call ends.
         let array = unsafe { arrays::read(&capsule) }.map_err(|problem| self.fault(format!("`{name}` {problem}")))?;
         match (&self.device, array.gpu()) {
@@ -185,9 +203,13 @@ fn number<'a>(object: &Bound<'_, PyAny>) -> Option<Value<'a>> {
         return Some(real.value().into());
     }
     if let Ok(complex) = object.cast::<PyComplex>() {
-        return Some(Value::Number(Number::Complex(offlow::Complex64::new(complex.real(), complex.imag())), Scalar::C128));
+        return Some(Value::Number(
+            Number::Complex(offlow::Complex64::new(complex.real(), complex.imag())),
+            Scalar::C128,
+        ));
     }
-    let integer = || object.extract::<i64>().map(Value::from).or_else(|_| object.extract::<u64>().map(Value::from)).ok();
+    let integer =
+        || object.extract::<i64>().map(Value::from).or_else(|_| object.extract::<u64>().map(Value::from)).ok();
     // NumPy's other scalars, and arrays of one element, know their own value.
     let item = || object.call_method0("item").ok().filter(|item| !item.hasattr("item").unwrap_or(true));
     integer().or_else(|| number(&item()?))

@@ -49,11 +49,15 @@ fn one_of<T: std::str::FromStr>(text: &str, kind: &str, known: [&str; 3]) -> off
 }
 
 fn generation(major: Option<u32>) -> offlow::Result<Option<Generation>> {
-    major.map(|major| match major {
-        1 => Ok(Generation::Dace1),
-        2 => Ok(Generation::Dace2),
-        _ => Err(Diagnostic::new(Fault::Option, format!("graphs are written for DaCe 1 or 2, and not for {major}"))),
-    }).transpose()
+    major
+        .map(|major| match major {
+            1 => Ok(Generation::Dace1),
+            2 => Ok(Generation::Dace2),
+            _ => {
+                Err(Diagnostic::new(Fault::Option, format!("graphs are written for DaCe 1 or 2, and not for {major}")))
+            }
+        })
+        .transpose()
 }
 
 #[pymethods]
@@ -105,11 +109,23 @@ impl Graph {
         plain(py, &detached(py, || self.0.transform(&steps()?, Validation::Each))?)
     }
 
-    fn compile(&self, py: Python<'_>, target: &str, offload: Offload, constants: BTreeMap<String, i64>) -> PyResult<Function> {
+    fn compile(
+        &self,
+        py: Python<'_>,
+        target: &str,
+        offload: Offload,
+        constants: BTreeMap<String, i64>,
+    ) -> PyResult<Function> {
         let function = || {
             let (target, offload) = (one_of(target, "target", ["auto", "cuda", "cpu"])?, offload.options()?);
             let constants = constants.into_iter().map(|(name, value)| (name.into(), value)).collect();
-            self.0.function(&CompileOptions { target, strict_fp: offload.strict_fp, offload, constants, ..CompileOptions::default() })
+            self.0.function(&CompileOptions {
+                target,
+                strict_fp: offload.strict_fp,
+                offload,
+                constants,
+                ..CompileOptions::default()
+            })
         };
         let function = py.detach(function).map_err(|fault| raised(py, fault))?;
         Ok(Function::new(function, &self.0))

@@ -74,14 +74,20 @@ impl<'a> ArrayRef<'a> {
 
     /// As [`Self::input`], for a buffer of cust in the calling thread's context.
     #[cfg(feature = "cust")]
-    pub fn cust_input<T: Element + cust::memory::DeviceCopy>(buffer: &'a cust::memory::DeviceSlice<T>, shape: &[usize]) -> Self {
+    pub fn cust_input<T: Element + cust::memory::DeviceCopy>(
+        buffer: &'a cust::memory::DeviceSlice<T>,
+        shape: &[usize],
+    ) -> Self {
         let gpu = crate::cuda::driver::current_gpu().unwrap_or(0);
         Self::dense::<T>(buffer.as_device_ptr().as_raw() as Address, buffer.len(), shape, Some(gpu), false)
     }
 
     /// As [`Self::output`], for a buffer of cust in the calling thread's context.
     #[cfg(feature = "cust")]
-    pub fn cust_output<T: Element + cust::memory::DeviceCopy>(buffer: &'a mut cust::memory::DeviceSlice<T>, shape: &[usize]) -> Self {
+    pub fn cust_output<T: Element + cust::memory::DeviceCopy>(
+        buffer: &'a mut cust::memory::DeviceSlice<T>,
+        shape: &[usize],
+    ) -> Self {
         Self { writable: true, ..Self::cust_input(buffer, shape) }
     }
 

@@ -4,8 +4,8 @@
 
 mod arguments;
 mod array;
-mod compare;
 mod borrowed;
+mod compare;
 mod compile;
 mod cuda;
 mod emulator;
@@ -19,10 +19,9 @@ mod processor;
 mod progress;
 mod table;
 
-pub use borrowed::{ArrayRef, Element, Stream, Value};
-pub use progress::{announce, current_stage};
 pub use arguments::{Arguments, Binder, Bound, Form, Random};
 pub use array::{Array, Arrays, Layout};
+pub use borrowed::{ArrayRef, Element, Stream, Value};
 pub use compare::{Mismatch, compare};
 pub use compile::{
     Binary, Cache, CacheEntry, Cxx, HostFlags, Nvrtc, Toolchain, act_as_command, file_stem, run_command, set_command,
@@ -36,4 +35,5 @@ pub use interpret::{InterpretOptions, interpret, interpret_with, values_before};
 pub use num_complex::Complex64;
 pub use number::Number;
 pub use processor::readable_bytes;
+pub use progress::{announce, current_stage};
 pub use table::{Activity, Counters, ProfileEntry};

@@ -68,7 +68,7 @@ impl Verb {
             Self::Run(verb) => verb.run(output),
             Self::Cache(verb) => verb.run(output),
             Self::Doctor => doctor::run(output),
-Self::Completions(verb) => verb.run(output),
+            Self::Completions(verb) => verb.run(output),
         }
     }
 }

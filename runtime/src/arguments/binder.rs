@@ -55,8 +55,10 @@ impl Binder {
                 add_leaves(name.clone(), container, false, &mut arrays);
             }
         }
-        let names: BTreeSet<_> = arrays.iter().flat_map(|array| array.container.exprs()).flat_map(Expr::names).collect();
-        let sizes = (0..signature.parameters.len()).filter(|&at| names.contains(&signature.parameters[at].name)).collect();
+        let names: BTreeSet<_> =
+            arrays.iter().flat_map(|array| array.container.exprs()).flat_map(Expr::names).collect();
+        let sizes =
+            (0..signature.parameters.len()).filter(|&at| names.contains(&signature.parameters[at].name)).collect();
         Self { signature, constants, arrays, sizes, forms: HashMap::new() }
     }
 
@@ -73,8 +75,19 @@ impl Binder {
                 None => key.push(-1),
                 Some(Value::Number(number, _)) => key.extend([-2, number.int(), number.float().to_bits() as i64]),
                 Some(Value::Array(array)) => {
-                    key.extend([array.shape.len() as i64, array.dtype as i64, array.gpu.map_or(-1, i64::from), array.writable.into()]);
-                    key.extend(array.shape.iter().map(|&extent| extent as i64).chain(array.strides.iter().map(|&stride| stride as i64)));
+                    key.extend([
+                        array.shape.len() as i64,
+                        array.dtype as i64,
+                        array.gpu.map_or(-1, i64::from),
+                        array.writable.into(),
+                    ]);
+                    key.extend(
+                        array
+                            .shape
+                            .iter()
+                            .map(|&extent| extent as i64)
+                            .chain(array.strides.iter().map(|&stride| stride as i64)),
+                    );
                 }
             }
         }
@@ -97,10 +110,20 @@ impl Binder {
         }
         self.check_addresses(&form, values)?;
         let mut numbers = vec![0; values.len()];
-        for ((Parameter { name, kind }, value), number) in self.signature.parameters.iter().zip(values).zip(&mut numbers) {
+        for ((Parameter { name, kind }, value), number) in
+            self.signature.parameters.iter().zip(values).zip(&mut numbers)
+        {
             if let ParameterKind::Scalar(dtype) | ParameterKind::Symbol(dtype) = kind {
-                let solved = form.sizes.get(name).or(self.constants.get(name)).map(|&size| Value::Number(Number::Int(size), Scalar::I64));
-                let value = number_in(name, value.as_ref().or(solved.as_ref()).ok_or_else(|| missing(name))?, element_type(name, dtype)?)?;
+                let solved = form
+                    .sizes
+                    .get(name)
+                    .or(self.constants.get(name))
+                    .map(|&size| Value::Number(Number::Int(size), Scalar::I64));
+                let value = number_in(
+                    name,
+                    value.as_ref().or(solved.as_ref()).ok_or_else(|| missing(name))?,
+                    element_type(name, dtype)?,
+                )?;
                 self.check_constant(name, &value)?;
                 bytemuck::bytes_of_mut(number)[..value.bytes().len()].copy_from_slice(value.bytes());
             }
@@ -122,7 +145,9 @@ impl Binder {
         for (Wanted { name, .. }, value) in self.arrays.iter().zip(values) {
             given.push(match value {
                 Some(Value::Array(array)) => Some(array),
-                Some(Value::Number(..)) => return Err(fault(format!("`{name}` is a number, but the graph expects an array"))),
+                Some(Value::Number(..)) => {
+                    return Err(fault(format!("`{name}` is a number, but the graph expects an array")));
+                }
                 None if name.starts_with("__return") => None,
                 None => return Err(missing(name)),
             });
@@ -131,7 +156,8 @@ impl Binder {
         let mut form = Form { reaches: vec![0; given.len()], ..Form::default() };
         for (position, (wanted, given)) in self.arrays.iter().zip(given).enumerate() {
             let dtype = element_type(&wanted.name, &wanted.container.dtype)?;
-            let layout = solved.layout(wanted).map_err(|fault| fault.help("sizes that no shape implies are passed by name"))?;
+            let layout =
+                solved.layout(wanted).map_err(|fault| fault.help("sizes that no shape implies are passed by name"))?;
             let Some(array) = given else {
                 form.returns.push((position, dtype, layout));
                 continue;
@@ -154,7 +180,9 @@ impl Binder {
     /// Shapes are believed before strides.
     fn solve(&self, values: &[Option<Value<'_>>], given: &[Option<&ArrayRef<'_>>]) -> Result<BTreeMap<Name, i64>> {
         let mut sizes = self.constants.clone();
-        for (name, value) in self.sizes.iter().filter_map(|&at| Some((&self.signature.parameters[at].name, values[at].as_ref()?))) {
+        for (name, value) in
+            self.sizes.iter().filter_map(|&at| Some((&self.signature.parameters[at].name, values[at].as_ref()?)))
+        {
             let size = number_in(name, value, Scalar::I64)?;
             self.check_constant(name, &size)?;
             sizes.extend(size.only_value().map(|size| (name.clone(), size.int())));
@@ -176,10 +204,15 @@ impl Binder {
 
     fn check_addresses(&self, form: &Form, values: &[Option<Value<'_>>]) -> Result<()> {
         let mut spans: Vec<(Address, Address, usize)> = Vec::with_capacity(form.reaches.len());
-        for (position, (&reach, value)) in form.reaches.iter().zip(values).enumerate().filter(|(_, (reach, _))| **reach > 0) {
+        for (position, (&reach, value)) in
+            form.reaches.iter().zip(values).enumerate().filter(|(_, (reach, _))| **reach > 0)
+        {
             let Some(Value::Array(array)) = value else { continue };
             if array.address % array.dtype.bytes() != 0 {
-                return Err(fault(format!("`{}` is not aligned to the size of its elements", self.arrays[position].name)));
+                return Err(fault(format!(
+                    "`{}` is not aligned to the size of its elements",
+                    self.arrays[position].name
+                )));
             }
             spans.push((array.address, array.address + reach, position));
         }
@@ -189,7 +222,8 @@ impl Binder {
                 let is_expected = self.arrays[first].container.may_alias && self.arrays[second].container.may_alias;
                 if let Some(written) = [first, second].into_iter().find(|&at| self.is_written(at) && !is_expected) {
                     let [first, second, written] = [first, second, written].map(|at| &self.arrays[at].name);
-                    let message = format!("`{first}` and `{second}` overlap in memory, and the graph writes `{written}`");
+                    let message =
+                        format!("`{first}` and `{second}` overlap in memory, and the graph writes `{written}`");
                     return Err(fault(message).help("pass a copy of one of them"));
                 }
             }
@@ -212,8 +246,16 @@ fn check_array(wanted: &Wanted, array: &ArrayRef<'_>, dtype: Scalar, layout: &La
         return Err(wrong_shape(wanted, &array.shape, Some(&layout.shape)));
     }
     if given.1 != needed.1 && !layout.shape.contains(&0) {
-        let message = format!("`{name}` has strides of {} bytes, but the graph expects {}", list(&array.strides), list(&expected));
-        let order = if layout.agrees_with(&Layout::row_major(&layout.shape)) { "a contiguous copy in C order" } else { "a copy with those strides" };
+        let message = format!(
+            "`{name}` has strides of {} bytes, but the graph expects {}",
+            list(&array.strides),
+            list(&expected)
+        );
+        let order = if layout.agrees_with(&Layout::row_major(&layout.shape)) {
+            "a contiguous copy in C order"
+        } else {
+            "a copy with those strides"
+        };
         return Err(fault(message).help(format!("pass {order}")));
     }
     Ok(())

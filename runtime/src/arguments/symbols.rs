@@ -34,7 +34,10 @@ pub(super) fn solve(signature: &Signature, wanted: &[Wanted], inputs: &Arrays, m
 }
 
 /// Each declared extent of an input, with its actual size.
-pub(super) fn extents<'a>(shapes: impl Iterator<Item = (&'a Wanted, &'a [usize])>, given: &Values) -> Result<Vec<(&'a Expr, i64)>> {
+pub(super) fn extents<'a>(
+    shapes: impl Iterator<Item = (&'a Wanted, &'a [usize])>,
+    given: &Values,
+) -> Result<Vec<(&'a Expr, i64)>> {
     let mut pairs = vec![];
     for (array, shape) in shapes.filter(|(array, _)| array.container.kind != ContainerKind::Scalar) {
         let mut declared: Vec<_> = array.container.shape.iter().collect();

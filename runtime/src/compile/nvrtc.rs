@@ -48,7 +48,7 @@ impl Nvrtc {
         let name = c_string(source.file_name().unwrap_or_default().as_encoded_bytes())?;
         let wants_ptx = flags.iter().any(|flag| flag.starts_with("-arch=compute_"));
         let flags = flags.iter().map(|flag| c_string(flag.as_bytes())).collect::<Result<Vec<_>>>()?;
-        let flags: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
+        let mut flags: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
         let library = self.load()?;
         // SAFETY: the types are those of `nvrtc.h`, every string ends in a zero, and each buffer has the size that
         // NVRTC asked for.
@@ -71,6 +71,13 @@ impl Nvrtc {
                 }
                 Ok(bytes)
             };
+            let version: unsafe extern "C" fn(&mut c_int, &mut c_int) -> c_int = library.function("nvrtcVersion")?;
+            let (mut major, mut minor) = (0, 0);
+            version(&mut major, &mut minor);
+            if (major, minor) >= (12, 9) {
+                // To reach a cache of its own, NVRTC would start the driver, which takes longer than most compiles.
+                flags.push(c"-no-cache".as_ptr());
+            }
             let mut program = null_mut();
             let mut status = create(&mut program, text.as_ptr(), name.as_ptr(), 0, null(), null());
             if status == 0 {

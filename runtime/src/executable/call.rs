@@ -56,7 +56,9 @@ impl Executable {
         let on_device = matches!(kind, ParameterKind::Array { container, .. } if container.storage.is_device());
         let problem = match (&self.backend, gpu) {
             (Backend::Host | Backend::Emulator, Some(_)) => "is on a GPU, but the program does not run on one",
-            (Backend::Cuda(_) | Backend::Emulator, None) if on_device => "is on the host, but the graph takes it on the device",
+            (Backend::Cuda(_) | Backend::Emulator, None) if on_device => {
+                "is on the host, but the graph takes it on the device"
+            }
             (Backend::Cuda(_), Some(_)) if !on_device => "is on a GPU, but the graph takes it on the host",
             _ => return Ok(()),
         };
