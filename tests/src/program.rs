@@ -115,7 +115,11 @@ pub fn checked(original: &Sdfg, passes: &str) -> (Sdfg, Vec<PassReport>) {
             let size = |(name, size): (&str, i64)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size)));
             let given: Arrays = ["N", "M", "K"].into_iter().zip(sizes).map(size).collect();
             let mut arguments = Arguments::made_up(&graph.signature(), given, seed)?;
-            interpret_with(graph, &mut arguments, InterpretOptions { backward_maps, repeat_limit: Some(100_000) })?;
+            interpret_with(
+                graph,
+                &mut arguments,
+                InterpretOptions { zeroed_transients: false, backward_maps, repeat_limit: Some(100_000) },
+            )?;
             Ok::<_, offlow::Diagnostic>(arguments.into_outputs())
         };
         let expected = run(original, false).unwrap_or_else(|fault| panic!("{fault}\n{}", text(original)));

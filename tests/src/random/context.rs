@@ -210,7 +210,7 @@ impl Context {
                 slot.mode = match slot.mode {
                     Mode::Combine { operator, shared } => Mode::Combine { operator, shared: shared || is_map },
                     _ => {
-                        Mode::Combine { operator: dice.pick(&["+", "+", "+", "+", "min", "max", "*"]), shared: is_map }
+                        Mode::Combine { operator: *dice.pick(&["+", "+", "+", "+", "min", "max", "*"]), shared: is_map }
                     }
                 };
                 // A row sum: the counters that fit still pick the element.

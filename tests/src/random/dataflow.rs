@@ -3,7 +3,7 @@
 use super::Generator;
 use super::context::{Context, Extent, Mode, Slot};
 use super::control::{Leaf, Nest};
-use crate::build::{Flow, state};
+use crate::build::Flow;
 use offlow_core::expr::{Combiner, Reduction};
 use offlow_core::graph::{Block, LibraryOp, Product};
 use offlow_core::{Container, ContainerKind, Lifetime};
