@@ -4,7 +4,9 @@
 //! a C++ tasklet on the host may hold a device pointer; and pinned memory and constants are within reach of both sides.
 
 use crate::data::{Ownership, Side};
-use crate::graph::{Block, Edge, LibraryOp, Link, Nested, Node, NodeId, NodeKind, Region, Schedule, Scopes, State};
+use crate::graph::{
+    Block, Edge, EdgeId, LibraryOp, Link, Nested, Node, NodeId, NodeKind, Region, Schedule, Scopes, State,
+};
 use crate::{Container, ContainerKind, DataType, Diagnostic, Expr, Fault, Name, Sdfg, Storage};
 use std::collections::{HashMap, HashSet};
 
@@ -398,17 +400,15 @@ impl Resolved<'_> {
             faults.push(Diagnostic::new(Fault::Placement, message));
         }
         if scoped.around(id).side == Side::Device {
-            let defining =
-                self.sdfg.container(name).filter(|alias| alias.is_view()).and_then(|_| state.view_binding(id));
+            let binds = |view: NodeId, edge: EdgeId| {
+                state[view].data().and_then(|name| self.sdfg.container(name)).is_some_and(Container::is_view)
+                    && state.view_binding(view).is_some_and(|binding| binding.edge == edge)
+            };
             for operand in self.operands(state, id) {
-                let far = if operand.written {
-                    state.path_end(operand.link.id).dst
-                } else {
-                    state.path_start(operand.link.id).src
-                };
-                if state[far].data().is_some()
-                    && defining.as_ref().is_none_or(|binding| binding.edge != operand.link.id)
-                {
+                let path =
+                    if operand.written { state.path_end(operand.link.id) } else { state.path_start(operand.link.id) };
+                let far = if operand.written { path.dst } else { path.src };
+                if state[far].data().is_some() && !binds(id, operand.link.id) && !binds(far, path.id) {
                     faults.extend(out_of_reach(
                         "this copy",
                         Side::Device,

@@ -7,6 +7,7 @@ mod interpreter;
 mod library_nodes;
 mod loop_to_map;
 mod lowering;
+mod offload;
 mod random_loops;
 mod structures;
 mod validation;

@@ -356,6 +356,11 @@ impl Flow {
         self.regions[region].map(|(owner, _)| owner)
     }
 
+    /// A number that orders sites as the graph reads.
+    pub fn position(&self, site: Site) -> Option<PointId> {
+        self.arcs.iter().find(|arc| arc.site == Some(site)).map(|arc| arc.from)
+    }
+
     /// The body of a loop.
     pub fn body_of(&self, block: BlockRef) -> Option<RegionId> {
         self.regions.iter().position(|owner| *owner == Some((block, 0)))

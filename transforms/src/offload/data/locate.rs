@@ -20,13 +20,14 @@ pub(super) struct Locations {
     pub presence: BTreeMap<Name, BTreeSet<Side>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// Where one place must serve several needs, the greatest wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
-    On(Side),
-    /// A kernel reads a scalar.
-    Value,
     /// Only copies touch it.
     Anywhere,
+    /// A kernel reads a scalar.
+    Value,
+    On(Side),
 }
 
 impl Locations {
@@ -150,7 +151,21 @@ fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
         (Some(node), _) if is_stored_on_device(used) && passes_pointer(node, state, used) => Need::On(Side::Device),
         _ => Need::On(Side::Host),
     };
-    Ok(item.uses.iter().map(need).collect())
+    let mut needs: Vec<_> = item.uses.iter().map(need).collect();
+    if inner.is_some() {
+        // Connectors that share memory must go on sharing it.
+        let passed = || item.uses.iter().enumerate().filter(|(_, used)| used.port.is_some());
+        let mut greatest: HashMap<&Name, Need> = HashMap::new();
+        for (position, root) in
+            passed().flat_map(|(position, used)| used.roots.iter().map(move |root| (position, root)))
+        {
+            greatest.entry(root).and_modify(|known| *known = needs[position].max(*known)).or_insert(needs[position]);
+        }
+        for (position, used) in passed() {
+            needs[position] = used.roots.iter().map(|root| greatest[root]).fold(needs[position], Need::max);
+        }
+    }
+    Ok(needs)
 }
 
 fn passes_pointer(node: &offlow_core::graph::Node, state: &offlow_core::graph::State, used: &Use) -> bool {
@@ -166,17 +181,9 @@ fn passes_pointer(node: &offlow_core::graph::Node, state: &offlow_core::graph::S
 fn needs_of_arguments(sdfg: &Sdfg) -> Result<HashMap<Name, Need>> {
     let survey = Survey::of(sdfg)?;
     let mut found: HashMap<Name, Need> = HashMap::new();
-    let rank = |need: Need| {
-        [Need::Anywhere, Need::Value, Need::On(Side::Host), Need::On(Side::Device)]
-            .iter()
-            .position(|known| *known == need)
-    };
     let mut add = |used: &Use, need: Need| {
         for root in used.roots.iter().filter(|_| need != Need::Anywhere) {
-            found
-                .entry(root.clone())
-                .and_modify(|known| *known = std::cmp::max_by_key(*known, need, |need| rank(*need)))
-                .or_insert(need);
+            found.entry(root.clone()).and_modify(|known| *known = need.max(*known)).or_insert(need);
         }
     };
     for item in &survey.items {

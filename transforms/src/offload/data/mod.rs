@@ -98,7 +98,7 @@ fn place_graph(sdfg: &mut Sdfg, mut call: Call<'_>, explanation: &mut Explanatio
             copies.entry((site, false)).or_default().push((name.clone(), call.homes[&name], cause));
         }
         let stuck = || Diagnostic::new(Fault::Internal, format!("found no place for a copy of `{name}`"));
-        for Transfer { site, to, writer, reader } in transfers::plan(&survey.flow, &events).ok_or_else(stuck)? {
+        for Transfer { site, to, writer, reader, .. } in transfers::plan(&survey.flow, &events).ok_or_else(stuck)? {
             copies.entry((site, true)).or_default().push((
                 name.clone(),
                 to,
@@ -110,6 +110,8 @@ fn place_graph(sdfg: &mut Sdfg, mut call: Call<'_>, explanation: &mut Explanatio
     let twins = Twins::declare(sdfg, &survey, &locations, &call.homes, !call.labels.is_empty());
     twins.redirect(sdfg, &survey, &locations);
     let mut blocks = vec![];
+    let mut copies = Vec::from_iter(copies);
+    copies.sort_by_cached_key(|((site, _), _)| survey.flow.position(*site));
     for ((site, _), copies) in copies {
         let label = label_of_copies(copies.iter().map(|(_, to, _)| *to), site);
         let mut labels = survey.flow.labels(sdfg, survey.flow.owner(site.region()));

@@ -32,7 +32,7 @@ pub(super) fn cause(sdfg: &Sdfg, survey: &Survey, to: Side, writer: User, reader
     let wrote = if matches!(writer, User::Caller) { "passes" } else { "wrote" };
     let needs = match reader {
         User::Caller => "expects it",
-        User::Item(_, true) => "may write only part of it",
+        User::Item(_, true) => "may leave some of its values",
         User::Item(_, false) | User::Control(_) => "reads it",
     };
     format!(

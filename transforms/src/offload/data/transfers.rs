@@ -4,8 +4,8 @@
 //! paths, weighted by how often each arc runs, so they leave every loop that they can. A copy may only stand where its
 //! source is valid on all paths. Among equal places, uploads take the earliest and downloads the latest.
 
-use crate::offload::flow::{Flow, PointId, Site};
-use crate::offload::min_cut::{FORBIDDEN, Network, Tie};
+use crate::offload::flow::{Flow, Nest, PointId, Site};
+use crate::offload::min_cut::{Cost, FORBIDDEN, Network, Tie};
 use offlow_core::data::Side;
 use std::collections::{BTreeMap, HashMap};
 
@@ -27,6 +27,7 @@ pub(super) enum User {
 
 pub(super) struct Transfer {
     pub site: Site,
+    pub nest: Nest,
     pub to: Side,
     /// One that wrote the values, and one that needs them.
     pub writer: User,
@@ -40,11 +41,36 @@ pub(super) fn other(side: Side) -> Side {
 }
 
 /// Returns `None` if some path has no place for a copy.
+///
+/// Skipping the upload before an overwrite can be a false economy: after a loop that may not run, the device is then
+/// not known to be valid, and the download is trapped inside. So while a copy is in a loop, other plans are tried.
 pub(super) fn plan(flow: &Flow, events: &Events) -> Option<Vec<Transfer>> {
+    let cost = |transfers: &Vec<Transfer>| transfers.iter().map(|transfer| transfer.nest.frequency()).sum::<Cost>();
+    let mut best = plan_in_order(flow, events, Side::Device)?;
+    let eager_sides: [&[Side]; 4] = [&[Side::Device], &[], &[Side::Host], &[Side::Device, Side::Host]];
+    for (first, eager) in
+        [Side::Device, Side::Host].into_iter().flat_map(|first| eager_sides.map(|eager| (first, eager)))
+    {
+        if best.iter().all(|transfer| transfer.nest.loops == 0) {
+            break;
+        }
+        let mut events = events.clone();
+        for event in events.values_mut() {
+            if let Some((side, writer @ User::Item(..))) = event.write.filter(|(side, _)| eager.contains(side)) {
+                event.needs.entry(side).or_insert(writer);
+            }
+        }
+        best = plan_in_order(flow, &events, first).filter(|other| cost(other) < cost(&best)).unwrap_or(best);
+    }
+    Some(best)
+}
+
+/// The copies in the second direction can count on those in the first.
+fn plan_in_order(flow: &Flow, events: &Events, first: Side) -> Option<Vec<Transfer>> {
     let mut planner = Planner { flow, events: vec![None; flow.points.len()], copied: vec![false; flow.arcs.len()] };
     events.iter().for_each(|(point, event)| planner.events[*point] = Some(event));
-    let mut transfers = planner.towards(Side::Device, events)?;
-    transfers.extend(planner.towards(Side::Host, events)?);
+    let mut transfers = planner.towards(first, events)?;
+    transfers.extend(planner.towards(other(first), events)?);
     Some(transfers)
 }
 
@@ -104,7 +130,13 @@ impl Planner<'_> {
         let mut transfers = vec![];
         for (arc, ..) in ends.into_iter().filter(|(_, tail, head)| before[*tail] && !before[*head]) {
             let site = flow.arcs[arc].site.filter(|_| is_allowed(arc))?;
-            transfers.push(Transfer { site, to, writer: self.writer_before(arc, &stale)?, reader: wanted[&arc] });
+            transfers.push(Transfer {
+                site,
+                nest: flow.arcs[arc].nest,
+                to,
+                writer: self.writer_before(arc, &stale)?,
+                reader: wanted[&arc],
+            });
             self.copied[arc] = true;
         }
         Some(transfers)

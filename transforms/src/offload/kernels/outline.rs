@@ -109,6 +109,7 @@ impl Outliner {
             if home == Some(Home::Graph) {
                 outer.lifetime = Lifetime::Sdfg;
             }
+            inner.constants.extend(sdfg.constants.get(&name).map(|constant| (name.clone(), constant.clone())));
             inner.containers.insert(name, own);
         }
         for node in inner.body.states_mut().into_iter().flat_map(State::nodes_mut) {

@@ -9,10 +9,12 @@ use crate::offload::min_cut::{Cost, Network, Tie};
 use crate::offload::survey::{Anchor, Effect, Reach, Traffic, Use, is_single};
 use offlow_core::data::Side;
 use offlow_core::graph::{BlockKind, NodeKind};
-use offlow_core::{ContainerKind, Name, Sdfg};
+use offlow_core::{Container, ContainerKind, Name, Sdfg};
 use std::collections::{HashMap, HashSet};
 
 const LAUNCH: Cost = 1;
+/// Control flow waits for its value between kernels, where work on the host would hold up the next one.
+const CONTROL_TRANSFER: Cost = 40;
 const SCALAR_TRANSFER: Cost = 64;
 const ARRAY_TRANSFER: Cost = 256;
 
@@ -29,7 +31,8 @@ struct Demand<'a> {
     nest: Nest,
     writes: bool,
     by_value: bool,
-    one_element: bool,
+    /// Of one transfer.
+    cost: Cost,
 }
 
 /// Items that are placed as one.
@@ -80,6 +83,10 @@ pub(super) fn place(sdfg: &Sdfg, table: &mut Table, serial_blocks: &[Span], held
     }
 }
 
+fn transfer(container: &Container) -> Cost {
+    if is_single(container) { SCALAR_TRANSFER } else { ARRAY_TRANSFER }
+}
+
 impl<'a> Model<'a> {
     fn add_work(&mut self, serial_blocks: &[Span]) {
         let survey = &self.table.survey;
@@ -120,13 +127,20 @@ impl<'a> Model<'a> {
                     }
                     _ => node,
                 };
-                self.add_demands(used, node, user, nest, copies_element || used.reach == Reach::Host);
+                let most = if copies_element || used.reach == Reach::Host { SCALAR_TRANSFER } else { ARRAY_TRANSFER };
+                self.add_demands(used, node, user, nest, most);
             }
         }
         for (point, used) in &survey.control {
             let outside = (HOST, survey.items.len() + point, survey.flow.points[*point].nest);
             let (node, user, nest) = in_block[*point].unwrap_or(outside);
-            self.add_demands(used, node, user, nest, in_block[*point].is_none());
+            self.add_demands(
+                used,
+                node,
+                user,
+                nest,
+                if in_block[*point].is_none() { CONTROL_TRANSFER } else { ARRAY_TRANSFER },
+            );
         }
     }
 
@@ -155,12 +169,12 @@ impl<'a> Model<'a> {
         node
     }
 
-    fn add_demands(&mut self, used: &'a Use, node: usize, user: usize, nest: Nest, one_element: bool) {
+    fn add_demands(&mut self, used: &'a Use, node: usize, user: usize, nest: Nest, most: Cost) {
         for root in &used.roots {
             let container = &self.sdfg.containers[root];
             let by_value = !used.writes() && container.kind == ContainerKind::Scalar;
-            let one_element = one_element || is_single(container);
-            self.demands.push(Demand { root, node, user, nest, writes: used.writes(), by_value, one_element });
+            let cost = most.min(transfer(container));
+            self.demands.push(Demand { root, node, user, nest, writes: used.writes(), by_value, cost });
         }
     }
 
@@ -173,18 +187,18 @@ impl<'a> Model<'a> {
             let container = &self.sdfg.containers[demand.root];
             let home = if held.contains(demand.root) { DEVICE } else { HOST };
             let is_written = traffic.is_written(demand.root, Nest::default());
-            let transfer = |one_element: bool| if one_element { SCALAR_TRANSFER } else { ARRAY_TRANSFER };
+
             let data = *containers.entry(demand.root).or_insert_with(|| {
                 let data = self.network.add_node();
                 if !container.transient {
-                    let cost = transfer(is_single(container)) * Nest::default().frequency();
+                    let cost = transfer(container) * Nest::default().frequency();
                     self.network.add_arc(data, home, cost);
                     self.network.add_arc(home, data, cost);
                 }
                 data
             });
             let nest = traffic.contended(demand.root, demand.user, demand.writes, demand.nest);
-            let cost = transfer(demand.one_element) * nest.frequency();
+            let cost = demand.cost * nest.frequency();
             if !seen.insert((demand.root, demand.node, demand.writes, cost)) {
                 continue;
             }
