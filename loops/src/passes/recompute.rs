@@ -36,6 +36,10 @@ pub fn recompute_temporaries(program: &mut Program, context: &mut Context, which
                 for reader in readers.into_iter().map(|reader| reader + later) {
                     let mut stmt = vec![std::mem::replace(&mut list[reader], Stmt::Break)];
                     recipe.inline(program, &mut stmt);
+                    if stmt.len() > 1 {
+                        // One statement keeps the positions as they are; forwarding unwraps it.
+                        stmt = vec![Stmt::when(Expr::bool(true), stmt)];
+                    }
                     stmt[0].bodies_mut().into_iter().for_each(|body| forward(program, body, site.in_map));
                     if let Stmt::Map(map) = &mut stmt[0] {
                         map.origin.add(&recipe.map.origin);
