@@ -62,7 +62,7 @@ pub fn team(
         let work: f64 = phases.iter().map(|phase| phase.times * phase.work).sum();
         let barriers: f64 = phases.iter().map(|phase| phase.times).sum();
         let is_unknown = map.axes.is_empty() && !inside.knows_sizes(&map.body);
-        if is_unknown || outer * (work + barriers * GRID_BARRIER) < work * MULTIPROCESSORS {
+        if is_unknown || outer * (work + (barriers + 2.0) * GRID_BARRIER) < work * MULTIPROCESSORS {
             return Team::Grid;
         }
     }

@@ -27,7 +27,7 @@ impl Builder<'_> {
             let shape = self.program[array].shape.clone();
             let Some(len) = Expr::product(shape.iter().cloned()).as_int() else { continue };
             let updates = updates_of(scope, array, &[Stmt::Map(map.clone())]);
-            let pays = self.options.strategy.bins.unwrap_or(updates > 16.0 * MULTIPROCESSORS * len as f64);
+            let pays = self.options.strategy.bins.unwrap_or(updates > 16.0 * MULTIPROCESSORS * len.max(32) as f64);
             let bytes = len.saturating_mul(array.ty.bytes() as i64);
             let Some(start) = pays.then(|| self.take_shared(bytes, MOST_SHARED_BYTES)).flatten() else { continue };
             let name = format!("{}_bins", self.program[array].name);

@@ -4,7 +4,7 @@
 use crate::kernel::Builder;
 use crate::plan::{MULTIPROCESSORS, power_of_two};
 use offlow_loops::Team;
-use offlow_loops::analysis::{Effects, Memory, Scope, accesses, any, escapes, has_map, size};
+use offlow_loops::analysis::{Effects, Memory, Scope, accesses, any, escapes, has_map, size, walk};
 use offlow_loops::edit::{fresh_like, instance, reduced_vars, substitute};
 use offlow_loops::ir::{Axis, Combine, Element, Expr, For, Map, Origin, Stmt, Var};
 use std::collections::{BTreeSet, HashMap};
@@ -43,14 +43,19 @@ impl Builder<'_> {
     /// The share of the loads that the next iteration along the axis makes too.
     pub fn reuse(&self, map: &Map, axis: usize) -> f64 {
         let var = map.axes[axis].var;
-        let innermost =
-            map.body.iter().filter(|stmt| !stmt.axes().is_empty()).max_by_key(|stmt| size(std::slice::from_ref(stmt)));
-        let body = innermost.map_or(&map.body[..], std::slice::from_ref);
+        let usual = usual_path(&map.body).1;
+        let has_loops = usual.iter().any(|stmt| !stmt.axes().is_empty());
+        let body: Vec<_> = usual.iter().filter(|stmt| !has_loops || !stmt.axes().is_empty()).cloned().collect();
         let effects = Effects::of(self.program, &map.body);
-        let loads: BTreeSet<_> = (accesses(self.program, body).into_iter())
+        let loads: BTreeSet<_> = (accesses(self.program, &body).into_iter())
             .filter_map(|access| access.element.filter(|element| access.reads() && !element.indices.is_empty()))
             .collect();
-        let loop_vars = loop_vars(body);
+        // Only loops with the same bounds in every row can merge.
+        let mut loop_vars = vec![];
+        let is_common = |bound: &Expr| effects.keeps(self.program, bound) && !bound.uses(var);
+        walk(&body, &mut |stmt| {
+            loop_vars.extend(stmt.axes().iter().filter(|axis| is_common(&axis.start) && is_common(&axis.end)).map(|axis| axis.var));
+        });
         let is_shared = |element: &&&Element| {
             let is_computed = |expr: &Expr| matches!(expr, Expr::Var(own) if effects.writes.contains(&Memory::Var(*own)) && !loop_vars.contains(own));
             let mut next = (**element).clone();
@@ -61,11 +66,16 @@ impl Builder<'_> {
             let is_known = !element.indices.iter().any(|index| index.any(&is_computed));
             (is_known && loads.contains(&next)) || loop_vars.iter().any(|other| slides(element, var, *other))
         };
-        loads.iter().filter(is_shared).count() as f64 / loads.len().max(1) as f64
+        // What a loop does not change is loaded once, ahead of it.
+        let moves = |element: &&&Element| {
+            let is_inner = |part: &Expr| matches!(part, Expr::Var(own) if effects.writes.contains(&Memory::Var(*own)));
+            !has_loops || element.indices.iter().any(|index| index.any(&is_inner))
+        };
+        loads.iter().filter(moves).filter(is_shared).count() as f64 / loads.iter().filter(moves).count().max(1) as f64
     }
 
     fn best_rows(&self, scope: &Scope, map: &Map, team: Team, axis: usize, reuse: f64) -> u32 {
-        let size = size(&map.body) as f64;
+        let size = size(usual_path(&map.body).1) as f64;
         let has_loops = any(&map.body, |stmt| !stmt.axes().is_empty());
         let wanted: f64 = match team {
             _ if any(&map.body, |stmt| matches!(stmt, Stmt::Declare(_))) => 1.0,
@@ -91,19 +101,22 @@ impl Builder<'_> {
         }
         let first = fresh_like(self.program, var);
         let at = |row: Expr| (Expr::from(first) + row * spacing).simplified();
-        let copies = (0..rows).map(|row| instance(self.program, &map.body, [(var, at(row.into()))])).collect();
+        let (condition, usual) = usual_path(&map.body);
+        let copies = (0..rows).map(|row| instance(self.program, usual, [(var, at(row.into()))])).collect();
         let mut body = self.interleaved(copies);
         offlow_loops::tidy_body(self.program, &mut body);
-        if extent.as_int().is_none_or(|extent| extent % (rows * spacing) != 0) {
+        let is_ragged = extent.as_int().is_none_or(|extent| extent % (rows * spacing) != 0);
+        let exists = |point: Expr| if is_ragged { point.less(end.clone()) } else { Expr::bool(true) };
+        let all_usual = (0..rows).fold(exists(at((rows - 1).into())), |all, row| {
+            let mut condition = condition.clone();
+            condition.substitute(&|own| (own == var).then(|| at(row.into())));
+            all.and(condition).simplified()
+        });
+        if !all_usual.is_number(1) {
             let row = self.index_var("row");
-            let last_rows = [Stmt::set(var, at(row.into())), Stmt::when(Expr::from(var).less(end.clone()), map.body)];
-            let one_by_one = For {
-                axis: Axis::upto(row, rows - 1),
-                body: last_rows.into(),
-                origin: Origin::default(),
-                unroll: Some(1),
-            };
-            body = vec![Stmt::If(at((rows - 1).into()).less(end), body, vec![Stmt::For(one_by_one)])];
+            let one = vec![Stmt::set(var, at(row.into())), Stmt::when(exists(var.into()), map.body)];
+            let one_by_one = For { axis: Axis::upto(row, rows), body: one, origin: Origin::default(), unroll: Some(1) };
+            body = vec![Stmt::If(all_usual, body, vec![Stmt::For(one_by_one)])];
         }
         body.insert(0, Stmt::set(first, position.simplified()));
         Map { body, ..map }
@@ -167,10 +180,12 @@ impl Builder<'_> {
     }
 }
 
-fn loop_vars(body: &[Stmt]) -> Vec<Var> {
-    let mut vars = vec![];
-    offlow_loops::analysis::walk(body, &mut |stmt| vars.extend(stmt.axes().iter().map(|axis| axis.var)));
-    vars
+/// The condition for the first branch of a body that is one branch, and that branch. Any other body is its own path.
+fn usual_path(body: &[Stmt]) -> (Expr, &[Stmt]) {
+    match body {
+        [Stmt::If(condition, then, _)] if !condition.has_load() => (condition.clone(), then),
+        _ => (Expr::bool(true), body),
+    }
 }
 
 /// Whether one subscript moves with both variables.

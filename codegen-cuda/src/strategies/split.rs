@@ -3,7 +3,7 @@
 use crate::kernel::{Builder, RESIDENT_THREADS};
 use crate::plan::{self, MULTIPROCESSORS};
 use offlow_loops::Team;
-use offlow_loops::analysis::Scope;
+use offlow_loops::analysis::{Scope, any};
 use offlow_loops::edit::numbered;
 use offlow_loops::ir::{Axis, Expr, Map, Stmt};
 use offlow_loops::reduction::{accumulate, accumulated, kept_and_reduced};
@@ -13,7 +13,10 @@ impl Builder<'_> {
     pub fn split_reductions(&mut self, scope: &Scope, mut map: Map) -> (Map, Option<Team>) {
         let original_order = map.axes.clone();
         plan::order_by_stride(self.program, scope, &mut map);
-        let Some((kept, mut reduced)) = kept_and_reduced(self.program, &map) else {
+        // An iteration that is a team's work already makes few updates for its cost.
+        let inside = scope.about(&map.axes);
+        let has_wide_map = any(&map.body, |stmt| matches!(stmt, Stmt::Map(inner) if inside.count(&inner.axes) > 8.0));
+        let Some((kept, mut reduced)) = kept_and_reduced(self.program, &map).filter(|_| !has_wide_map) else {
             return (Map { axes: original_order, ..map }, None);
         };
         // Along rows, a block's threads read side by side in one chunk. Down columns, each thread has a chunk.

@@ -106,7 +106,12 @@ pub fn axes_by_stride(program: &Program, scope: &Scope, axes: &[Axis], body: &[S
         // The small term breaks ties in favour of the shorter stride, and of an axis that moves at all.
         if elements == 0.0 { 0.01 } else { elements.min(8.0) - 1.0 + 1e-3 * elements.ln() }
     };
-    axes.iter().map(|axis| weights.iter().map(|(element, weight)| weight * penalty(axis, element)).sum()).collect()
+    // Other things being equal, the axis that a sum runs along goes inside.
+    let is_kept = |axis: &Axis| {
+        super::any(body, |stmt| matches!(stmt, Stmt::Update(update) if update.to.indices().iter().any(|index| index.uses(axis.var))))
+    };
+    let total = |axis: &Axis| weights.iter().map(|(element, weight)| weight * penalty(axis, element)).sum::<f64>();
+    axes.iter().map(|axis| total(axis) + if is_kept(axis) { 0.3 } else { 0.0 }).collect()
 }
 
 fn weigh<'a>(program: &Program, scope: &Scope, body: &'a [Stmt], times: f64, weights: &mut BTreeMap<&'a Element, f64>) {

@@ -17,8 +17,10 @@ pub const MOST_SIZE: usize = 5000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    Whole,
-    Rows,
+    /// Only where the second map uses what the first writes, which saves the most.
+ Results,
+ Whole,
+ Rows,
 }
 
 pub fn fuse_maps(program: &mut Program, context: &mut Context, depth: Depth) {
@@ -97,7 +99,7 @@ fn shared_axes(program: &Program, site: &Site, a: &Map, b: &Map, depth: Depth) -
     let same_extent = |(x, y): &(&Axis, &Axis)| x.extent() == y.extent();
     let alike = a.axes.iter().zip(&b.axes).take_while(same_extent).count();
     let rank = a.axes.len().max(b.axes.len());
-    if a.side != b.side || a.block_size != b.block_size || (alike < rank && (depth == Depth::Whole || alike == 0)) {
+    if a.side != b.side || a.block_size != b.block_size || (alike < rank && (depth != Depth::Rows || alike == 0)) {
         return None;
     }
     let (first, second) = (Footprint::of(program, a), Footprint::of(program, b));
@@ -131,7 +133,9 @@ fn shared_axes(program: &Program, site: &Site, a: &Map, b: &Map, depth: Depth) -
     let is_small = || work(a).max(work(b)) < 2.0 * Cost::MICROSECOND;
     let shares_array =
         common.iter().any(|memory| matches!(memory, Memory::Buffer(id) if !program[*id].shape.is_empty()));
-    if shared == rank {
+    if depth == Depth::Results {
+        return (shared == rank && common.iter().any(|memory| first.effects.writes.contains(memory))).then_some(rank);
+    } else if shared == rank {
         return (!conflicts.is_empty() || shares_array || site.in_map || is_small()).then_some(rank);
     }
     let has_enough_rows = || site.scope.count(&a.axes[..shared]) >= 2.0 * Cost::MULTIPROCESSORS || is_small();

@@ -68,7 +68,8 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
         collapse_maps(program);
     }
     fold_into_products(program, context, false);
-    fuse(program, context, Depth::Whole);
+    fuse_maps(program, context, Depth::Results);
+ fuse(program, context, Depth::Whole);
     fold_into_products(program, context, !options.strict_fp);
     fuse(program, context, Depth::Rows);
     on_body(program, |program, body| clear_needless_atomics(program, body));

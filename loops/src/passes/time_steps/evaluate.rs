@@ -4,43 +4,49 @@
 //! computed, from subscripts clamped into their arrays, and one is chosen. Each value is computed once.
 
 use super::stages::Stages;
-use crate::analysis::Scope;
+use crate::analysis::{Scope, offset_from};
 use crate::ir::{Axis, BufferId, Element, Expr, Program, Stmt, Var};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
-/// `None` if that takes more than `budget` statements.
-#[expect(clippy::too_many_arguments)]
-pub fn after_steps(
-    program: &mut Program,
-    scope: &Scope,
-    stages: &Stages,
-    twins: &BTreeMap<BufferId, BufferId>,
-    axes: &[Axis],
-    first: Expr,
-    steps: u32,
-    budget: usize,
-) -> Option<Vec<Stmt>> {
-    let mut evaluator = Evaluator {
-        program,
-        scope,
-        stages,
-        first,
-        budget,
-        code: vec![],
-        elements: HashMap::new(),
-        locals: HashMap::new(),
-    };
-    let indices: Vec<Expr> = axes.iter().map(|axis| axis.var.into()).collect();
-    let mut stores = vec![];
-    for (&array, &twin) in twins {
-        let value = evaluator
-            .element(Element { buffer: array, indices: indices.clone() }, steps as usize * stages.definitions.len())?;
-        let exists =
-            indices.iter().zip(&evaluator.program[array].shape).map(|(index, len)| evaluator.below(index, len));
-        let exists = exists.fold(Expr::bool(true), Expr::and).simplified();
-        stores.push(Stmt::when(exists, vec![Stmt::store(Element { buffer: twin, indices: indices.clone() }, value)]));
+/// One pass: from the carried arrays to their twins.
+pub struct Pass<'a> {
+    pub stages: &'a Stages,
+    pub twins: &'a BTreeMap<BufferId, BufferId>,
+    /// The value of the loop's variable in the first step.
+    pub first: Expr,
+    pub steps: u32,
+}
+
+/// A margin wider than this is a feature inside the domain, and not its edge.
+const MOST_MARGIN: i64 = 32;
+const MOST_STATEMENTS: usize = 4000;
+
+impl Pass<'_> {
+    /// The code for the points of these axes, unless it is too long. Also gives each axis without the margins in which
+    /// that code's tests and clamps matter.
+    pub fn at(&self, program: &mut Program, scope: &Scope, axes: &[Axis]) -> Option<(Vec<Stmt>, Vec<Axis>)> {
+        let mut evaluator = Evaluator {
+            scope: &scope.inside(program, axes, &[]),
+            program,
+            stages: self.stages,
+            first: self.first.clone(),
+            code: vec![],
+            elements: HashMap::new(),
+            locals: HashMap::new(),
+            interior: RefCell::new(axes.to_vec()),
+        };
+        let indices: Vec<Expr> = axes.iter().map(|axis| axis.var.into()).collect();
+        let seen = self.steps as usize * self.stages.definitions.len();
+        let mut stores = vec![];
+        for (&array, &twin) in self.twins {
+            let value = evaluator.element(Element { buffer: array, indices: indices.clone() }, seen)?;
+            let exists = indices.iter().zip(&evaluator.program[array].shape).map(|(at, len)| evaluator.below(at, len));
+            let store = Stmt::store(Element { buffer: twin, indices: indices.clone() }, value);
+            stores.push(Stmt::when(exists.fold(Expr::bool(true), Expr::and).simplified(), vec![store]));
+        }
+        Some(([evaluator.code, stores].concat(), evaluator.interior.into_inner()))
     }
-    Some([evaluator.code, stores].concat())
 }
 
 /// One iteration of one map in one step.
@@ -54,8 +60,8 @@ struct Evaluator<'a> {
     scope: &'a Scope,
     stages: &'a Stages,
     first: Expr,
-    budget: usize,
-    code: Vec<Stmt>,
+ code: Vec<Stmt>,
+ interior: RefCell<Vec<Axis>>,
     /// By the element and the last definition, counted over all steps, that may have changed it.
     elements: HashMap<(Element, Option<usize>), Expr>,
     locals: HashMap<(Var, usize, Vec<(Var, Expr)>), Expr>,
@@ -153,6 +159,7 @@ impl Evaluator<'_> {
             let (start, end) = (self.index(&extent.start, point), self.index(&extent.end, point));
             match extent.axis {
                 Some(_) => self.below(&(start - 1).simplified(), index).and(self.below(index, &end)),
+                None if self.is_below(index, &start) || self.is_below(&start, index) => Expr::bool(false),
                 None => index.clone().equals(start),
             }
         });
@@ -199,18 +206,37 @@ impl Evaluator<'_> {
 
     fn load(&self, element: &Element) -> Expr {
         let clamped = |(index, len): (&Expr, &Expr)| {
-            let last = (len.clone() - 1).simplified();
-            let low = if self.scope.proves_at_most(index, &last) { index.clone() } else { index.clone().at_most(last) };
-            if self.scope.proves_at_most(&0.into(), index) { low } else { low.at_least(0) }.simplified()
+            let low = if self.is_below(index, len) { index.clone() } else { index.clone().at_most(len.clone() - 1) };
+            if self.is_below(&Expr::index(-1), index) { low } else { low.at_least(0) }.simplified()
         };
-        Expr::load(
-            element.buffer,
-            element.indices.iter().zip(&self.program[element.buffer].shape).map(clamped).collect(),
-        )
+        let indices = element.indices.iter().zip(&self.program[element.buffer].shape).map(clamped);
+        Expr::load(element.buffer, indices.collect())
     }
 
     fn below(&self, a: &Expr, b: &Expr) -> Expr {
-        if self.scope.proves_at_most(&(a.clone() + 1), b) { Expr::bool(true) } else { a.clone().less(b.clone()) }
+        if self.is_below(a, b) { Expr::bool(true) } else { a.clone().less(b.clone()) }
+    }
+
+    /// Whether that is so at every point. If it fails only near an edge, the interior shrinks to leave that out.
+    fn is_below(&self, a: &Expr, b: &Expr) -> bool {
+        let slack = (b.clone() - a.clone() - 1).simplified();
+        if self.scope.proves_at_most(&0.into(), &slack) {
+            return true;
+        }
+        let is_margin = |distance: Option<i64>| distance.is_some_and(|distance| (1..=MOST_MARGIN).contains(&distance));
+        for axis in self.interior.borrow_mut().iter_mut() {
+            match offset_from(&slack, axis.var) {
+                Some((1, rest)) => {
+                    let start = (Expr::index(0) - rest).simplified();
+                    if is_margin(start.distance_from(&axis.start)) {
+                        axis.start = start;
+                    }
+                }
+                Some((-1, rest)) if is_margin(axis.end.distance_from(&(rest.clone() + 1))) => axis.end = (rest + 1).simplified(),
+                _ => {}
+            }
+        }
+        false
     }
 
     fn named(&mut self, name: impl Into<offlow_core::Name>, value: Expr) -> Option<Expr> {
@@ -220,6 +246,6 @@ impl Evaluator<'_> {
         }
         let var = self.program.add_var(name, value.ty());
         self.code.push(Stmt::set(var, value));
-        (self.code.len() <= self.budget).then_some(var.into())
+        (self.code.len() <= MOST_STATEMENTS).then_some(var.into())
     }
 }

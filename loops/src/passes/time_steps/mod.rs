@@ -11,11 +11,14 @@ use super::{Context, tidy_body};
 use crate::analysis::{Cost, Scope, Uses, accesses, size};
 use crate::edit::{each_list, edit_elements};
 use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, For, Map, Program, Stmt, Type};
+use evaluate::Pass;
 use stages::Stages;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A pass is copied for each row that a thread takes, so it must stay small.
 const MOST_SIZE: usize = 900;
+/// Points from which a pass is limited by throughput and not by latency.
+const LARGE: f64 = 1e6;
 
 pub fn fuse_time_steps(program: &mut Program, context: &mut Context) {
     let uses = Uses::of(program, &program.body);
@@ -31,7 +34,9 @@ pub fn fuse_time_steps(program: &mut Program, context: &mut Context) {
                 context
                     .notes
                     .push(format!("loop {} takes {steps} of its steps in each pass over memory", time.origin.label()));
-                put_passes_before(program, &site.scope, &stages, time, steps, list);
+                let points: f64 = stages.domain.iter().map(|extent| site.scope.guess(extent)).product();
+let is_large = points >= LARGE || context.options.strategy.rows.is_some();
+put_passes_before(program, &site.scope, &stages, time, (steps, is_large), list);
             }
             list.push(stmt);
         }
@@ -44,8 +49,7 @@ fn put_passes_before(
     scope: &Scope,
     stages: &Stages,
     time: &mut For,
-    most: u32,
-    list: &mut Vec<Stmt>,
+    (most, is_large): (u32, bool), list: &mut Vec<Stmt>,
 ) {
     let mut twins = BTreeMap::new();
     for &array in &stages.carried {
@@ -62,7 +66,7 @@ fn put_passes_before(
         let first = time.axis.start.clone() + Expr::from(pair.var) * i64::from(2 * steps);
         let inside = scope.inside(program, std::slice::from_ref(&pair), &[]);
         let passes = [first.clone(), first + i64::from(steps)]
-            .map(|first| pass(program, &inside, stages, &twins, first, steps, usize::MAX));
+            .map(|first| as_map(program, &inside, &Pass { stages, twins: &twins, first, steps }, is_large));
         let [Some(there), Some(mut back)] = passes else { continue };
         edit_elements(&mut back.body, &mut |element| {
             if let Some((array, twin)) = twins.iter().find(|(array, twin)| [**array, **twin].contains(&element.buffer))
@@ -76,23 +80,21 @@ fn put_passes_before(
     }
 }
 
-/// The map that writes into the twins what the carried arrays hold `steps` after `first`, unless it is too large.
-fn pass(
-    program: &mut Program,
-    scope: &Scope,
-    stages: &Stages,
-    twins: &BTreeMap<BufferId, BufferId>,
-    first: Expr,
-    steps: u32,
-    budget: usize,
-) -> Option<Map> {
-    let axes: Vec<_> =
-        stages.domain.iter().map(|extent| Axis::upto(program.add_var("x", Type::INDEX), extent.clone())).collect();
-    let scope = scope.inside(program, &axes, &[]);
-    let mut body =
-        evaluate::after_steps(program, &scope, stages, twins, &axes, first, steps, budget.min(20 * MOST_SIZE))?;
+/// A large pass gets a second version, with no tests along the slow axes, for the points away from their ends. Tests
+/// along the last axis stay in both, so that the threads of a warp agree on which to run.
+fn as_map(program: &mut Program, scope: &Scope, pass: &Pass<'_>, is_large: bool) -> Option<Map> {
+    let domain = pass.stages.domain.iter();
+    let axes: Vec<_> = domain.map(|extent| Axis::upto(program.add_var("x", Type::INDEX), extent.clone())).collect();
+    let (mut body, mut interior) = pass.at(program, scope, &axes)?;
+    interior.splice(axes.len() - 1.., axes.last().cloned());
+    if is_large && interior != axes {
+        let tests = interior.iter().zip(&axes).filter(|(inner, whole)| inner != whole).flat_map(|(axis, _)| {
+            [axis.start.clone().less_or_equal(axis.var), Expr::from(axis.var).less(axis.end.clone())]
+        });
+        body = vec![Stmt::If(tests.reduce(Expr::and)?, pass.at(program, scope, &interior)?.0, body)];
+    }
     tidy_body(program, &mut body);
-    Some(stages.template.with(axes, body))
+    Some(pass.stages.template.with(axes, body))
 }
 
 fn best_steps(program: &mut Program, scope: &Scope, stages: &Stages, time: &For) -> Option<u32> {
@@ -101,7 +103,7 @@ fn best_steps(program: &mut Program, scope: &Scope, stages: &Stages, time: &For)
     let mut best = (0, 0.9 * maps.map(|map| duration(program, &inside, map)).sum::<f64>());
     let in_place = stages.carried.iter().map(|array| (*array, *array)).collect();
     for steps in [1, 2, 4].into_iter().filter(|steps| scope.trips(&time.axis) >= f64::from(4 * steps)) {
-        let Some(map) = pass(program, &inside, stages, &in_place, time.axis.var.into(), steps, MOST_SIZE) else {
+        let Some(map) = as_map(program, &inside, &Pass { stages, twins: &in_place, first: time.axis.var.into(), steps }, false) else {
             break;
         };
         let each = duration(program, &inside, &map) / f64::from(steps);
