@@ -54,7 +54,9 @@ impl Builder<'_> {
         let mut loop_vars = vec![];
         let is_common = |bound: &Expr| effects.keeps(self.program, bound) && !bound.uses(var);
         walk(&body, &mut |stmt| {
-            loop_vars.extend(stmt.axes().iter().filter(|axis| is_common(&axis.start) && is_common(&axis.end)).map(|axis| axis.var));
+            loop_vars.extend(
+                stmt.axes().iter().filter(|axis| is_common(&axis.start) && is_common(&axis.end)).map(|axis| axis.var),
+            );
         });
         let is_shared = |element: &&&Element| {
             let is_computed = |expr: &Expr| matches!(expr, Expr::Var(own) if effects.writes.contains(&Memory::Var(*own)) && !loop_vars.contains(own));

@@ -108,7 +108,10 @@ pub fn axes_by_stride(program: &Program, scope: &Scope, axes: &[Axis], body: &[S
     };
     // Other things being equal, the axis that a sum runs along goes inside.
     let is_kept = |axis: &Axis| {
-        super::any(body, |stmt| matches!(stmt, Stmt::Update(update) if update.to.indices().iter().any(|index| index.uses(axis.var))))
+        super::any(
+            body,
+            |stmt| matches!(stmt, Stmt::Update(update) if update.to.indices().iter().any(|index| index.uses(axis.var))),
+        )
     };
     let total = |axis: &Axis| weights.iter().map(|(element, weight)| weight * penalty(axis, element)).sum::<f64>();
     axes.iter().map(|axis| total(axis) + if is_kept(axis) { 0.3 } else { 0.0 }).collect()

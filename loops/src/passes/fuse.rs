@@ -18,9 +18,9 @@ pub const MOST_SIZE: usize = 5000;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     /// Only where the second map uses what the first writes, which saves the most.
- Results,
- Whole,
- Rows,
+    Results,
+    Whole,
+    Rows,
 }
 
 pub fn fuse_maps(program: &mut Program, context: &mut Context, depth: Depth) {

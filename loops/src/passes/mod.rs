@@ -69,7 +69,7 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
     }
     fold_into_products(program, context, false);
     fuse_maps(program, context, Depth::Results);
- fuse(program, context, Depth::Whole);
+    fuse(program, context, Depth::Whole);
     fold_into_products(program, context, !options.strict_fp);
     fuse(program, context, Depth::Rows);
     on_body(program, |program, body| clear_needless_atomics(program, body));

@@ -60,8 +60,8 @@ struct Evaluator<'a> {
     scope: &'a Scope,
     stages: &'a Stages,
     first: Expr,
- code: Vec<Stmt>,
- interior: RefCell<Vec<Axis>>,
+    code: Vec<Stmt>,
+    interior: RefCell<Vec<Axis>>,
     /// By the element and the last definition, counted over all steps, that may have changed it.
     elements: HashMap<(Element, Option<usize>), Expr>,
     locals: HashMap<(Var, usize, Vec<(Var, Expr)>), Expr>,
@@ -232,7 +232,9 @@ impl Evaluator<'_> {
                         axis.start = start;
                     }
                 }
-                Some((-1, rest)) if is_margin(axis.end.distance_from(&(rest.clone() + 1))) => axis.end = (rest + 1).simplified(),
+                Some((-1, rest)) if is_margin(axis.end.distance_from(&(rest.clone() + 1))) => {
+                    axis.end = (rest + 1).simplified()
+                }
                 _ => {}
             }
         }

@@ -35,8 +35,8 @@ pub fn fuse_time_steps(program: &mut Program, context: &mut Context) {
                     .notes
                     .push(format!("loop {} takes {steps} of its steps in each pass over memory", time.origin.label()));
                 let points: f64 = stages.domain.iter().map(|extent| site.scope.guess(extent)).product();
-let is_large = points >= LARGE || context.options.strategy.rows.is_some();
-put_passes_before(program, &site.scope, &stages, time, (steps, is_large), list);
+                let is_large = points >= LARGE || context.options.strategy.rows.is_some();
+                put_passes_before(program, &site.scope, &stages, time, (steps, is_large), list);
             }
             list.push(stmt);
         }
@@ -49,7 +49,8 @@ fn put_passes_before(
     scope: &Scope,
     stages: &Stages,
     time: &mut For,
-    (most, is_large): (u32, bool), list: &mut Vec<Stmt>,
+    (most, is_large): (u32, bool),
+    list: &mut Vec<Stmt>,
 ) {
     let mut twins = BTreeMap::new();
     for &array in &stages.carried {
@@ -103,7 +104,9 @@ fn best_steps(program: &mut Program, scope: &Scope, stages: &Stages, time: &For)
     let mut best = (0, 0.9 * maps.map(|map| duration(program, &inside, map)).sum::<f64>());
     let in_place = stages.carried.iter().map(|array| (*array, *array)).collect();
     for steps in [1, 2, 4].into_iter().filter(|steps| scope.trips(&time.axis) >= f64::from(4 * steps)) {
-        let Some(map) = as_map(program, &inside, &Pass { stages, twins: &in_place, first: time.axis.var.into(), steps }, false) else {
+        let Some(map) =
+            as_map(program, &inside, &Pass { stages, twins: &in_place, first: time.axis.var.into(), steps }, false)
+        else {
             break;
         };
         let each = duration(program, &inside, &map) / f64::from(steps);
