@@ -20,6 +20,8 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
     ("convert", "Save a graph for DaCe 1, uncompressed", "model.sdfgz --dace 1 -o model.sdfg"),
     ("transform", "Run one pass", "model.sdfgz --pass simplify -o simple.sdfgz"),
     ("diff", "See what offload changed", "model.sdfgz gpu.sdfgz"),
+    ("cutout", "Save one map, with the values that reach it", "model.sdfgz advect_map -o cut.sdfgz --inputs in.npz"),
+    ("reduce", "Shrink a graph that gives a wrong result", "model.sdfgz -o small.sdfgz -- offlow run {} --verify"),
     ("cache", "Drop all compiled code", "clear"),
     ("completions", "Complete commands in Bash", "bash > ~/.local/share/bash-completion/completions/offlow"),
 ];

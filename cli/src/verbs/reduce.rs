@@ -1,5 +1,6 @@
 use crate::flags::{GraphFile, GraphOutput};
 use crate::output::{self, Output};
+use crate::toolchain::seconds;
 use offlow::{Diagnostic, Fault, Graph, Result, Trial, Verdict};
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -20,11 +21,6 @@ pub struct Reduce {
     /// The command that fails, with `{}` where the graph goes
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let limit = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    limit.filter(|limit| !limit.is_zero()).ok_or("write a positive number of seconds")
 }
 
 impl Reduce {

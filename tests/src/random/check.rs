@@ -2,7 +2,7 @@
 
 use super::{Dice, Sample};
 use crate::Outcome;
-use offlow::{Arrays, CompileOptions, Fault, Generation, Graph, PASSES, Step, Target, Validation};
+use offlow::{Arrays, CompileOptions, Fault, Generation, Graph, PASSES, Step, Target, Toolchain, Validation};
 use offlow_core::{Sdfg, file};
 use offlow_loops::Strategy;
 use offlow_runtime::{InterpretOptions, compare, interpret_with};
@@ -37,6 +37,20 @@ fn blame<T>(culprit: impl ToString, work: impl FnOnce() -> Outcome<T>) -> Result
 }
 
 impl Sample {
+    /// Sizes may be compiled in, and a kernel strategy may be forced.
+    pub fn options(&self, target: Target) -> Outcome<CompileOptions> {
+        let mut dice = Dice::new(!self.seed);
+        Ok(CompileOptions {
+            target,
+            offload: self.offload.clone(),
+            strict_fp: dice.chance(10),
+            strategy: dice.any(Strategy::FORCED).filter(|_| dice.chance(70)).map(ToString::to_string),
+            constants: if dice.chance(65) { self.arguments()?.symbols().clone() } else { Default::default() },
+            toolchain: Toolchain { use_cache: false, ..Toolchain::default() },
+            ..CompileOptions::default()
+        })
+    }
+
     fn interpreted(&self, sdfg: &Sdfg, backward_maps: bool, zeroed_transients: bool) -> Outcome<Arrays> {
         let mut arguments = self.arguments()?;
         interpret_with(
@@ -88,23 +102,12 @@ pub fn check_pipeline(sample: &Sample, steps: &[Step]) -> Result<(), Failure> {
 }
 
 pub fn check(sample: &Sample, stage: Stage) -> Result<(), Failure> {
-    let (expected, original, mut dice) =
-        (sample.expected()?, Graph::from(sample.sdfg.clone()), Dice::new(!sample.seed));
-    let Stage::Run(target) = stage else { return check_passes(sample, original, &expected, &mut dice) };
-    let mut options = CompileOptions {
-        target,
-        offload: sample.offload.clone(),
-        strict_fp: dice.chance(10),
-        ..CompileOptions::default()
-    };
-    options.toolchain.use_cache = false;
-    options.strategy = dice.any(Strategy::FORCED).filter(|_| dice.chance(70)).map(ToString::to_string);
+    let (expected, original) = (sample.expected()?, Graph::from(sample.sdfg.clone()));
+    let Stage::Run(target) = stage else { return check_passes(sample, original, &expected, &mut Dice::new(!sample.seed)) };
+    let options = blame("generator", || sample.options(target))?;
     let strategy = options.strategy.as_ref().map(|strategy| format!(" with {strategy}")).unwrap_or_default();
     blame(format!("{target}{strategy}"), || {
         let mut arguments = sample.arguments()?;
-        if dice.chance(65) {
-            options.constants = arguments.symbols().clone();
-        }
         // The second run meets what the first left in temporary memory.
         original.compile(&options)?.run(&mut arguments, 2)?;
         exactly(&arguments.into_outputs(), &expected)

@@ -3,7 +3,9 @@
 mod corpus;
 mod dace;
 mod files;
+mod dependence;
 mod interpreter;
+mod random_graphs;
 mod library_nodes;
 mod loop_to_map;
 mod lowering;
