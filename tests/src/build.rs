@@ -226,8 +226,8 @@ impl Flow {
         let (depth, node) = (self.open.len(), self.latest(self.open.len(), &view.into()));
         self.state[node].outputs.insert("views".into(), None);
         self.write(depth, memlet(region), node, Some("views".into()));
-        let arrived = std::mem::take(&mut self.scope(depth).arriving);
-        self.scope(depth).latest.extend(arrived);
+        let writer = self.scope(depth).starting.pop().expect("some work has written the view");
+        self.finish(writer, node);
     }
 
     fn latest(&mut self, depth: usize, data: &Name) -> NodeId {
@@ -316,7 +316,7 @@ impl Flow {
                 self.state.successors(before).filter(|&node| self.state[node].data().is_some()).collect();
             let ends = if self.state[before].data().is_some() || results.is_empty() { vec![before] } else { results };
             for end in ends {
-                if end != first && !self.state.predecessors(first).any(|known| known == end) {
+                if end != first && end != last && !self.state.predecessors(first).any(|known| known == end) {
                     self.state.add_edge(end, first, Edge::default());
                 }
             }

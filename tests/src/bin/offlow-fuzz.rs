@@ -48,6 +48,8 @@ fn stage(name: &str) -> Result<Stage, &'static str> {
 
 fn main() -> ExitCode {
     offlow::act_as_command();
+    // The checks catch a panic and report its message.
+    std::panic::set_hook(Box::new(|panic| panic.location().into_iter().for_each(|at| eprintln!("a panic at {at}"))));
     let (options, started) = (Options::parse(), Instant::now());
     let (next, end, culprits) =
         (AtomicU64::new(options.from), options.from + options.count, Mutex::new(BTreeMap::<_, usize>::new()));
