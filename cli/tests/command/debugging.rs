@@ -29,7 +29,11 @@ fn verify_names_the_array_that_differs() {
     // Without its copy, the kernels read memory that holds nothing.
     let ended = desk.run(&format!("{line} --exclude-copyin {} --outputs out.npz", array(false)));
     assert_eq!(ended.status, Some(1));
-    assert!(ended.stderr.contains("disagree with the unoptimised graph: `") && ended.stderr.contains("first at ["), "{}", ended.stderr);
+    assert!(
+        ended.stderr.contains("disagree with the unoptimised graph: `") && ended.stderr.contains("first at ["),
+        "{}",
+        ended.stderr
+    );
     assert!(!desk.path("out.npz").exists());
 }
 
@@ -46,7 +50,9 @@ fn a_cutout_starts_from_what_the_graph_had_computed() {
     desk.output("cutout graph.sdfgz fill -o fill.sdfg");
     assert_eq!(desk.json("info fill.sdfg")["counts"]["maps"], 3);
     assert!(desk.run("cutout graph.sdfgz use_mop -o x.sdfg").stderr.contains("`use_map`"));
-    assert!(desk.run("cutout graph.sdfgz use_map -o in.sdfg --inputs in.npz").stderr.contains("would replace `in.npz`"));
+    assert!(
+        desk.run("cutout graph.sdfgz use_map -o in.sdfg --inputs in.npz").stderr.contains("would replace `in.npz`")
+    );
 }
 
 #[test]

@@ -23,7 +23,9 @@ fn a_missing_or_truncated_graph() {
         std::fs::write(desk.path(name), &bytes[..bytes.len() / 2]).unwrap();
     }
     for name in ["absent.sdfg", "graph.sdfgz", "plain.sdfg"] {
-        for verb in ["info @", "validate @", "convert @ -o out", "offload @ -o out", "emit @ -o out", "run @ --outputs out"] {
+        for verb in
+            ["info @", "validate @", "convert @ -o out", "offload @ -o out", "emit @ -o out", "run @ --outputs out"]
+        {
             assert_refused(&desk, &verb.replace('@', name), &[], 1, &format!("cannot read `{name}`"));
         }
     }
@@ -47,7 +49,13 @@ fn a_missing_or_wrongly_shaped_input() {
 
 #[test]
 fn cuda_never_falls_back() {
-    assert_refused(&Desk::with("diffusion_2d"), &format!("{RUN} --target cuda"), &[("CUDA_VISIBLE_DEVICES", "")], 1, "GPU");
+    assert_refused(
+        &Desk::with("diffusion_2d"),
+        &format!("{RUN} --target cuda"),
+        &[("CUDA_VISIBLE_DEVICES", "")],
+        1,
+        "GPU",
+    );
 }
 
 #[test]

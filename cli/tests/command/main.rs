@@ -23,7 +23,11 @@ struct Ended {
 impl Desk {
     fn with(case: &str) -> Self {
         let (desk, fixture) = (Self(tempfile::tempdir().unwrap()), Fixture::named(case));
-        let files = [("graph.sdfgz", fixture.graph()), ("in.npz", fixture.case.inputs()), ("expected.npz", fixture.case.expected())];
+        let files = [
+            ("graph.sdfgz", fixture.graph()),
+            ("in.npz", fixture.case.inputs()),
+            ("expected.npz", fixture.case.expected()),
+        ];
         files.iter().for_each(|(name, source)| _ = std::fs::copy(source, desk.path(name)).unwrap());
         desk
     }
@@ -33,7 +37,8 @@ impl Desk {
     }
 
     fn files(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> =
+            self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
@@ -42,7 +47,10 @@ impl Desk {
     fn run_with(&self, line: &str, variables: &[(&str, &str)]) -> Ended {
         let words = line.split(' ').map(|word| if word == "offlow" && !line.starts_with(word) { OFFLOW } else { word });
         let mut command = Command::new(OFFLOW);
-        command.args(words).current_dir(self.0.path()).env("OFFLOW_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
+        command
+            .args(words)
+            .current_dir(self.0.path())
+            .env("OFFLOW_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
         let output = command.envs(variables.iter().copied()).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ended { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }

@@ -38,7 +38,8 @@ fn offload_explains_itself_and_keeps_the_results() {
 #[test]
 fn transform_runs_the_passes_that_are_listed() {
     let desk = Desk::with("offload_levmask");
-    let reports = desk.json("transform graph.sdfgz --pass wrap-free-tasklets --pass force-on-host:names=levmask -o pinned.sdfg");
+    let reports =
+        desk.json("transform graph.sdfgz --pass wrap-free-tasklets --pass force-on-host:names=levmask -o pinned.sdfg");
     let listed = desk.output("passes");
     for report in reports.as_array().unwrap() {
         assert_eq!(report["changed"], true);

@@ -47,7 +47,7 @@ fn stage(name: &str) -> Result<Stage, &'static str> {
 }
 
 fn main() -> ExitCode {
-    offlow::act_as_command();
+    offlow::act_as_command(&std::env::args_os().collect::<Vec<_>>());
     // The checks catch a panic and report its message.
     std::panic::set_hook(Box::new(|panic| panic.location().into_iter().for_each(|at| eprintln!("a panic at {at}"))));
     let (options, started) = (Options::parse(), Instant::now());

@@ -103,7 +103,9 @@ pub fn check_pipeline(sample: &Sample, steps: &[Step]) -> Result<(), Failure> {
 
 pub fn check(sample: &Sample, stage: Stage) -> Result<(), Failure> {
     let (expected, original) = (sample.expected()?, Graph::from(sample.sdfg.clone()));
-    let Stage::Run(target) = stage else { return check_passes(sample, original, &expected, &mut Dice::new(!sample.seed)) };
+    let Stage::Run(target) = stage else {
+        return check_passes(sample, original, &expected, &mut Dice::new(!sample.seed));
+    };
     let options = blame("generator", || sample.options(target))?;
     let strategy = options.strategy.as_ref().map(|strategy| format!(" with {strategy}")).unwrap_or_default();
     blame(format!("{target}{strategy}"), || {

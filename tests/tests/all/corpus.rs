@@ -1,9 +1,9 @@
 //! The corpus gives its expected results on every target, and after every pass.
 
-use offlow_loops::Strategy;
-use offlow_runtime::{Kernel, Kernels, Nvrtc, Toolchain};
 use offlow::{CompileOptions, Fault, Gpu, PASSES, Target, Validation};
 use offlow_fixtures::Fixture;
+use offlow_loops::Strategy;
+use offlow_runtime::{Kernel, Kernels, Nvrtc, Toolchain};
 use offlow_tests::corpus::*;
 use offlow_tests::{Outcome, skip};
 
@@ -67,8 +67,13 @@ fn on_the_emulator_with_each_strategy_forced() {
     for (turn, strategy) in Strategy::FORCED.iter().enumerate() {
         sweep(spread(17, 3 * turn).into_iter().filter(is_small), |fixture| {
             let graph = load(fixture)?;
-            let options = CompileOptions { strategy: Some(strategy.to_string()), ..options(&graph, &fixture.case, Target::Emulated)? };
-            check_compiled(&graph, &fixture.case, &options).map(drop).map_err(|fault| format!("with {strategy}: {fault}").into())
+            let options = CompileOptions {
+                strategy: Some(strategy.to_string()),
+                ..options(&graph, &fixture.case, Target::Emulated)?
+            };
+            check_compiled(&graph, &fixture.case, &options)
+                .map(drop)
+                .map_err(|fault| format!("with {strategy}: {fault}").into())
         });
     }
 }
@@ -89,10 +94,15 @@ fn every_emitted_kernel_compiles() {
         return skip(fault.message);
     }
     sweep(one_of_each_case(0), |fixture| {
-        let (options, folder) = (CompileOptions { target: Target::Cuda, offload: pins(&fixture.case), ..Default::default() }, tempfile::tempdir()?);
+        let (options, folder) = (
+            CompileOptions { target: Target::Cuda, offload: pins(&fixture.case), ..Default::default() },
+            tempfile::tempdir()?,
+        );
         let files = load(fixture)?.emit(&options, folder.path())?.files;
-        let file = files.iter().find(|file| file.to_string_lossy().ends_with("_kernels.cu")).ok_or("no file of kernels")?;
-        let list = vec![Kernel { name: fixture.to_string(), source: std::fs::read_to_string(file)?, ..Kernel::default() }];
+        let file =
+            files.iter().find(|file| file.to_string_lossy().ends_with("_kernels.cu")).ok_or("no file of kernels")?;
+        let list =
+            vec![Kernel { name: fixture.to_string(), source: std::fs::read_to_string(file)?, ..Kernel::default() }];
         Toolchain::default().device_code(&fixture.case.name, &Kernels { list, ..Kernels::default() }, "sm_90")?;
         Ok(())
     });

@@ -39,8 +39,12 @@ fn no_is_never_said_of_constraints_that_some_point_meets() {
             require(&mut constraints, &polynomial(row), &Polynomial::constant(0));
             rows.push((row, is_equation));
         }
-        let mut points = (0..count.pow(UNKNOWNS as u32)).map(|n| std::array::from_fn(|axis| least + n / count.pow(axis as u32) % count));
-        let meets = |point| rows.iter().all(|(row, is_equation)| if *is_equation { value(row, point) == 0 } else { value(row, point) <= 0 });
+        let mut points = (0..count.pow(UNKNOWNS as u32))
+            .map(|n| std::array::from_fn(|axis| least + n / count.pow(axis as u32) % count));
+        let meets = |point| {
+            rows.iter()
+                .all(|(row, is_equation)| if *is_equation { value(row, point) == 0 } else { value(row, point) <= 0 })
+        };
         let (can_hold, may_hold) = (points.any(meets), constraints.may_hold());
         assert!(may_hold || !can_hold, "seed {seed}: {rows:?} can hold");
         impossible += usize::from(!can_hold);

@@ -32,7 +32,8 @@ fn example(op: LibraryOp, inputs: &[&str], output: &str) -> Graph {
 
 fn results(graph: &Graph) -> Arrays {
     let mut arguments = Arguments::made_up(&graph.signature(), Arrays::new(), 3).unwrap();
-    interpret_with(graph.sdfg(), &mut arguments, InterpretOptions { backward_maps: true, repeat_limit: None }).unwrap();
+    interpret_with(graph.sdfg(), &mut arguments, InterpretOptions { backward_maps: true, ..Default::default() })
+        .unwrap();
     arguments.into_outputs()
 }
 

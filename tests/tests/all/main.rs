@@ -2,14 +2,14 @@
 
 mod corpus;
 mod dace;
-mod files;
 mod dependence;
+mod files;
 mod interpreter;
-mod random_graphs;
 mod library_nodes;
 mod loop_to_map;
 mod lowering;
 mod offload;
+mod random_graphs;
 mod random_loops;
 mod structures;
 mod validation;

@@ -7,7 +7,8 @@ use offlow_tests::random::{Failure, Sample, Stage, check, check_pipeline};
 use offlow_transforms::{Notes, Options, Pass};
 
 fn assert_sound(samples: impl Iterator<Item = Sample>, stage: Stage) {
-    let failure = |sample: Sample| check(&sample, stage).err().map(|failure| format!("seed {}: {failure}", sample.seed));
+    let failure =
+        |sample: Sample| check(&sample, stage).err().map(|failure| format!("seed {}: {failure}", sample.seed));
     let failures: Vec<_> = samples.filter_map(failure).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
@@ -44,7 +45,10 @@ fn offload_without_a_copy(sdfg: &mut Sdfg) -> bool {
     let containers = sdfg.containers.clone();
     let storage = |state: &State, id| state[id].data().map(|name| containers[name].storage == Storage::GpuGlobal);
     sdfg.body.states_mut().into_iter().any(|state| {
-        let upload = state.links().into_iter().find(|link| (storage(state, link.src), storage(state, link.dst)) == (Some(false), Some(true)));
+        let upload = state
+            .links()
+            .into_iter()
+            .find(|link| (storage(state, link.src), storage(state, link.dst)) == (Some(false), Some(true)));
         upload.map(|link| link.id).is_some_and(|edge| state.edge_mut(edge).memlet.take().is_some())
     })
 }
@@ -59,17 +63,27 @@ fn parallelise_blindly(region: &mut Region) -> bool {
     let mut changed = false;
     for block in region.blocks.nodes_mut() {
         let BlockKind::Loop(repeated) = &block.kind else { continue };
-        let ([only], Expr::Binary(offlow_core::expr::BinaryOp::Lt, _, end)) = (&repeated.body.all_blocks()[..], &repeated.condition) else { continue };
+        let ([only], Expr::Binary(offlow_core::expr::BinaryOp::Lt, _, end)) =
+            (&repeated.body.all_blocks()[..], &repeated.condition)
+        else {
+            continue;
+        };
         let (Some(mut state), (variable, start)) = (only.state().cloned(), repeated.init[0].clone()) else { continue };
         let work: Vec<_> = state.node_ids().into_iter().filter(|&id| state[id].data().is_none()).collect();
-        let ([tasklet], true) = (&work[..], repeated.update[0].1 == Expr::Name(variable.clone()) + 1.into()) else { continue };
+        let ([tasklet], true) = (&work[..], repeated.update[0].1 == Expr::Name(variable.clone()) + 1.into()) else {
+            continue;
+        };
         let range = Range::inclusive(start, (**end).clone() - 1.into());
-        let entry = state.add_node(Node::new(NodeKind::MapEntry(Map { params: vec![(variable, range)], ..Map::default() })));
+        let entry =
+            state.add_node(Node::new(NodeKind::MapEntry(Map { params: vec![(variable, range)], ..Map::default() })));
         let exit = state.add_node(Node::new(NodeKind::Exit(entry)));
         let links = state.incoming(*tasklet).into_iter().chain(state.outgoing(*tasklet));
         for (id, src, dst) in links.map(|link| (link.id, link.src, link.dst)).collect::<Vec<_>>() {
             let (mut first, border) = (state.remove_edge(id).unwrap(), if dst == *tasklet { entry } else { exit });
-            let (mut second, [inward, outward]) = (first.clone(), ["IN", "OUT"].map(|side| offlow::Name::from(format!("{side}_{}", state[border].inputs.len()))));
+            let (mut second, [inward, outward]) = (
+                first.clone(),
+                ["IN", "OUT"].map(|side| offlow::Name::from(format!("{side}_{}", state[border].inputs.len()))),
+            );
             state[border].inputs.insert(inward.clone(), None);
             state[border].outputs.insert(outward.clone(), None);
             (first.dst_connector, second.src_connector) = (Some(inward), Some(outward));
@@ -94,7 +108,9 @@ fn dropped_barriers_are_caught() {
         let options = sample.options(Target::Cuda).unwrap();
         let build = Graph::from(sample.sdfg.clone()).emit(&options, folder.path()).unwrap();
         let kernels = build.files.iter().find(|file| file.ends_with("random_kernels.cu")).map(std::fs::read_to_string);
-        kernels.is_some_and(|text| text.unwrap().split("__global__").skip(1).any(|kernel| kernel.contains("__syncthreads")))
+        kernels.is_some_and(|text| {
+            text.unwrap().split("__global__").skip(1).any(|kernel| kernel.contains("__syncthreads"))
+        })
     };
     let shows = |sample: &Sample| {
         let mut broken = sample.clone();
