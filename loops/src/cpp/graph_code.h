@@ -31,6 +31,14 @@ using ::int8_t, ::int16_t, ::int32_t, ::int64_t, ::uint8_t, ::uint16_t, ::uint32
 #define DACE_CONSTEXPR constexpr
 #define DACE_EXPORTED extern "C"
 
+// Device work runs in order, and host code sees its results only through copies, which wait. So these need not.
+#if !defined(__CUDACC__) && !defined(CUDART_VERSION)
+#define __dace_current_stream nullptr
+#define DACE_GPU_CHECK(call) (call)
+static inline int cudaDeviceSynchronize() { return 0; }
+static inline int cudaStreamSynchronize(const void*) { return 0; }
+#endif
+
 namespace dace {
 typedef bool bool_;
 typedef signed char int8;

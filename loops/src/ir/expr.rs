@@ -32,18 +32,23 @@ pub enum Expr {
     Intrinsic(Name, Type, Vec<Expr>),
 }
 
-/// The children of `$expr`, borrowed the way that `$expr` is.
-macro_rules! children {
-    ($expr:expr, $iter:ident, $unbox:ident) => {
+/// Runs `$body` for each child of `$expr`, borrowed the way that `$expr` is. It allocates nothing: passes spend much of
+/// their time here.
+macro_rules! for_each_child {
+    ($expr:expr, $iter:ident, $unbox:ident, |$child:ident| $body:expr) => {{
+        let mut visit = |$child| $body;
         match $expr {
-            Self::Var(_) | Self::Int(..) | Self::Float(..) => vec![],
-            Self::Load(element) | Self::Address(element) => element.indices.$iter().collect(),
-            Self::Unary(_, a) | Self::Cast(_, a) => vec![a.$unbox()],
-            Self::Binary(_, a, b) => vec![a.$unbox(), b.$unbox()],
-            Self::Select(a, b, c) => vec![a.$unbox(), b.$unbox(), c.$unbox()],
-            Self::Call(_, arguments) | Self::Intrinsic(_, _, arguments) => arguments.$iter().collect(),
+            Self::Var(_) | Self::Int(..) | Self::Float(..) => {}
+            Self::Load(element) | Self::Address(element) => element.indices.$iter().for_each(visit),
+            Self::Unary(_, a) | Self::Cast(_, a) => visit(a.$unbox()),
+            Self::Binary(_, a, b) => {
+                visit(a.$unbox());
+                visit(b.$unbox());
+            }
+            Self::Select(a, b, c) => [a.$unbox(), b.$unbox(), c.$unbox()].into_iter().for_each(visit),
+            Self::Call(_, arguments) | Self::Intrinsic(_, _, arguments) => arguments.$iter().for_each(visit),
         }
-    };
+    }};
 }
 
 impl Expr {
@@ -134,28 +139,38 @@ impl Expr {
     }
 
     pub fn children(&self) -> Vec<&Self> {
-        children!(self, iter, as_ref)
+        let mut children = vec![];
+        for_each_child!(self, iter, as_ref, |child| children.push(child));
+        children
     }
 
     pub fn children_mut(&mut self) -> Vec<&mut Self> {
-        children!(self, iter_mut, as_mut)
+        let mut children = vec![];
+        for_each_child!(self, iter_mut, as_mut, |child| children.push(child));
+        children
+    }
+
+    pub(super) fn simplify_children(&mut self) {
+        for_each_child!(self, iter_mut, as_mut, |child| Self::simplify(child));
     }
 
     /// Visits this expression and then everything inside it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
         visit(self);
-        self.children().into_iter().for_each(|child| child.walk(visit));
+        for_each_child!(self, iter, as_ref, |child| Self::walk(child, visit));
     }
 
     /// Visits everything inside this expression and then the expression itself.
     pub fn rewrite(&mut self, edit: &mut impl FnMut(&mut Self)) {
-        self.children_mut().into_iter().for_each(|child| child.rewrite(edit));
+        for_each_child!(self, iter_mut, as_mut, |child| Self::rewrite(child, edit));
         edit(self);
     }
 
     /// Whether this expression, or one inside it, passes the test.
     pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
-        test(self) || self.children().into_iter().any(|child| child.any(test))
+        let mut found = test(self);
+        for_each_child!(self, iter, as_ref, |child| found = found || Self::any(child, test));
+        found
     }
 
     /// What a product is the product of. Anything else is its own factor.

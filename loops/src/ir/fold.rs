@@ -15,11 +15,17 @@ impl Expr {
     }
 
     pub fn simplify(&mut self) {
+        // The commonest subscript is in normal form already.
+        if let Self::Binary(BinaryOp::Add | BinaryOp::Sub, a, b) = self
+            && matches!((&**a, &**b), (Self::Var(_), Self::Int(1.., Scalar::I64)))
+        {
+            return;
+        }
         if self.is_index_arithmetic() {
             *self = Self::from_polynomial(&self.polynomial_with(&|atom| atom.clone().simplified()));
             return;
         }
-        self.children_mut().into_iter().for_each(Self::simplify);
+        self.simplify_children();
         if let Some(folded) = self.folded() {
             *self = folded;
         }
@@ -81,6 +87,7 @@ impl Expr {
     fn polynomial_with(&self, prepare: &impl Fn(&Self) -> Self) -> Poly {
         match self {
             Self::Int(value, _) if *value != i64::MIN => Poly::constant(*value),
+            Self::Var(_) => Poly::atom(self.clone()),
             Self::Binary(op, a, b) if self.is_index_arithmetic() => {
                 let (a, b) = (a.polynomial_with(prepare), b.polynomial_with(prepare));
                 let exact = match op {

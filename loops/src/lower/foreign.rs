@@ -151,10 +151,38 @@ impl<'g> Lowerer<'g> {
         // The code may declare a local with the name of a symbol that it does not use.
         let code = if free.is_empty() { code.to_owned() } else { format!("{{\n{}\n;}}", code.trim_matches('\n')) };
         bindings.extend(free);
+        self.check_names(&code, &connectors, &bindings)?;
         let side_effects = side_effects || plugs.iter().all(|plug| !plug.port.is_output) || code.contains("__state");
         let raw = self.raw(&(opening + &code), bindings, side_effects, origin, self.side);
         self.emit(raw);
         results.into_iter().try_for_each(|(var, to)| self.write(to.region.origin.clone(), var.into(), &to.combine))
+    }
+
+    /// Refuses code that evidently cannot compile, so that the fault is named even where no compiler runs.
+    fn check_names(&self, code: &str, connectors: &[&Name], bindings: &[(Name, Binding)]) -> Result<()> {
+        if self.foreign.defines("include") {
+            return Ok(());
+        }
+        // Each name with what follows it.
+        let end_of = |name: &str| name.as_ptr() as usize - code.as_ptr() as usize + name.len();
+        let uses: Vec<_> = identifiers(code).map(|name| (name, code[end_of(name)..].trim_start())).collect();
+        let is_object = |rest: &str| rest.starts_with("->") || (rest.starts_with('.') && !rest.starts_with("..."));
+        let declared: HashSet<_> = uses.iter().filter(|(_, rest)| !is_object(rest)).map(|(name, _)| *name).collect();
+        for (name, rest) in uses {
+            let is_bound = connectors.iter().copied().chain(bindings.iter().map(|(own, _)| own)).any(|own| own == name);
+            if is_bound || is_reserved(name) || name == "__state" || self.foreign.defines(name) {
+                continue;
+            } else if !declared.contains(name) {
+                return Err(Diagnostic::invalid(format!(
+                    "this C++ tasklet uses `{name}`, which the graph never defines"
+                )));
+            }
+            let is_cudas = name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase));
+            if is_cudas && rest.starts_with('(') && !GRAPH_CODE_SUPPORT.contains(&format!(" {name}(")) {
+                return Err(Diagnostic::unsupported(format!("this C++ tasklet calls `{name}` of the CUDA runtime")));
+            }
+        }
+        Ok(())
     }
 
     /// The symbols, constants and containers that this code may name.

@@ -45,14 +45,16 @@ struct Context {
     options: OptimizeOptions,
     notes: Vec<String>,
     has_changed: bool,
+    /// The last body that tidying left as it was.
+    tidy_body: Vec<Stmt>,
 }
 
 /// Returns what was done, for people.
 pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String> {
-    let context = &mut Context { options: options.clone(), notes: vec![], has_changed: false };
+    let context = &mut Context { options: options.clone(), notes: vec![], has_changed: false, tidy_body: vec![] };
     separate_variables(program);
-    tidy(program);
-    tidy(program);
+    tidy(program, context);
+    tidy(program, context);
     if options.strict_fp {
         ordered_sums::order_sums(program);
     }
@@ -60,11 +62,11 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
     distribute::distribute_maps(program, context);
     collapse_maps(program);
     recompute_temporaries(program, context, Which::Copies);
-    tidy(program);
+    tidy(program, context);
     if !options.strict_fp {
         accumulate_in_variables(program);
         contractions::recognise_contractions(program, context);
-        tidy(program);
+        tidy(program, context);
         collapse_maps(program);
     }
     fold_into_products(program, context, false);
@@ -75,16 +77,16 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
     on_body(program, |program, body| clear_needless_atomics(program, body));
     time_steps::fuse_time_steps(program, context);
     gather::gather_small_maps(program, context);
-    tidy(program);
+    tidy(program, context);
     accumulate_in_variables(program);
     privatise_temporaries(program, context);
-    tidy(program);
+    tidy(program, context);
     on_body(program, |program, body| {
         clear_needless_atomics(program, body);
         registers::keep_in_registers(program, body, false);
     });
     resident::keep_loops_on_device(program, context);
-    tidy(program);
+    tidy(program, context);
     std::mem::take(&mut context.notes)
 }
 
@@ -93,9 +95,9 @@ fn fuse(program: &mut Program, context: &mut Context, depth: Depth) {
     for _ in 0..MOST_ROUNDS {
         context.has_changed = false;
         fuse_maps(program, context, depth);
-        tidy(program);
+        tidy(program, context);
         recompute_temporaries(program, context, Which::All);
-        tidy(program);
+        tidy(program, context);
         sink::sink_loops(program, context);
         if depth == Depth::Rows {
             accumulate_in_variables(program);
@@ -106,7 +108,7 @@ fn fuse(program: &mut Program, context: &mut Context, depth: Depth) {
             break;
         }
     }
-    tidy(program);
+    tidy(program, context);
 }
 
 fn on_body(program: &mut Program, edit: impl FnOnce(&mut Program, &mut Vec<Stmt>)) {
@@ -115,9 +117,16 @@ fn on_body(program: &mut Program, edit: impl FnOnce(&mut Program, &mut Vec<Stmt>
     program.body = body;
 }
 
-fn tidy(program: &mut Program) {
+fn tidy(program: &mut Program, context: &mut Context) {
+    if program.body == context.tidy_body {
+        return;
+    }
+    let before = program.body.clone();
     scalars::promote_scalars(program);
     on_body(program, |program, body| tidy_list(program, body, false));
+    if program.body == before {
+        context.tidy_body = before;
+    }
 }
 
 /// Forwards values and removes dead code in the body of a map.

@@ -248,6 +248,18 @@ fn an_unknown_library_node_is_named() {
     assert_eq!((fault.fault, fault.message.as_str()), (Fault::Unsupported, "the library node `site.Magic` is unknown"));
 }
 
+#[test]
+fn cpp_that_cannot_compile_is_refused_by_name() {
+    let lowered = |code: &str| {
+        let tasklet = NodeKind::Tasklet(Tasklet::new("cpp", Code::Cpp(code.into())));
+        let sdfg = one_state([("out", floats("1"))], |flow| _ = flow.node(tasklet, NONE, &["o=out[0]"]));
+        lower(&sdfg, &LowerOptions::default()).map(|_| ()).map_err(|fault| fault.message)
+    };
+    assert_eq!(lowered("pipe.wait();").unwrap_err(), "this C++ tasklet uses `pipe`, which the graph never defines");
+    assert!(lowered("cudaFree(0);").unwrap_err().contains("`cudaFree` of the CUDA runtime"));
+    assert_eq!(lowered("union { long i; double d; } u; u.i = 1; o = u.d; cudaDeviceSynchronize();"), Ok(()));
+}
+
 /// Large enough for threads, and no multiple of a run of lanes.
 const LARGE: &[[i64; 3]] = &[[523, 301, 3], [3, 2, 1]];
 
