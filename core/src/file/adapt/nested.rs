@@ -16,6 +16,11 @@ pub(super) fn connect(state: &mut State, sdfg: &mut Sdfg, generation: Generation
         }
         let NodeKind::Nested(nested) = &mut state[id].kind else { continue };
         nested.passing = if generation == Generation::Dace1 { Passing::Window } else { Passing::Whole };
+        if generation == Generation::Dace1 {
+            // It wants a value for every declared symbol, even one that has become a map's parameter.
+            let assigned = nested.sdfg.assigned_symbols();
+            nested.sdfg.symbols.retain(|name, _| nested.symbol_mapping.contains_key(name) || assigned.contains(name));
+        }
         // DaCe does not let a nested graph's layouts and symbols fall back on outer constants.
         for name in nested.sdfg.free_symbols() {
             if let Some(constant) = sdfg.constants.get(&name).filter(|_| !nested.symbol_mapping.contains_key(&name)) {
