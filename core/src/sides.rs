@@ -10,6 +10,9 @@ use crate::graph::{
 use crate::{Container, ContainerKind, DataType, Diagnostic, Expr, Fault, Name, Sdfg, Storage};
 use std::collections::{HashMap, HashSet};
 
+/// DaCe ignores attributes that begin with `_meta`.
+const WAS_PARALLEL: &str = "_meta_was_parallel";
+
 /// Replaces every `Default` schedule and storage by what it stands for, in nested graphs too.
 /// Views, references and the arguments of nested graphs take the storage of what they point at.
 pub fn resolve_defaults(sdfg: &mut Sdfg) {
@@ -38,6 +41,19 @@ impl Node {
             NodeKind::ConsumeEntry(consume) => Some(&consume.schedule),
             NodeKind::Library(library) => Some(&library.schedule),
             _ => None,
+        }
+    }
+
+    /// Whether this is a `Sequential` map that came so. Its author may count on the order of its iterations.
+    pub fn is_ordered(&self) -> bool {
+        self.schedule() == Some(&Schedule::Sequential) && self.extra.get(WAS_PARALLEL).is_none()
+    }
+
+    /// Makes a map or a library node `Sequential`, and records that it may still run in any order.
+    pub fn make_sequential(&mut self) {
+        if let Some(schedule) = self.schedule_mut().filter(|schedule| **schedule != Schedule::Sequential) {
+            *schedule = Schedule::Sequential;
+            self.extra.insert(WAS_PARALLEL, true.into());
         }
     }
 

@@ -18,6 +18,7 @@ mod function;
 mod generate;
 mod graph;
 mod options;
+pub mod passes;
 mod program;
 mod stack;
 mod summary;

@@ -5,7 +5,7 @@ use super::dataflow::Flow;
 use super::frame::Named;
 use crate::ir::{Axis, Binding, BufferId, BufferKind, Element, Expr, Map, Origin, Side, Stmt, Target, Var};
 use offlow_core::Result;
-use offlow_core::graph::{self, NodeId, Schedule};
+use offlow_core::graph::{self, NodeId};
 use std::collections::{HashMap, HashSet};
 
 impl<'g> Lowerer<'g> {
@@ -26,7 +26,7 @@ impl<'g> Lowerer<'g> {
         })?;
         let origin = Origin::new(map.label.clone(), flow.state[id].guid.clone());
         let steers = side == Side::Host && body.iter().any(|stmt| stmt.any(&needs_the_runtime));
-        if steers || (map.schedule == Schedule::Sequential && !self.is_independent(&axes, &body)) {
+        if steers || (flow.state[id].is_ordered() && !self.is_independent(&axes, &body)) {
             self.emit_loops(axes, body, &origin);
         } else {
             self.emit(nest(Map { axes, body, side, origin, block_size: map.block_size }));

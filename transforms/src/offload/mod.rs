@@ -57,7 +57,7 @@ pub(crate) const OFFLOAD: Pass = Pass {
 pub(crate) const PLACE_WORK: Pass = Pass {
     name: "place-work",
     summary: "Gives all work a side and makes kernels; `place-data` must follow",
-    options: options::KEYS,
+    options: options::WORK_KEYS,
     run: |sdfg, options, notes| {
         let options = OffloadOptions::try_from(options)?;
         options.check(sdfg)?;
@@ -68,7 +68,7 @@ pub(crate) const PLACE_WORK: Pass = Pass {
 pub(crate) const PLACE_DATA: Pass = Pass {
     name: "place-data",
     summary: "Gives each container the storage that its users need, with twins and copies",
-    options: options::KEYS,
+    options: options::DATA_KEYS,
     run: |sdfg, options, notes| {
         let (before, options) = (sdfg.clone(), OffloadOptions::try_from(options)?);
         options.check(sdfg)?;

@@ -53,21 +53,39 @@ impl Default for OffloadOptions {
     }
 }
 
-/// The options as a pass takes them.
-pub(super) const KEYS: &[(&str, &str)] = &[
-    ("host_maps", "labels or guids of maps and library nodes to keep on the host, joined by `+`"),
-    ("host_data", "containers to keep on the host"),
-    ("device_data", "arguments that the caller holds on the device"),
-    ("device_args", "`true` if the caller holds every array on the device"),
-    ("exclude_copyin", "arguments that are not copied to the device"),
-    ("exclude_copyout", "arguments that are not copied back"),
-    ("simplify", "`false` skips simplification"),
-    ("strict_fp", "`true` keeps the order of floating-point sums"),
-    ("register_transients", "`false` leaves transients inside kernels with `Default` storage"),
-    ("sequential_innermaps", "`false` leaves maps inside kernels with the `Default` schedule"),
-    ("permissive", "`true` leaves what is not understood on the host"),
-    ("block_size", "up to three numbers, joined by `+`"),
+type Key = (&'static str, &'static str);
+
+const HOST_MAPS: Key = ("host_maps", "labels or guids of maps and library nodes to keep on the host, joined by `+`");
+const HOST_DATA: Key = ("host_data", "containers to keep on the host");
+const DEVICE_DATA: Key = ("device_data", "arguments that the caller holds on the device");
+const DEVICE_ARGS: Key = ("device_args", "`true` if the caller holds every array on the device");
+const COPYIN: Key = ("exclude_copyin", "arguments that are not copied to the device");
+const COPYOUT: Key = ("exclude_copyout", "arguments that are not copied back");
+const SIMPLIFY: Key = ("simplify", "`false` skips simplification");
+const STRICT_FP: Key = ("strict_fp", "`true` keeps the order of floating-point sums");
+const REGISTERS: Key = ("register_transients", "`false` leaves transients inside kernels with `Default` storage");
+const INNER_MAPS: Key = ("sequential_innermaps", "`false` leaves maps inside kernels with the `Default` schedule");
+const PERMISSIVE: Key = ("permissive", "`true` leaves what is not understood on the host");
+const BLOCK_SIZE: Key = ("block_size", "up to three numbers, joined by `+`");
+
+/// The options as passes take them.
+pub(super) const KEYS: &[Key] = &[
+    HOST_MAPS,
+    HOST_DATA,
+    DEVICE_DATA,
+    DEVICE_ARGS,
+    COPYIN,
+    COPYOUT,
+    SIMPLIFY,
+    STRICT_FP,
+    REGISTERS,
+    INNER_MAPS,
+    PERMISSIVE,
+    BLOCK_SIZE,
 ];
+pub(super) const WORK_KEYS: &[Key] =
+    &[HOST_MAPS, HOST_DATA, DEVICE_DATA, DEVICE_ARGS, INNER_MAPS, PERMISSIVE, BLOCK_SIZE];
+pub(super) const DATA_KEYS: &[Key] = &[DEVICE_DATA, DEVICE_ARGS, COPYIN, COPYOUT, REGISTERS];
 
 impl TryFrom<&Options> for OffloadOptions {
     type Error = Diagnostic;

@@ -82,8 +82,8 @@ pub(super) fn has_device_schedule(node: &Node) -> bool {
     }
 }
 
-/// Visits the schedule of a node, or all those in a nested graph.
-fn each_schedule(node: &mut Node, visit: &mut dyn FnMut(&mut Schedule)) {
+/// Visits a node, or all those in a nested graph.
+fn each_node(node: &mut Node, visit: &mut dyn FnMut(&mut Node)) {
     match &mut node.kind {
         NodeKind::Nested(nested) => {
             nested
@@ -92,9 +92,9 @@ fn each_schedule(node: &mut Node, visit: &mut dyn FnMut(&mut Schedule)) {
                 .states_mut()
                 .into_iter()
                 .flat_map(State::nodes_mut)
-                .for_each(|inner| each_schedule(inner, visit));
+                .for_each(|inner| each_node(inner, visit));
         }
-        _ => node.schedule_mut().into_iter().for_each(visit),
+        _ => visit(node),
     }
 }
 
@@ -107,17 +107,15 @@ fn schedule_kernel(state: &mut State, entry: NodeId, options: &OffloadOptions) -
 fn schedule_on_device(state: &mut State, id: NodeId, inside: &[NodeId], options: &OffloadOptions) {
     let (is_serial, has_blocks) =
         (runs_once(&state[id]), inside.iter().any(|&inner| has_device_schedule(&state[inner])));
-    let inner_schedule =
-        if options.sequential_innermaps || is_serial { Schedule::Sequential } else { Schedule::Default };
     for &inner in inside {
-        each_schedule(&mut state[inner], &mut |schedule| {
-            if !schedule.is_device() && *schedule != Schedule::Sequential {
-                schedule.clone_from(&inner_schedule);
-            }
+        each_node(&mut state[inner], &mut |node| match node.schedule_mut() {
+            Some(schedule) if schedule.is_device() || *schedule == Schedule::Sequential => {}
+            Some(schedule) if !options.sequential_innermaps && !is_serial => *schedule = Schedule::Default,
+            _ => node.make_sequential(),
         });
     }
     let node = &mut state[id];
-    each_schedule(node, &mut |schedule| *schedule = Schedule::GpuDevice);
+    node.schedule_mut().into_iter().for_each(|schedule| *schedule = Schedule::GpuDevice);
     match &mut node.kind {
         NodeKind::MapEntry(map) if !is_serial && !has_blocks => map.block_size = map.block_size.or(options.block_size),
         // DaCe reads this to expand the node. Its default is for either side, but for these it has only host libraries.
@@ -142,9 +140,10 @@ fn schedule_on_host(state: &mut State, id: NodeId, inside: &[NodeId], nature: &N
         (*schedule, changed) = (own, true);
     }
     for &inner in inside.iter().filter(|_| !keeps_kernels) {
-        each_schedule(&mut state[inner], &mut |schedule| {
-            if schedule.is_device() {
-                (*schedule, changed) = (Schedule::Sequential, true);
+        each_node(&mut state[inner], &mut |node| {
+            if node.schedule().is_some_and(Schedule::is_device) {
+                node.make_sequential();
+                changed = true;
             }
         });
     }
