@@ -1,6 +1,6 @@
 //! The passes that can be asked for by name.
 
-use crate::{Pass, Step, expand_library_nodes, flatten_structures, no_such, offload, parallel, simplify};
+use crate::{Pass, Step, expand_library_nodes, flatten_structures, maps, no_such, offload, parallel, simplify};
 use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result};
 
@@ -10,7 +10,13 @@ pub const PASSES: &[Pass] = &[
     expand_library_nodes::PASS,
     simplify::SIMPLIFY,
     simplify::RAISE_CONTROL_FLOW,
+    simplify::INLINE,
+    simplify::SPECIALIZE,
     parallel::LOOP_TO_MAP,
+    maps::MAP_FUSION,
+    maps::MAP_COLLAPSE,
+    maps::MAP_INTERCHANGE,
+    maps::MAP_TILING,
     offload::OFFLOAD,
     offload::PLACE_WORK,
     offload::MERGE_KERNELS,
@@ -28,7 +34,8 @@ pub(crate) fn simplification(side: Side, reorder: bool) -> Vec<Step> {
     for goal in ["columns", "scans", "wavefronts"] {
         loops = loops.with(goal, side == Side::Device);
     }
-    vec![simplify::SIMPLIFY.step(), loops]
+    // Lowering looks through the nested graphs inside maps by itself.
+    vec![simplify::SIMPLIFY.step(), simplify::INLINE.step().with("in_maps", false), loops]
 }
 
 /// The passes that placement and code generation cannot do without. They run first, even with `--no-simplify`.

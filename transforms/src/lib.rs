@@ -5,6 +5,7 @@ mod driver;
 mod expand_library_nodes;
 mod extract;
 mod flatten_structures;
+mod maps;
 mod offload;
 mod parallel;
 mod pass;

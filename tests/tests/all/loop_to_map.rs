@@ -104,6 +104,16 @@ fn reductions() {
 }
 
 #[test]
+fn an_extremum_may_be_written_as_a_test() {
+    check("for i in 0..N:\n if x[i] > out[0]:\n  out[0] = x[i]", "map i");
+    check(
+        "low = 9.0\nfor i in 0..N:\n s[0] = x[i] * y[i]\n less = s < low\n if less == 1:\n  low = s\nout[0] = low",
+        "map i",
+    );
+    stays("for i in 0..N:\n if x[i] > out[0]:\n  out[0] = y[i]", "for i", "`out`");
+}
+
+#[test]
 fn strict_order_keeps_floating_point_sums_only() {
     let text = format!("{DATA}for i in 0..N:\n out[0] += x[i]\nfor j in 1..N:\n where[0] = where[0] + j");
     let (sdfg, reports) = checked(&program(&text), "loop-to-map:reorder=false");

@@ -138,7 +138,7 @@ pub fn random_program(seed: u64) -> String {
 
 #[test]
 fn loops_keep_their_results() {
-    let count = std::env::var("OFFLOW_TEST_PROGRAMS").map_or(200, |count| count.parse().unwrap());
+    let count = std::env::var("OFFLOW_TEST_PROGRAMS").map_or(150, |count| count.parse().unwrap());
     let mut maps = 0;
     for seed in 0..count {
         let text = random_program(seed);

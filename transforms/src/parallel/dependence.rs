@@ -77,7 +77,7 @@ impl Effects {
 
     /// Whether the piece may read a value from before it began. For a loop: from before the trip began.
     pub fn is_exposed(&self, name: &Name, sdfg: &Sdfg) -> bool {
-        if self.reads_anything || self.inputs.contains(name) {
+        if (self.reads_anything && sdfg.container(name).is_some()) || self.inputs.contains(name) {
             return true;
         }
         let accesses = self.accesses(name);

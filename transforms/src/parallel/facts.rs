@@ -66,10 +66,10 @@ impl Facts {
                 self.assume(a, truth);
                 self.assume(b, truth);
             }
-            Expr::Binary(And | Or, a, b) => self.choices.push(([(**a).clone(), (**b).clone()], truth)),
+            Expr::Binary(And | Or, a, b) => self.choose([(**a).clone(), (**b).clone()], truth),
             Expr::Binary(op @ (Eq | Ne), a, b) if (*op == Ne) == truth => {
                 let (a, b) = ((**a).clone(), (**b).clone());
-                self.choices.push(([less(a.clone(), b.clone()), less(b, a)], true));
+                self.choose([less(a.clone(), b.clone()), less(b, a)], true);
             }
             Expr::Binary(op, a, b) if op.is_comparison() => {
                 let (a, b) = (self.polynomial(a), self.polynomial(b));
@@ -85,6 +85,13 @@ impl Facts {
                 self.contradictory |= self.opaque.iter().any(|(known, was)| known == other && *was != truth);
                 self.opaque.push((other.clone(), truth));
             }
+        }
+    }
+
+    fn choose(&mut self, sides: [Expr; 2], truth: bool) {
+        let choice = (sides, truth);
+        if !self.choices.contains(&choice) {
+            self.choices.push(choice);
         }
     }
 

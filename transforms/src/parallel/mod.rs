@@ -43,7 +43,8 @@ pub(crate) const LOOP_TO_MAP: Pass = Pass {
     run,
 };
 
-/// Marks the copy of a loop that runs when its parallel form may not. DaCe drops attributes with this prefix.
+/// Marks a loop whose nest is meant to be sequential: the work of one column, or the copy that runs when the parallel
+/// form may not. DaCe drops attributes with this prefix.
 const KEPT_IN_ORDER: &str = "_meta_kept_in_order";
 
 struct Goals {
@@ -175,6 +176,10 @@ impl Search<'_> {
         let mut done = vec![];
         while let Some(current) = pending.pop() {
             let later = Later::Steps(&pending, later);
+            if !matches!(&current.step, Step::Run(block) if is_or_holds_loop(block)) {
+                done.push(current.step);
+                continue;
+            }
             if !matches!(&current.step, Step::Run(Block { kind: BlockKind::Loop(_), .. })) {
                 let mut step = current.step;
                 if let Step::Run(block) = &mut step {
@@ -248,7 +253,8 @@ impl Search<'_> {
         rewritten.map_or_else(|| stays(block, &reason), Outcome::Rewritten)
     }
 
-    fn by_columns(&mut self, block: Block, columns: &Columns, effects: &Effects) -> Vec<Step> {
+    fn by_columns(&mut self, mut block: Block, columns: &Columns, effects: &Effects) -> Vec<Step> {
+        block.extra.insert(KEPT_IN_ORDER, true.into());
         let label = block.label.clone();
         let fallback = columns.proviso.clone().map(|proviso| (proviso, block.clone()));
         let (all, body) = columns.turn_inside_out(block, self.sdfg);
@@ -256,8 +262,8 @@ impl Search<'_> {
         let outliner = Outliner::new(self.sdfg, format!("{label}_columns").into(), all, body);
         let steps = outliner.finish(&columns.plan, effects, self.setting);
         self.sdfg.symbols.shift_remove(&column);
-        let Some((proviso, mut original)) = fallback else { return steps };
-        original.extra.insert(KEPT_IN_ORDER, true.into());
+        let Some((proviso, original)) = fallback else { return steps };
+
         self.notes.decline(format!("loop `{label}` goes by columns if `{proviso}`, and otherwise stays as it is"));
         let arm = |condition, role: &str, steps| Arm {
             condition,

@@ -45,7 +45,9 @@ impl<'a> Outliner<'a> {
         if plan.keys().any(reduced) {
             self.inner.body.states_mut().into_iter().for_each(|state| resolve_conflicts(state, &reduced, self.outer));
         }
-        for name in effects.inputs.iter().chain(&effects.passed).filter(|name| !plan.contains_key(*name)) {
+        for name in
+            effects.inputs.iter().chain(&effects.passed).chain(&effects.named).filter(|name| !plan.contains_key(*name))
+        {
             self.pass_in(name);
         }
         effects.private.iter().for_each(|name| self.own(name, name));

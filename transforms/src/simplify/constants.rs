@@ -5,10 +5,10 @@
 
 use super::dead::Uses;
 use super::formula::{holds_any, is_index_arithmetic};
-use super::steps::{Step, chain, edit_steps, remove_assignments};
+use super::steps::{Step, chain, edit_control, edit_steps, remove_assignments};
 use indexmap::IndexMap;
 use offlow_core::expr::BinaryOp;
-use offlow_core::graph::{BlockKind, Jump, NodeKind, Region, State};
+use offlow_core::graph::{BlockKind, NodeKind, State};
 use offlow_core::{ContainerKind, Expr, Name, Scalar, Sdfg};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -82,27 +82,19 @@ pub fn read_bounds_into_symbols(sdfg: &mut Sdfg) -> bool {
     let unwritten = bounds.into_iter().filter(|name| uses.writes(name) == 0);
     let symbols: BTreeMap<Name, Name> =
         unwritten.map(|name| (name.clone(), sdfg.fresh_name(&format!("{}_value", name.replace('.', "_"))))).collect();
-    replace_in_control_flow(&mut sdfg.body, &symbols);
+    edit_control(&mut sdfg.body, &mut |expr| {
+        expr.rewrite(&mut |part| match part {
+            Expr::Name(name) => *name = symbols.get(name).unwrap_or(name).clone(),
+            Expr::Index(base, _) if symbols.values().any(|symbol| base.as_name() == Some(symbol)) => {
+                *part = (**base).clone()
+            }
+            _ => {}
+        });
+    });
     sdfg.symbols.extend(symbols.iter().map(|(scalar, symbol)| (symbol.clone(), sdfg.containers[scalar].dtype.clone())));
     let reads = symbols.iter().map(|(scalar, symbol)| Step::Set(symbol.clone(), Expr::Name(scalar.clone())));
     edit_steps(&mut sdfg.body, |steps| reads.chain(steps).collect());
     !symbols.is_empty()
-}
-
-fn replace_in_control_flow(region: &mut Region, symbols: &BTreeMap<Name, Name>) {
-    let is_symbol = |expr: &Expr| expr.as_name().is_some_and(|name| symbols.values().any(|symbol| symbol == name));
-    let replace = |expr: &mut Expr| {
-        expr.substitute(&|name| symbols.get(name).cloned().map(Expr::Name));
-        expr.rewrite(&mut |part| match part {
-            Expr::Index(base, _) if is_symbol(base) => *part = (**base).clone(),
-            _ => {}
-        });
-    };
-    region.blocks.edges_mut().flat_map(Jump::exprs_mut).for_each(replace);
-    for block in region.blocks.nodes_mut() {
-        block.kind.exprs_mut().into_iter().for_each(replace);
-        block.regions_mut().into_iter().for_each(|inner| replace_in_control_flow(inner, symbols));
-    }
 }
 
 /// The names in tasklets, and in control flow that could overflow if they were narrower.

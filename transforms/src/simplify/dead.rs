@@ -151,20 +151,15 @@ fn remove_unread_results(sdfg: &mut Sdfg, uses: &Uses) -> bool {
         }
         changed |= !dead.is_empty();
         dead.into_iter().for_each(|id| _ = state.remove_node(id));
-        remove_stranded_accesses(state, &sdfg.containers);
+        remove_stranded_accesses(state);
     }
     changed
 }
 
-/// Removes access nodes that no edge touches, and views that are bound and never used.
-pub fn remove_stranded_accesses(state: &mut State, containers: &indexmap::IndexMap<Name, Container>) {
-    for id in state.topological_order().unwrap_or_default().into_iter().rev() {
-        let Some(data) = state[id].data() else { continue };
-        let edges = state.predecessors(id).count() + state.successors(id).count();
-        let is_unused_view = containers.get(data).is_some_and(Container::is_view)
-            && edges == 1
-            && state.predecessors(id).any(|before| state[before].data().is_some());
-        if edges == 0 || is_unused_view {
+/// Removes the access nodes that no edge touches.
+pub fn remove_stranded_accesses(state: &mut State) {
+    for id in state.node_ids() {
+        if state[id].data().is_some() && state.predecessors(id).chain(state.successors(id)).next().is_none() {
             state.remove_node(id);
         }
     }

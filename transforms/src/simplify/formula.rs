@@ -54,6 +54,32 @@ pub fn is_plain(container: &Container) -> bool {
     matches!(container.kind, ContainerKind::Scalar | ContainerKind::Array) && container.dtype.scalar().is_some()
 }
 
+/// An expression of control flow as the value of a formula, which reads every element whether it needs it or not.
+pub fn as_dataflow(value: &Expr, sdfg: &Sdfg) -> Option<Expr> {
+    let mut value = value.clone();
+    match &value {
+        Expr::Name(name) => {
+            let Some(container) = sdfg.container(name) else { return Some(value) };
+            let is_scalar = container.kind == ContainerKind::Scalar && sdfg.containers.contains_key(name);
+            return (is_scalar && is_plain(container)).then(|| element(name, vec![Expr::Int(0)]));
+        }
+        Expr::Index(..) => {
+            let (data, indices) = as_element(&value, sdfg)?;
+            let container = &sdfg.containers[data];
+            let fits = is_plain(container) && container.rank() == indices.len();
+            let plain = fits && indices.iter().all(|index| is_index_arithmetic(index, sdfg));
+            return plain.then(|| element(data, indices.iter().map(Expr::simplified).collect()));
+        }
+        Expr::Select(..) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..) => return None,
+        Expr::Call(Function::Other(_), _) | Expr::Member(..) | Expr::Struct(..) | Expr::None => return None,
+        _ => {}
+    }
+    for child in value.children_mut() {
+        *child = as_dataflow(child, sdfg)?;
+    }
+    Some(value)
+}
+
 impl Formula {
     pub fn new(data: &Name, indices: Vec<Expr>, value: Expr) -> Self {
         Self { label: format!("set_{data}").into(), data: data.clone(), indices, wcr: None, value }

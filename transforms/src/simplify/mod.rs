@@ -2,14 +2,21 @@
 
 mod constants;
 mod dead;
+mod extrema;
 pub(crate) mod formula;
 pub(crate) mod homes;
+mod inline;
 mod raise;
+mod specialize;
 mod statements;
+mod states;
 pub(crate) mod steps;
 
-pub(crate) use dead::remove_unused_declarations;
+pub(crate) use dead::{Uses, remove_unused_declarations};
+pub(crate) use inline::INLINE;
 pub(crate) use raise::RAISE_CONTROL_FLOW;
+pub(crate) use specialize::SPECIALIZE;
+pub(crate) use states::fuse_states;
 
 use crate::{Notes, Options, Pass};
 use offlow_core::{Result, Sdfg};
@@ -36,6 +43,7 @@ fn tidy(sdfg: &mut Sdfg, is_nested: bool) -> bool {
     let mut changed = homes::preserving(sdfg, |sdfg| {
         let assigned = sdfg.assigned_symbols();
         let edited = statements::join(sdfg, is_nested)
+            | extrema::recognise(sdfg)
             | (!is_nested && constants::read_bounds_into_symbols(sdfg))
             | constants::propagate(sdfg)
             | dead::remove(sdfg);

@@ -4,10 +4,10 @@
 //! scalar states, is gone: its value stands where it was read. Each such run is in as few states as its order allows.
 
 use super::dead::Uses;
-use super::formula::{Formula, StateBuilder, as_element, element, holds_any, is_index_arithmetic, is_plain};
+use super::formula::{Formula, StateBuilder, as_dataflow, as_element, holds_any, is_plain};
 use super::steps::{Step, edit_chains};
-use offlow_core::expr::{BinaryOp, Function, typing};
-use offlow_core::{ContainerKind, Expr, Lifetime, Name, Sdfg};
+use offlow_core::expr::{BinaryOp, typing};
+use offlow_core::{Expr, Lifetime, Name, Sdfg};
 use std::collections::{HashMap, HashSet};
 use std::mem::take;
 
@@ -122,7 +122,7 @@ impl Joiner<'_> {
             (Line::Formula(formula), Line::Set(_, reader) | Line::Formula(Formula { value: reader, .. })) => {
                 (Some(formula.value.clone()), reader)
             }
-            (Line::Set(_, value), Line::Formula(formula)) => (self.as_dataflow(value), &mut formula.value),
+            (Line::Set(_, value), Line::Formula(formula)) => (as_dataflow(value, sdfg), &mut formula.value),
         };
         let dtype = sdfg.containers.get(name).map(|container| &container.dtype).or(sdfg.symbols.get(name));
         let Some((mut value, dtype)) = value.zip(dtype.and_then(|dtype| dtype.scalar())) else { return false };
@@ -154,33 +154,6 @@ impl Joiner<'_> {
         }
         replace(reader, &is_it, &value);
         true
-    }
-
-    /// The value of an assignment as that of a formula, which reads every element whether it needs it or not.
-    fn as_dataflow(&self, value: &Expr) -> Option<Expr> {
-        let sdfg = self.sdfg;
-        let mut value = value.clone();
-        match &value {
-            Expr::Name(name) => {
-                let Some(container) = sdfg.container(name) else { return Some(value) };
-                let is_scalar = container.kind == ContainerKind::Scalar && sdfg.containers.contains_key(name);
-                return (is_scalar && is_plain(container)).then(|| element(name, vec![Expr::Int(0)]));
-            }
-            Expr::Index(..) => {
-                let (data, indices) = as_element(&value, sdfg)?;
-                let container = &sdfg.containers[data];
-                let fits = is_plain(container) && container.rank() == indices.len();
-                let plain = fits && indices.iter().all(|index| is_index_arithmetic(index, sdfg));
-                return plain.then(|| element(data, indices.iter().map(Expr::simplified).collect()));
-            }
-            Expr::Select(..) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..) => return None,
-            Expr::Call(Function::Other(_), _) | Expr::Member(..) | Expr::Struct(..) | Expr::None => return None,
-            _ => {}
-        }
-        for child in value.children_mut() {
-            *child = self.as_dataflow(child)?;
-        }
-        Some(value)
     }
 
     fn steps(&self, lines: Vec<Line>) -> Vec<Step> {

@@ -196,3 +196,12 @@ pub fn remove_assignments(region: &mut Region, is_removed: &dyn Fn(&Name) -> boo
     region.blocks.edges_mut().for_each(|jump| jump.assignments.retain(|(name, _)| !is_removed(name)));
     region.blocks.nodes_mut().flat_map(Block::regions_mut).for_each(|inner| remove_assignments(inner, is_removed));
 }
+
+/// Visits the conditions, assigned values and loop statements at any depth: every expression outside states.
+pub fn edit_control(region: &mut Region, edit: &mut dyn FnMut(&mut Expr)) {
+    region.blocks.edges_mut().flat_map(Jump::exprs_mut).for_each(&mut *edit);
+    for block in region.blocks.nodes_mut() {
+        block.kind.exprs_mut().into_iter().for_each(&mut *edit);
+        block.regions_mut().into_iter().for_each(|inner| edit_control(inner, edit));
+    }
+}

@@ -41,6 +41,7 @@ impl Walker<'_> {
                 NodeKind::Library(library) => self.library(state, id, library, frame),
                 NodeKind::ConsumeEntry(_) | NodeKind::Exit(_) => {
                     self.obstruct(|| "it holds a consume scope".into());
+                    state.free_names().into_iter().for_each(|name| _ = self.value(&Expr::Name(name), frame));
                     self.effects.reads_anything = true;
                 }
             }
@@ -67,6 +68,9 @@ impl Walker<'_> {
     fn access_node(&mut self, state: &State, id: NodeId, data: &Name, frame: &mut Frame<'_>) {
         let Some(container) = frame.sdfg.container(data) else { return };
         self.check_container(data, container, frame);
+        if frame.is_root() && !container.is_view() && self.place(data, frame).is_some() {
+            self.effects.named.insert(data.clone());
+        }
         if frame.is_root() && container.transient {
             container.exprs().for_each(|expr| _ = self.value(expr, frame));
             self.effects.private.extend(container.is_view().then(|| data.clone()));

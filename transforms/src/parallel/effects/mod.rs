@@ -107,6 +107,8 @@ pub struct Effects {
     pub private: BTreeSet<Name>,
     /// The containers that are handed to nested graphs.
     pub passed: BTreeSet<Name>,
+    /// The other containers that have access nodes, whether or not data moves there.
+    pub named: BTreeSet<Name>,
     /// The scalars and symbols that are sure to be written, unless control escapes.
     pub always_written: BTreeSet<Name>,
     /// The same for each trip, if the piece is a loop.
@@ -114,7 +116,7 @@ pub struct Effects {
     pub sites: Vec<Site>,
     /// Why the piece cannot be run many times at once, whatever it accesses. It completes "because ...".
     pub obstacle: Option<String>,
-    /// It may read what no access shows.
+    /// It may read containers that no access shows.
     pub reads_anything: bool,
     /// Answers kept, and the effort spent on them.
     pub(super) exposed: RefCell<HashMap<Name, bool>>,

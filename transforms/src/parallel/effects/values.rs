@@ -190,7 +190,8 @@ impl<'a> Walker<'a> {
                 let indices = indices.iter().map(|index| self.value(index, frame)).collect();
                 base.as_name().map_or(Expr::None, |name| self.element_value(name, Some(indices), frame))
             }
-            Expr::Member(..) => {
+            Expr::Member(base, _) => {
+                self.value(base, frame);
                 self.obstruct(|| format!("it reads the member `{expr}`"));
                 self.effects.reads_anything = true;
                 self.unknown()
