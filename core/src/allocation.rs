@@ -1,10 +1,10 @@
 //! Where each transient of one graph lives, and whether it starts as zeros. Nested graphs have their own.
 
 use crate::expr::{Code, Statement};
-use crate::graph::{BlockKind, Node, NodeId, NodeKind, Region, Scopes, State};
+use crate::graph::{BlockKind, LibraryOp, Node, NodeId, NodeKind, Region, Scopes, State};
 use crate::{Container, Expr, Lifetime, Name, Sdfg};
 use indexmap::IndexMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 /// For how long a transient keeps its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub enum Home {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allocation {
     pub home: Home,
-    /// It is zeroed each time that it is allocated.
+    /// It is zeroed each time that it is allocated: it has `setzero`, or only reductions with no identity write it.
     pub zeroed: bool,
 }
 
@@ -40,6 +40,9 @@ impl Allocations {
         survey.region(&sdfg.body);
         for name in sdfg.containers.values().flat_map(Container::exprs).flat_map(Expr::names) {
             survey.note(name, None);
+        }
+        for name in only_folded_into(sdfg) {
+            survey.found.entry(name.clone()).and_modify(|(allocation, _)| allocation.zeroed = true);
         }
         Self(survey.found.into_iter().map(|(name, (allocation, _))| (name, allocation)).collect())
     }
@@ -73,6 +76,36 @@ impl Allocations {
         }
         locals
     }
+}
+
+/// The containers that nothing writes but reductions with no identity, which fold into what is already there.
+///
+/// Real graphs do this to fresh transients, and work in DaCe as long as its new memory happens to hold zeros.
+fn only_folded_into(sdfg: &Sdfg) -> BTreeSet<&Name> {
+    let mut folded = BTreeSet::new();
+    let mut edges = HashSet::new();
+    for (number, state) in sdfg.body.states().enumerate() {
+        for (id, node) in state.nodes() {
+            let connectors = match &node.kind {
+                NodeKind::Nested(nested) => Some(only_folded_into(&nested.sdfg)),
+                NodeKind::Library(library) if matches!(library.op, LibraryOp::Reduce { identity: None, .. }) => None,
+                _ => continue,
+            };
+            for link in state.outgoing(id) {
+                if connectors.as_ref().is_none_or(|names| link.edge.src_connector.iter().any(|name| names.contains(name))) {
+                    let last = state.path_end(link.id);
+                    folded.extend(state[last.dst].data().filter(|_| link.edge.memlet.is_some()));
+                    edges.insert((number, last.id));
+                }
+            }
+        }
+    }
+    for (number, state) in sdfg.body.states().enumerate().filter(|_| !edges.is_empty()) {
+        for link in state.links().iter().filter(|link| link.edge.memlet.is_some() && !edges.contains(&(number, link.id))) {
+            state[link.dst].data().into_iter().for_each(|name| _ = folded.remove(name));
+        }
+    }
+    folded
 }
 
 /// Access nodes, and the sources of edges that pass a container from one piece of code to the next without one.

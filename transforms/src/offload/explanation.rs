@@ -11,6 +11,8 @@ pub struct Explanation {
     pub work: Vec<WorkReason>,
     pub data: Vec<DataReason>,
     pub copies: Vec<CopyReason>,
+    /// Why loops stayed sequential.
+    pub loops: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -89,6 +91,9 @@ impl fmt::Display for Explanation {
         writeln!(f, "data")?;
         for DataReason { name, place, residence, reason } in &self.data {
             writeln!(f, "  {residence:6}  `{name}`{}: {reason}", within(place))?;
+        }
+        if !self.loops.is_empty() {
+            writeln!(f, "sequential loops\n  {}", self.loops.join("\n  "))?;
         }
         write!(f, "copies")?;
         for CopyReason { name, to, place, cause } in &self.copies {

@@ -21,6 +21,7 @@ pub(crate) use pins::FORCE_ON_HOST;
 
 use crate::catalog::{NORMALIZATION, simplification};
 use crate::driver::Driver;
+use crate::parallel::LOOP_TO_MAP;
 use crate::{Notes, Pass, PassReport, Validation};
 use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result, Sdfg, sides};
@@ -109,7 +110,10 @@ pub fn offload(sdfg: &mut Sdfg, options: &OffloadOptions) -> Result<Offloaded> {
     if options.validation != Validation::Never {
         verify(sdfg)?;
     }
-    Ok(Offloaded { explanation, passes: driver.finish(sdfg)? })
+    let passes = driver.finish(sdfg)?;
+    let loops = passes.iter().filter(|report| report.pass == LOOP_TO_MAP.name).flat_map(|report| &report.notes.declined);
+    explanation.loops = loops.filter(|reason| reason.contains('`')).cloned().collect();
+    Ok(Offloaded { explanation, passes })
 }
 
 /// Readies a graph to be compiled for the CPU. Of the options, only the pins, `simplify`, `strict_fp` and `validation` count.
