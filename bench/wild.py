@@ -35,7 +35,7 @@ class Case:
 
 
 CASES = {
-    "icon_velocity_soa": Case(wild_inputs.icon, 1e-10, {"small": Size(22, 90, 8), "large": Size(65536, 90, 256)}),
+    "icon_velocity_soa": Case(wild_inputs.icon, 1e-10, {"small": Size(70, 90, 64), "large": Size(65536, 90, 256)}),
     "cloudsc_simplified": Case(wild_inputs.cloudsc, 1e-9, {"small": Size(11, 20), "large": Size(65536, 137)}),
     "cosmo_hdiff_2021": Case(wild_inputs.horizontal_diffusion, 1e-5, {"small": Size(400, 3)}),
     "bert_encoder_2021": Case(wild_inputs.encoder, 1e-4, {"small": Size(7, 5)}),

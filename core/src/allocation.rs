@@ -92,7 +92,10 @@ fn only_folded_into(sdfg: &Sdfg) -> BTreeSet<&Name> {
                 _ => continue,
             };
             for link in state.outgoing(id) {
-                if connectors.as_ref().is_none_or(|names| link.edge.src_connector.iter().any(|name| names.contains(name))) {
+                if connectors
+                    .as_ref()
+                    .is_none_or(|names| link.edge.src_connector.iter().any(|name| names.contains(name)))
+                {
                     let last = state.path_end(link.id);
                     folded.extend(state[last.dst].data().filter(|_| link.edge.memlet.is_some()));
                     edges.insert((number, last.id));
@@ -101,7 +104,9 @@ fn only_folded_into(sdfg: &Sdfg) -> BTreeSet<&Name> {
         }
     }
     for (number, state) in sdfg.body.states().enumerate().filter(|_| !edges.is_empty()) {
-        for link in state.links().iter().filter(|link| link.edge.memlet.is_some() && !edges.contains(&(number, link.id))) {
+        for link in
+            state.links().iter().filter(|link| link.edge.memlet.is_some() && !edges.contains(&(number, link.id)))
+        {
             state[link.dst].data().into_iter().for_each(|name| _ = folded.remove(name));
         }
     }

@@ -46,7 +46,7 @@ fn parts(body: &[Stmt]) -> impl Iterator<Item = &[Stmt]> {
 }
 
 /// No variable may pass from one part to another.
-fn is_possible(program: &Program, map: &Map) -> bool {
+pub(super) fn is_possible(program: &Program, map: &Map) -> bool {
     let whole = Effects::of_one(program, &Stmt::Map(map.clone()));
     let is_steady = |expr: &Expr| whole.keeps(program, expr) && !expr.has_load();
     let all: Vec<_> = parts(&map.body).map(|part| Effects::of(program, part)).collect();
@@ -71,7 +71,7 @@ fn is_possible(program: &Program, map: &Map) -> bool {
         && reduced_vars(&map.body).is_empty()
 }
 
-fn distribute(program: &mut Program, mut map: Map, list: &mut Vec<Stmt>) {
+pub(super) fn distribute(program: &mut Program, mut map: Map, list: &mut Vec<Stmt>) {
     let positions: Vec<_> =
         map.axes.iter().map(|axis| (Expr::from(axis.var) - axis.start.clone()).simplified()).collect();
     let declared: Vec<_> = map.body.extract_if(.., |stmt| stmt.declared().is_some()).collect();

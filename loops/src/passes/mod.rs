@@ -12,6 +12,7 @@ mod gather;
 mod matrix_products;
 mod ordered_sums;
 mod privatise;
+mod ragged;
 mod recompute;
 mod registers;
 mod resident;
@@ -75,6 +76,8 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
     fold_into_products(program, context, !options.strict_fp);
     fuse(program, context, Depth::Rows);
     on_body(program, |program, body| clear_needless_atomics(program, body));
+    ragged::flatten_ragged_blocks(program, context);
+    collapse_maps(program);
     time_steps::fuse_time_steps(program, context);
     gather::gather_small_maps(program, context);
     tidy(program, context);

@@ -111,7 +111,8 @@ pub fn offload(sdfg: &mut Sdfg, options: &OffloadOptions) -> Result<Offloaded> {
         verify(sdfg)?;
     }
     let passes = driver.finish(sdfg)?;
-    let loops = passes.iter().filter(|report| report.pass == LOOP_TO_MAP.name).flat_map(|report| &report.notes.declined);
+    let loops =
+        passes.iter().filter(|report| report.pass == LOOP_TO_MAP.name).flat_map(|report| &report.notes.declined);
     explanation.loops = loops.filter(|reason| reason.contains('`')).cloned().collect();
     Ok(Offloaded { explanation, passes })
 }
