@@ -1,11 +1,13 @@
 //! Which loops become maps, and why the others stay. Every result is also run against the original, both ways round.
 
-use offlow::{Fault, Validation};
+use offlow::{Arguments, Array, Fault, Graph, Number, Validation};
 use offlow_core::Scalar;
 use offlow_fixtures::Case;
+use offlow_runtime::{InterpretOptions, compare, interpret_with};
 use offlow_tests::build::{container, count, graph, state, view};
 use offlow_tests::corpus::{check_interpreted, load};
 use offlow_tests::program::{checked, nesting, program, reasons};
+use std::path::PathBuf;
 
 pub const FOR_A_GPU: &str = "simplify loop-to-map:columns=true,scans=true,wavefronts=true";
 
@@ -198,6 +200,39 @@ fn the_benchmarks_show_the_same_parallelism_in_every_form() {
             assert!(nesting(graph.sdfg()).ends_with(ending), "{fixture}: {}", nesting(graph.sdfg()));
             check_interpreted(&graph, &fixture.case).unwrap();
         }
+    }
+}
+
+#[test]
+fn the_cloud_scheme_goes_by_columns() {
+    let is_whole_scheme =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("cloudsc_s"));
+    let steps: Vec<_> = FOR_A_GPU.split(' ').map(|step| step.parse().unwrap()).collect();
+    for path in offlow_tests::wild::files(u64::MAX).into_iter().filter(is_whole_scheme) {
+        let original = Graph::load(&path).unwrap();
+        let mut parallel = original.clone();
+        parallel.transform(&steps, Validation::Each).unwrap();
+        assert!(nesting(parallel.sdfg()).matches("map column { for").count() >= 2, "{}", nesting(parallel.sdfg()));
+        let [expected, actual] = [&original, &parallel].map(|graph| {
+            let sizes =
+                [("klon", 6), ("kidia", 2), ("kfdia", 5), ("klev", 5), ("kfldx", 1), ("nclv", 5), ("ncldtop", 2)];
+            let species = ["ncldql", "ncldqi", "ncldqr", "ncldqs", "ncldqv"].into_iter().zip(1..);
+            let given = sizes
+                .into_iter()
+                .chain(species)
+                .map(|(name, value)| (name.into(), Array::scalar(Scalar::I32, Number::Int(value))));
+            let mut arguments = Arguments::made_up(&graph.signature(), given.collect(), 1).unwrap();
+            interpret_with(
+                graph.sdfg(),
+                &mut arguments,
+                InterpretOptions { backward_maps: true, ..InterpretOptions::default() },
+            )
+            .unwrap();
+            arguments.into_outputs()
+        });
+        let finite = expected["tendency_loc_t"].values().filter(|value| value.float().is_finite()).count();
+        assert!(finite > 20, "only {finite} tendencies are numbers");
+        compare(&actual, &expected, |_| 1e-12).unwrap();
     }
 }
 

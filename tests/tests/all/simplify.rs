@@ -139,6 +139,17 @@ fn inlining_sees_through_views() {
 }
 
 #[test]
+fn a_view_of_a_whole_array_is_that_array() {
+    let body = state(|flow| {
+        flow.read_through("all", "x[0:N]");
+        flow.tasklet(&["v=all[i]"], "o = 2 * v", &["o=x[i]"]);
+    });
+    let data = [("x", floats("N")), ("all", view(Scalar::F64, "N"))];
+    let (sdfg, _) = checked(&graph(&["N"], data, vec![count("i", "0", "i < N", 1, vec![body])]), "simplify");
+    assert!(transients(&sdfg).is_empty());
+}
+
+#[test]
 fn what_cannot_be_inlined_says_why() {
     let flat = program("in a: float64[N * M]\nmap j=0:N * M | a[j] = j");
     let call = state(|flow| _ = flow.nested(flat, SIZES, &[] as &[&str], &["a=A[0:N, 0:M]"]));

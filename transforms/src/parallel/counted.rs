@@ -5,7 +5,7 @@ use crate::simplify::formula::is_index_arithmetic;
 use crate::simplify::steps::{Escapes, Step, chain, edit_steps, from_steps, mentions};
 use offlow_core::expr::{BinaryOp, UnaryOp};
 use offlow_core::graph::{Block, BlockKind, Loop, LoopTest};
-use offlow_core::{Expr, Name, Range, Sdfg};
+use offlow_core::{Expr, Name, Range, Scalar, Sdfg};
 
 #[derive(Clone, Debug)]
 pub struct Counted {
@@ -29,7 +29,8 @@ impl Counted {
         let [(variable, next)] = repeated.update.as_slice() else { return None };
         let start = match repeated.init.as_slice() {
             [] => Expr::Name(variable.clone()),
-            [(name, start)] if name == variable => start.clone(),
+            [(name, start)] if name == variable && is_integer(start, sdfg) => start.clone(),
+            [(name, start)] if name == variable => start.clone().cast(Scalar::I64),
             _ => return None,
         };
         let (slack, sides) = slack(&repeated.condition, true)?;

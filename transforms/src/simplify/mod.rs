@@ -11,6 +11,7 @@ mod specialize;
 mod statements;
 mod states;
 pub(crate) mod steps;
+mod views;
 
 pub(crate) use dead::{Uses, remove_unused_declarations};
 pub(crate) use inline::INLINE;
@@ -42,7 +43,8 @@ fn simplify(sdfg: &mut Sdfg, options: &Options, notes: &mut Notes) -> Result<boo
 fn tidy(sdfg: &mut Sdfg, is_nested: bool) -> bool {
     let mut changed = homes::preserving(sdfg, |sdfg| {
         let assigned = sdfg.assigned_symbols();
-        let edited = statements::join(sdfg, is_nested)
+        let edited = views::dissolve(sdfg)
+            | statements::join(sdfg, is_nested)
             | extrema::recognise(sdfg)
             | (!is_nested && constants::read_bounds_into_symbols(sdfg))
             | constants::propagate(sdfg)

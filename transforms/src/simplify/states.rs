@@ -46,6 +46,16 @@ pub fn append(state: &mut State, other: &State) -> HashMap<NodeId, NodeId> {
     ids
 }
 
+/// Gives one node's edges to another, and removes it.
+pub fn merge_into(state: &mut State, node: NodeId, kept: NodeId) {
+    let links = state.incoming(node).into_iter().chain(state.outgoing(node));
+    for (edge, ends) in links.map(|link| (link.id, [link.src, link.dst])).collect::<Vec<_>>() {
+        let [src, dst] = ends.map(|end| if end == node { kept } else { end });
+        state.reconnect(edge, src, dst);
+    }
+    state.remove_node(node);
+}
+
 fn merged(first: &State, second: &State, sdfg: &Sdfg, is_nested: bool) -> Option<State> {
     let is_simple = |state: &State| {
         let names_data = state.free_names().iter().any(|name| sdfg.container(name).is_some());
@@ -75,10 +85,7 @@ fn merged(first: &State, second: &State, sdfg: &Sdfg, is_nested: bool) -> Option
             .find(|&id| writers.iter().all(|&other| other == id || descendants(first, other).contains(&id)));
         for source in nodes.iter().filter(|&&id| second.predecessors(id).next().is_none()).map(|id| ids[id]) {
             let Some(last) = last.filter(|&last| scopes.parent(last).is_none()) else { continue };
-            for (edge, dst) in state.outgoing(source).iter().map(|link| (link.id, link.dst)).collect::<Vec<_>>() {
-                state.reconnect(edge, last, dst);
-            }
-            state.remove_node(source);
+            merge_into(&mut state, source, last);
             joined.insert(source);
         }
     }

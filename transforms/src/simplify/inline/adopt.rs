@@ -4,6 +4,7 @@ use crate::simplify::declare_symbols;
 use crate::simplify::formula::{element, is_index_arithmetic, is_plain};
 use crate::simplify::specialize::substitute_keeping_types;
 use crate::simplify::steps::{Escapes, Step, edit_control};
+use crate::simplify::views::{has_same_layout, mark_copy_directions};
 use offlow_core::alias::Embedding;
 use offlow_core::allocation::{Allocations, Home};
 use offlow_core::graph::{LibraryOp, NodeId, NodeKind, Passing, Region, Snippets, State};
@@ -134,16 +135,10 @@ fn locate(
 ) -> Option<(Name, Vec<Embedding>)> {
     let data = state[node].data()?;
     let target = sdfg.containers.get(data)?;
-    let layout = |container: &Container| {
-        let parts = container.shape.iter().chain(&container.strides).chain(&container.offset);
-        (
-            container.dtype.clone(),
-            container.kind == ContainerKind::Scalar,
-            parts.map(Expr::simplified).collect::<Vec<_>>(),
-        )
-    };
     let starts = |subset: &Subset| subset.starts().iter().map(Expr::simplified).collect::<Vec<_>>();
-    let is_same = layout(alias) == layout(target) && starts(region) == starts(&target.whole());
+    let is_same = has_same_layout(alias, target)
+        && (alias.kind == ContainerKind::Scalar) == (target.kind == ContainerKind::Scalar)
+        && starts(region) == starts(&target.whole());
     let own = if is_same { None } else { Some(Embedding::find(alias, target, region)?) };
     if target.kind != ContainerKind::View {
         return (is_plain(alias) && is_plain(target)).then(|| (data.clone(), own.into_iter().collect()));
@@ -229,16 +224,4 @@ fn reindex_expr(expr: &mut Expr, name: &Name, moved: &dyn Fn(Option<Vec<Expr>>) 
         _ => return expr.children_mut().into_iter().all(|child| reindex_expr(child, name, moved)),
     };
     moved(indices).map(|new| *expr = new).is_some()
-}
-
-/// Two arguments may become one container, and then only a flag tells the ends of a copy apart.
-fn mark_copy_directions(state: &mut State) {
-    for id in state.links().iter().map(|link| link.id).collect::<Vec<_>>() {
-        let ends = [state.path_start(id).src, state.path_end(id).dst].map(|end| state[end].data().cloned());
-        if let ([Some(source), Some(destination)], Some(memlet)) = (ends, &mut state.edge_mut(id).memlet)
-            && source != destination
-        {
-            memlet.data_is_source = memlet.data == source;
-        }
-    }
 }
