@@ -204,12 +204,18 @@ impl Flow {
     /// A copy between two regions at the top level. An accumulation is marked on `to`.
     pub fn copy(&mut self, from: &str, to: &str) {
         let (from, to) = (memlet(from), memlet(to));
-        let (source, target) = (self.latest(0, &from.data), self.state.add_node(Node::access(to.data.clone())));
+        // DaCe copies when it reaches the source, so that is the node that waits for earlier work.
+        let must_wait = self.top.latest.contains_key(&to.data) || self.top.readers.contains_key(&to.data);
+        let source = if must_wait { self.state.add_node(Node::access(from.data.clone())) } else { self.latest(0, &from.data) };
+        let target = self.state.add_node(Node::access(to.data.clone()));
+        if let Some(&written) = self.top.latest.get(&from.data).filter(|_| must_wait) {
+            self.state.add_edge(written, source, Edge::default());
+        }
         let memlet = Memlet { wcr: to.wcr, ..Memlet::copy(from.data.clone(), from.subset, to.subset) };
         self.state.add_edge(source, target, Edge::new(None, None, memlet));
         self.top.readers.entry(from.data).or_default().push(target);
         self.top.arriving.insert(to.data, target);
-        self.finish(target, target);
+        self.finish(source, target);
     }
 
     /// Binds a view, for the work after this to read.
