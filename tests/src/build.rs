@@ -111,8 +111,9 @@ struct Scope {
     arriving: BTreeMap<Name, NodeId>,
     /// What has read each container since it was last written, with the access node that it read.
     readers: BTreeMap<Name, Vec<NodeId>>,
-    /// The first nodes of the work that is being added.
+    /// The first and the last node of each piece of work.
     starting: Vec<NodeId>,
+    ending: Vec<NodeId>,
 }
 
 /// Fills a state in program order: each piece of work waits for the earlier ones that it conflicts with.
@@ -148,7 +149,7 @@ impl Flow {
                 self.state.add_edge(entry, node, Edge::default());
             }
         }
-        for node in closed.latest.into_values().chain(closed.readers.into_values().flatten()) {
+        for node in closed.latest.into_values().chain(closed.ending) {
             if self.state.successors(node).next().is_none() {
                 self.state.add_edge(node, exit, Edge::default());
             }
@@ -206,7 +207,8 @@ impl Flow {
         let (from, to) = (memlet(from), memlet(to));
         // DaCe copies when it reaches the source, so that is the node that waits for earlier work.
         let must_wait = self.top.latest.contains_key(&to.data) || self.top.readers.contains_key(&to.data);
-        let source = if must_wait { self.state.add_node(Node::access(from.data.clone())) } else { self.latest(0, &from.data) };
+        let source =
+            if must_wait { self.state.add_node(Node::access(from.data.clone())) } else { self.latest(0, &from.data) };
         let target = self.state.add_node(Node::access(to.data.clone()));
         if let Some(&written) = self.top.latest.get(&from.data).filter(|_| must_wait) {
             self.state.add_edge(written, source, Edge::default());
@@ -311,6 +313,7 @@ impl Flow {
     fn finish(&mut self, first: NodeId, last: NodeId) {
         let scope = self.scope(self.open.len());
         scope.starting.push(first);
+        scope.ending.push(last);
         let mut earlier = std::collections::BTreeSet::new();
         for (data, node) in std::mem::take(&mut scope.arriving) {
             earlier.extend(scope.readers.remove(&data).into_iter().flatten().filter(|&reader| reader != last));

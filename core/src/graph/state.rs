@@ -86,8 +86,13 @@ impl State {
             return Err(fault(open, "this scope has no exit"));
         }
         // Ordering a scope by its exit puts it after all that feeds it, and before all that it feeds.
-        for &id in order.iter().filter(|&&id| !self[id].is_entry()) {
+        // An exit that no edge reaches may come before its entry, which then stands in for it.
+        let mut half_seen = BTreeSet::new();
+        for &id in &order {
             let member = if let NodeKind::Exit(entry) = self[id].kind { entry } else { id };
+            if self[member].is_entry() && half_seen.insert(member) {
+                continue;
+            }
             let parent = scopes.parent(member);
             scopes.members.entry(parent).or_default().push(member);
         }

@@ -66,7 +66,10 @@ fn main() -> ExitCode {
         while let first = next.fetch_add(options.batch, Ordering::Relaxed)
             && first < end
         {
-            let samples: Vec<_> = (first..end.min(first + options.batch)).map(Sample::new).collect();
+            let mut samples: Vec<_> = (first..end.min(first + options.batch)).map(Sample::new).collect();
+            // Alone, each is built as it was in its batch.
+            let strategy = samples[0].strategy;
+            samples.iter_mut().for_each(|sample| sample.strategy = strategy);
             samples.iter().filter(|_| options.show).for_each(|sample| println!("{}", describe(sample)));
             let together = (samples.len() > 1).then(|| Sample::batch(&samples));
             let outcome = together.as_ref().map(|batch| check(batch, options.stage));

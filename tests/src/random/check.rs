@@ -4,7 +4,6 @@ use super::{Dice, Sample};
 use crate::Outcome;
 use offlow::{Arrays, CompileOptions, Fault, Generation, Graph, PASSES, Step, Target, Toolchain, Validation};
 use offlow_core::{Sdfg, file};
-use offlow_loops::Strategy;
 use offlow_runtime::{InterpretOptions, compare, interpret_with};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -37,14 +36,14 @@ fn blame<T>(culprit: impl ToString, work: impl FnOnce() -> Outcome<T>) -> Result
 }
 
 impl Sample {
-    /// Sizes may be compiled in, and a kernel strategy may be forced.
+    /// Sizes may be compiled in.
     pub fn options(&self, target: Target) -> Outcome<CompileOptions> {
         let mut dice = Dice::new(!self.seed);
         Ok(CompileOptions {
             target,
             offload: self.offload.clone(),
             strict_fp: dice.chance(10),
-            strategy: dice.any(Strategy::FORCED).filter(|_| dice.chance(70)).map(ToString::to_string),
+            strategy: self.strategy.map(String::from),
             constants: if dice.chance(65) { self.arguments()?.symbols().clone() } else { Default::default() },
             toolchain: Toolchain { use_cache: false, ..Toolchain::default() },
             ..CompileOptions::default()

@@ -18,6 +18,7 @@ use context::{Context, Extent, Mode, Slot};
 use offlow::{Arguments, Array, Arrays, Name, Number, OffloadOptions, Scalar};
 use offlow_core::graph::{Block, BlockKind, NodeKind, Region};
 use offlow_core::{Container, Expr, Sdfg};
+use offlow_loops::Strategy;
 use offlow_runtime::Layout;
 
 /// A graph with its inputs and its pins.
@@ -28,6 +29,8 @@ pub struct Sample {
     pub sdfg: Sdfg,
     pub inputs: Arrays,
     pub offload: OffloadOptions,
+    /// The kernel strategy to force.
+    pub strategy: Option<&'static str>,
 }
 
 struct Generator {
@@ -72,7 +75,8 @@ impl Sample {
         let blocks = generator.blocks(&context, 6);
         generator.sdfg.body = sequence(blocks);
         let (inputs, offload) = (generator.inputs(&context), generator.pins());
-        Self { seed, sdfg: generator.sdfg, inputs, offload }
+        let strategy = generator.dice.any(Strategy::FORCED).copied().filter(|_| generator.dice.chance(70));
+        Self { seed, sdfg: generator.sdfg, inputs, offload, strategy }
     }
 
     /// One graph that runs all of these in turn, each on data of its own. It needs only one compile.
@@ -80,7 +84,7 @@ impl Sample {
         let mut all = Self { sdfg: Sdfg::new("batch"), inputs: Arrays::new(), ..samples[0].clone() };
         let (mut blocks, options) = (vec![], &mut all.offload);
         [&mut options.host_maps, &mut options.host_data, &mut options.device_data].into_iter().for_each(Vec::clear);
-        for Self { seed, sdfg, inputs, offload } in samples {
+        for Self { seed, sdfg, inputs, offload, .. } in samples {
             let own = |name: &Name| Name::from(format!("g{seed}_{name}"));
             let mut sdfg = sdfg.clone();
             let shared: Vec<_> =

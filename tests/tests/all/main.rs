@@ -12,6 +12,7 @@ mod maps;
 mod offload;
 mod random_graphs;
 mod random_loops;
+mod regressions;
 mod simplify;
 mod structures;
 mod validation;

@@ -118,5 +118,7 @@ fn dropped_barriers_are_caught() {
         broken.sdfg.snippets.global.insert("cuda".into(), "#define __syncthreads()".into());
         check(&broken, stage).is_err_and(|failure| failure.message.contains("differs")) && check(sample, stage).is_ok()
     };
-    assert!((0..400).map(Sample::new).filter(has_barriers).any(|sample| shows(&sample)));
+    let in_blocks =
+        |seed| Sample { strategy: Some("team=block,threads=64,gather=true,resident=true"), ..Sample::new(seed) };
+    assert!((0..60).map(in_blocks).filter(has_barriers).any(|sample| shows(&sample)));
 }

@@ -22,10 +22,6 @@ pub(super) fn run(sdfg: &mut Sdfg, survey: &Survey, locations: &Locations, class
             let phase = state.predecessors(id).map(|before| phases.nodes[&before]).max().unwrap_or(0);
             let phase = phase.max(phases.nodes.get(&id).copied().unwrap_or(0));
             phases.nodes.insert(id, phase);
-            if state[id].is_entry() {
-                // A scope that touches no data has no item below to give its nodes a phase.
-                phases.nodes.extend(scopes.inside(id).into_iter().chain([scopes.exit(id)]).map(|node| (node, phase)));
-            }
             let is_here = |index: &usize| match survey.items[*index].anchor {
                 Anchor::Node(node) => node == id,
                 Anchor::Copy(edge) | Anchor::Aim(edge) => state.link(edge).src == id,

@@ -1,0 +1,51 @@
+//! The smallest graph of each kind of fault that random graphs have shown.
+
+use offlow::{Arguments, Arrays, OffloadOptions, Scalar, Target};
+use offlow_core::graph::Block;
+use offlow_core::{Container, Sdfg};
+use offlow_tests::build::*;
+use offlow_tests::random::{Sample, Stage, check};
+
+const NONE: &[&str] = &[];
+
+fn floats(shape: &str) -> Container {
+    container(Scalar::F64, shape)
+}
+
+fn over_n<'a>(containers: impl IntoIterator<Item = (&'a str, Container)>, blocks: Vec<Block>) -> Sdfg {
+    graph(&["N"], containers, blocks)
+}
+
+/// Small whole numbers, with every size 7.
+fn sample(sdfg: Sdfg) -> Sample {
+    let sizes =
+        sdfg.symbols.keys().map(|name| (name.clone(), offlow::Array::scalar(Scalar::I64, offlow::Number::Int(7))));
+    let mut inputs: Arrays = Arguments::made_up(&sdfg.signature(), sizes.collect(), 0).unwrap().into_inputs();
+    for array in inputs.values_mut().filter(|array| array.dtype().is_float()) {
+        let mut values = array
+            .values()
+            .map(|value| offlow::Number::Int((value.float() * 9.0) as i64))
+            .collect::<Vec<_>>()
+            .into_iter();
+        *array = offlow::Array::from_fn(array.dtype(), array.layout().clone(), || values.next().unwrap()).unwrap();
+    }
+    Sample { seed: 0, sdfg, inputs, offload: OffloadOptions::default(), strategy: None }
+}
+
+#[track_caller]
+fn assert_sound(sample: &Sample, stage: Stage) {
+    check(sample, stage).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+#[test]
+fn a_map_whose_exit_no_edge_reaches() {
+    let body = state(|flow| {
+        let entry = flow.map("idle", "i=0:N", |flow| _ = flow.tasklet(&["x=a[i]"], "y = x", NONE));
+        let exit = flow.state.scopes().unwrap().exit(entry);
+        let edge = flow.state.incoming(exit)[0].id;
+        flow.state.remove_edge(edge);
+    });
+    let mut sample = sample(over_n([("a", floats("N"))], vec![body]));
+    sample.offload.simplify = false;
+    assert_sound(&sample, Stage::Run(Target::Emulated));
+}
