@@ -158,6 +158,11 @@ fn block_size(text: &str) -> Result<[u32; 3], String> {
 }
 
 impl OffloadFlags {
+    /// Whether any of them is given.
+    pub fn any(&self) -> bool {
+        self.explain || self.options() != OffloadOptions::default()
+    }
+
     pub fn options(&self) -> OffloadOptions {
         OffloadOptions {
             strict_fp: false,

@@ -32,8 +32,14 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     offlow::act_as_command(&arguments);
     let parsed = Command::from_arg_matches(&command().get_matches_from(arguments));
     let Command { verb, json } = parsed.unwrap_or_else(|error| error.exit());
-    progress::start();
-    let outcome = offlow::with_deep_stack(|| verb.run(output::Output { json }));
+    let outcome = match verb {
+        // A window needs the main thread, and shows its own progress.
+        verbs::Verb::View(view) => view.run(),
+        verb => {
+            progress::start();
+            offlow::with_deep_stack(|| verb.run(output::Output { json }))
+        }
+    };
     let status = outcome.inspect_err(output::error).unwrap_or(ExitCode::FAILURE);
     // The process is about to end, and no more progress must be shown.
     std::mem::forget(progress::hide());

@@ -5,7 +5,21 @@ use offlow_codegen_cpu::{HostOptions, Kernels, Project};
 use offlow_runtime::write_into;
 use std::path::Path;
 
+/// The generated code, for people to read.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// Empty for the CPU.
+    pub kernels: String,
+    pub host: String,
+}
+
 impl Graph {
+    /// The code for the target `Cuda` or `Cpu`, without the headers and the Makefile that [`Self::emit`] adds.
+    pub fn source(&self, options: &CompileOptions) -> Result<Source> {
+        let (sources, _) = self.generate(standalone_target(options)?, options, &mut Build::default())?;
+        Ok(Source { kernels: sources.kernels.source(0..sources.kernels.list.len()), host: sources.host })
+    }
+
     /// Writes a project for the target `Cuda` or `Cpu` into a folder. It needs no compiler and no GPU.
     pub fn emit(&self, options: &CompileOptions, folder: &Path) -> Result<Build> {
         let mut build = Build::default();

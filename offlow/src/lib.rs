@@ -26,6 +26,7 @@ mod trial;
 
 pub use debug::{Cutout, verify};
 pub use doctor::{Check, Machine, doctor};
+pub use emit::Source;
 pub use function::{Function, Returned};
 pub use generate::Build;
 pub use graph::Graph;

@@ -48,17 +48,21 @@ pub fn run_passes(sdfg: &mut Sdfg, steps: &[Step], validation: Validation) -> Re
     driver.finish(sdfg)
 }
 
-pub(crate) struct Driver {
+/// Is shown the graph after each pass that changed it, with the name of the pass.
+pub type Watcher<'a> = &'a mut dyn FnMut(&'static str, &Sdfg);
+
+pub(crate) struct Driver<'a> {
+    pub watcher: Option<Watcher<'a>>,
     validation: Validation,
     /// Work and data may be on different sides if the graph came so, or until data is placed after work.
     may_be_misplaced: bool,
     reports: Vec<PassReport>,
 }
 
-impl Driver {
+impl Driver<'_> {
     pub fn new(sdfg: &Sdfg, validation: Validation) -> Self {
         let may_be_misplaced = validation != Validation::Never && !offlow_core::sides::check(sdfg).is_empty();
-        Self { validation, may_be_misplaced, reports: vec![] }
+        Self { watcher: None, validation, may_be_misplaced, reports: vec![] }
     }
 
     pub fn step(&mut self, sdfg: &mut Sdfg, step: &Step) -> Result<()> {
@@ -77,6 +81,7 @@ impl Driver {
             notes.decline("the graph holds nothing that it acts on");
         }
         self.reports.push(PassReport { pass, changed, seconds: started.elapsed().as_secs_f64(), notes });
+        self.watcher.iter_mut().filter(|_| changed).for_each(|watch| watch(pass, sdfg));
         self.may_be_misplaced |= pass == crate::offload::PLACE_WORK.name;
         if changed && self.validation == Validation::Each {
             self.validate(sdfg, &format!("pass `{pass}`"))?;

@@ -12,10 +12,11 @@ mod pass;
 mod simplify;
 
 pub use catalog::PASSES;
-pub use driver::{PassReport, Validation, run_passes};
+pub use driver::{PassReport, Validation, Watcher, run_passes};
 pub use extract::{Cutout, cutout, reduce};
 pub use flatten_structures::flattened;
 pub use offload::{
-    CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, Residence, WorkReason, offload, prepare_for_host,
+    CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, Residence, WorkReason, offload, offload_watched,
+    prepare_for_host,
 };
 pub use pass::{Notes, Options, Pass, Step, no_such};

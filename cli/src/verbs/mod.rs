@@ -11,9 +11,11 @@ mod info;
 mod offload;
 mod passes;
 mod reduce;
+mod render;
 mod run;
 mod transform;
 mod validate;
+mod view;
 
 use crate::output::Output;
 use ::offlow::Result;
@@ -39,6 +41,10 @@ pub enum Verb {
     Emit(emit::Emit),
     /// Compile a graph and run it
     Run(run::Run),
+    /// Show a graph in a window: where each part runs, and why
+    View(view::View),
+    /// Draw a graph as an SVG, PNG or DOT file; needs no display
+    Render(render::Render),
     /// Save one map or state as a graph of its own, with its inputs
     Cutout(cutout::Cutout),
     /// Shrink a graph for as long as a command keeps failing on it
@@ -63,6 +69,8 @@ impl Verb {
             Self::Passes => passes::run(output),
             Self::Emit(verb) => verb.run(output),
             Self::Offload(verb) => verb.run(output),
+            Self::View(verb) => verb.run(),
+            Self::Render(verb) => verb.run(),
             Self::Cutout(verb) => verb.run(),
             Self::Reduce(verb) => verb.run(output),
             Self::Run(verb) => verb.run(output),

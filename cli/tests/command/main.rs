@@ -2,6 +2,7 @@
 
 mod debugging;
 mod errors;
+mod pictures;
 mod verbs;
 
 use offlow_fixtures::Fixture;

@@ -36,7 +36,7 @@ fn tangled(state: &State) -> Vec<Item> {
     nodes.chain(edges).collect()
 }
 
-fn combiner(combiner: &Combiner) -> String {
+pub fn combiner(combiner: &Combiner) -> String {
     match combiner {
         Combiner::Known(reduction) => reduction.to_string(),
         Combiner::Custom { old, new, value } => format!("lambda {old}, {new}: {value}"),
@@ -52,7 +52,8 @@ fn placement(schedule: &Schedule, host_map: bool) -> String {
     words([when(*schedule != Schedule::Default, schedule), when(host_map, "host_map")])
 }
 
-fn operation(op: &LibraryOp) -> String {
+/// What a library node computes, with its properties.
+pub fn operation(op: &LibraryOp) -> String {
     let name: &str = op.into();
     let axes = |axes: &[usize]| format!("[{}]", list(axes));
     let axis = |axis: &Option<usize>| list(axis.map(|axis| format!("axis={axis}")));

@@ -5,9 +5,10 @@
 mod dataflow;
 mod diff;
 
+pub use dataflow::{combiner, operation};
 pub use diff::{Difference, diff};
 
-use crate::expr::Statement;
+use crate::expr::{Code, Statement};
 use crate::graph::{Block, BlockKind, Jump, LoopTest, Region};
 use crate::{Container, ContainerKind, Expr, Lifetime, Name, Sdfg, Storage};
 use std::fmt::{Display, Write};
@@ -17,6 +18,18 @@ pub fn render(sdfg: &Sdfg) -> String {
     let mut text = String::new();
     graph(sdfg).print(0, &mut text);
     text
+}
+
+/// The body of a tasklet.
+pub fn code(code: &Code) -> String {
+    match code {
+        Code::Python(body) => {
+            let mut text = String::new();
+            statements(body).iter().for_each(|item| item.print(0, &mut text));
+            text
+        }
+        Code::Cpp(text) | Code::Unsupported { text, .. } => text.clone(),
+    }
 }
 
 /// One line of the text form, with the lines indented below it.
@@ -145,7 +158,7 @@ fn jump(jump: &Jump, target: &str) -> Item {
     Item::new(format!("goto {target}"), words([condition, set]))
 }
 
-fn assignments(all: &[(Name, Expr)]) -> String {
+pub fn assignments(all: &[(Name, Expr)]) -> String {
     list(all.iter().map(|(name, value)| format!("{name} = {value}")))
 }
 

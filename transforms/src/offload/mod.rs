@@ -20,8 +20,8 @@ pub use options::OffloadOptions;
 pub(crate) use pins::FORCE_ON_HOST;
 
 use crate::catalog::{NORMALIZATION, simplification};
-use crate::driver::Driver;
 use crate::parallel::LOOP_TO_MAP;
+use crate::driver::{Driver, Watcher};
 use crate::{Notes, Pass, PassReport, Validation};
 use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result, Sdfg, sides};
@@ -88,8 +88,14 @@ pub(crate) const PLACE_DATA: Pass = Pass {
 /// The result is an ordinary graph with the same arguments, of which those held on the device have device storage.
 /// Offloading it again changes nothing. After an error the graph may be half changed.
 pub fn offload(sdfg: &mut Sdfg, options: &OffloadOptions) -> Result<Offloaded> {
+    offload_watched(sdfg, options, &mut |_, _| {})
+}
+
+/// As [`offload`], with someone looking on.
+pub fn offload_watched(sdfg: &mut Sdfg, options: &OffloadOptions, watcher: Watcher) -> Result<Offloaded> {
     let mut explanation = Explanation::default();
     let mut driver = Driver::new(sdfg, options.validation);
+    driver.watcher = Some(watcher);
     pin_and_normalize(sdfg, options, &mut driver)?;
     options.check(sdfg)?;
     let is_placed = sides::mentions_device(sdfg) && options.is_met_by(sdfg) && sides::check(sdfg).is_empty();

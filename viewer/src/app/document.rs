@@ -1,0 +1,102 @@
+//! A graph's file, which is read again when it changes, and the versions of the graph that offload makes.
+
+use super::job::Job;
+use crate::Scene;
+use offlow::{Diagnostic, Fault, Graph, OffloadOptions, Result};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+pub(super) struct Version {
+    /// The pass that made it.
+    pub pass: &'static str,
+    pub graph: Graph,
+    pub scene: Scene,
+    pub faults: Vec<Diagnostic>,
+}
+
+impl Version {
+    fn new(pass: &'static str, graph: Graph) -> Self {
+        Self { pass, scene: Scene::new(graph.sdfg()), graph, faults: vec![] }
+    }
+}
+
+pub(super) struct Document {
+    pub path: PathBuf,
+    /// The last that could be read.
+    pub version: Option<Arc<Version>>,
+    pub error: Option<Diagnostic>,
+    pub reading: Job<Version>,
+    stamp: Option<(SystemTime, u64)>,
+}
+
+fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
+    let file = path.metadata().ok().filter(|file| file.is_file())?;
+    Some((file.modified().ok()?, file.len()))
+}
+
+impl Document {
+    pub fn open(ctx: &egui::Context, path: PathBuf) -> Self {
+        let mut document = Self { path, version: None, error: None, reading: Job::default(), stamp: None };
+        document.read(ctx);
+        document
+    }
+
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or(self.path.as_os_str()).to_string_lossy().into()
+    }
+
+    fn read(&mut self, ctx: &egui::Context) {
+        let path = self.path.clone();
+        self.stamp = stamp(&path);
+        self.reading = Job::start(ctx, format!("Reading {}", self.name()), move || {
+            let graph = Graph::load(&path)?;
+            Ok(Version { faults: graph.validate(), ..Version::new("", graph) })
+        });
+    }
+
+    /// Returns whether there is a new version.
+    pub fn update(&mut self, ctx: &egui::Context) -> bool {
+        match self.reading.finished() {
+            Some(Ok(version)) => {
+                (self.version, self.error) = (Some(Arc::new(version)), None);
+                return true;
+            }
+            Some(Err(error)) => self.error = Some(error),
+            None if self.reading.activity().is_none()
+                && stamp(&self.path).is_some_and(|now| Some(now) != self.stamp) =>
+            {
+                self.read(ctx)
+            }
+            None => {}
+        }
+        false
+    }
+}
+
+pub(super) struct Offloading {
+    /// After each pass that changed the graph. The last is the result, and has the reasons.
+    pub steps: Vec<Arc<Version>>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Offloading {
+    pub fn of(original: &Version, options: &OffloadOptions) -> Result<Self> {
+        if original.faults.iter().any(|fault| fault.fault != Fault::Placement) {
+            return Err(Diagnostic::invalid("a graph with faults cannot be offloaded"));
+        }
+        let (mut sdfg, mut steps) = (original.graph.sdfg().clone(), vec![]);
+        let offloaded = offlow_transforms::offload_watched(&mut sdfg, options, &mut |pass, sdfg| {
+            steps.push(Arc::new(Version::new(pass, sdfg.clone().into())));
+        })?;
+        let mut result = Version::new(steps.pop().map_or("offload", |last| last.pass), sdfg.into());
+        result.scene.explain(&offloaded.explanation);
+        steps.push(Arc::new(result));
+        let warnings = offloaded.warnings().map(|warning| Diagnostic::unsupported(warning.as_str()));
+        Ok(Self { steps, warnings: warnings.chain(original.graph.races()).collect() })
+    }
+
+    pub fn result(&self) -> &Arc<Version> {
+        &self.steps[self.steps.len() - 1]
+    }
+}

@@ -1,0 +1,136 @@
+//! Colours work by what it costs: the time that a profile measured, or the operations and bytes that analysis counts.
+
+use super::document::Version;
+use crate::scene::{Flow, with_original};
+use crate::{Id, Kind, Scene};
+use offlow::{Diagnostic, Fault, Result};
+use offlow_core::data::Side;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Measure {
+    /// From the report of `run --profile`.
+    Time(PathBuf),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Heat {
+    /// Each element's share of the whole. Boxes add up what they hold, and what is inside a kernel takes its share.
+    pub shares: Vec<f32>,
+    pub figures: HashMap<Id, String>,
+    /// The most costly first. What matches nothing in the graph has no element.
+    pub ranking: Vec<Cost>,
+}
+
+#[derive(Debug)]
+pub(super) struct Cost {
+    pub name: String,
+    pub figures: String,
+    pub share: f64,
+    pub elements: Vec<Id>,
+}
+
+impl Heat {
+    pub fn of(version: &Version, measure: &Measure) -> Result<Self> {
+        let scene = &version.scene;
+        let mut ranking = match measure {
+            Measure::Time(path) => timed(scene, read_profile(path)?),
+        };
+        ranking.sort_by(|a, b| b.share.total_cmp(&a.share));
+        let whole: f64 = ranking.iter().map(|cost| cost.share).sum::<f64>().max(f64::MIN_POSITIVE);
+        let mut heat = Self { shares: vec![0.0; scene.elements.len()], ..Self::default() };
+        for cost in &mut ranking {
+            cost.share /= whole;
+            for &id in &cost.elements {
+                let share = (cost.share / cost.elements.len() as f64) as f32;
+                scene.ancestors(id).chain(id..scene[id].end).for_each(|id| heat.shares[id] += share);
+                let figures = heat.figures.entry(id).or_default();
+                *figures = format!("{figures}\n{}: {}", cost.name, cost.figures).trim_start().into();
+            }
+        }
+        Ok(Self { ranking, ..heat })
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Entry {
+    name: String,
+    kind: String,
+    calls: u64,
+    total_ms: f64,
+}
+
+fn read_profile(path: &Path) -> Result<Vec<Entry>> {
+    #[derive(serde::Deserialize)]
+    struct Report {
+        profile: Vec<Entry>,
+    }
+    let fault = |fault, error: String| {
+        Diagnostic::new(fault, format!("cannot read a profile from `{}`: {error}", path.display()))
+    };
+    let text = std::fs::read_to_string(path).map_err(|error| fault(Fault::Io, error.to_string()))?;
+    let report = serde_json::from_str::<Report>(text.trim_start_matches('\u{feff}'));
+    let help = "make one with `offlow run GRAPH --profile --report FILE`";
+    Ok(report.map_err(|error| fault(Fault::Format, error.to_string()).help(help))?.profile)
+}
+
+/// A kernel is called `kernelN_LABEL`, after the first element that went into it.
+fn kernel_parts(name: &str) -> Option<(usize, &str)> {
+    let (number, label) = name.strip_prefix("kernel")?.split_once('_')?;
+    Some((number.parse().ok()?, label))
+}
+
+fn timed(scene: &Scene, entries: Vec<Entry>) -> Vec<Cost> {
+    let mut kernels: HashMap<String, Vec<Id>> = HashMap::new();
+    for (id, element) in scene.elements.iter().enumerate().filter(|(_, element)| element.is_kernel) {
+        let label: String =
+            element.name.chars().take(40).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+        kernels.entry(label.trim_matches('_').into()).or_default().push(id);
+    }
+    let numbered: BTreeMap<_, _> = entries.iter().filter_map(|entry| kernel_parts(&entry.name)).collect();
+    let kernel = |name: &str| {
+        let (number, label) = kernel_parts(name)?;
+        let (namesakes, launched) = (kernels.get(label)?, numbered.iter().filter(|(_, other)| **other == label));
+        // Namesakes pair off in order if they can, and else share the time.
+        let turn =
+            launched.clone().position(|(other, _)| *other == number).filter(|_| launched.count() == namesakes.len());
+        Some(turn.map_or_else(|| namesakes.clone(), |turn| vec![namesakes[turn]]))
+    };
+    let copies = |name: &str, side| {
+        let transfers = scene.links.iter().filter(|link| link.flow == Flow::Transfer(side));
+        let moves = |id: Id| with_original(&scene[id].name).any(|own| own == name);
+        transfers
+            .filter(|link| moves(link.from.element) || moves(link.to.element))
+            .map(|link| link.to.element)
+            .collect()
+    };
+    let calls = |routine: &str| {
+        let operations: &[&str] = match routine.split('(').next() {
+            Some("gemm") => &["MatMul", "Gemm", "BatchedMatMul"],
+            Some("cholesky") => &["Cholesky"],
+            Some("solve") => &["Solve", "Inverse"],
+            Some("fft") => &["Fft"],
+            _ => &[],
+        };
+        let is_call = |&id: &Id| {
+            scene[id].kind == Kind::Library && operations.iter().any(|name| scene[id].caption[0].starts_with(name))
+        };
+        (0..scene.elements.len()).filter(is_call).collect()
+    };
+    let cost = |Entry { name, kind, calls: count, total_ms }: &Entry| {
+        let (elements, name) = match &**kind {
+            "upload" => (copies(name, Side::Device), format!("copy {name} to the device")),
+            "download" => (copies(name, Side::Host), format!("copy {name} to the host")),
+            "library" => (calls(name), name.clone()),
+            _ => (kernel(name).unwrap_or_default(), name.clone()),
+        };
+        Cost {
+            name,
+            figures: format!("{total_ms:.3} ms in {}", super::counted(*count as usize, "call", "calls")),
+            share: *total_ms,
+            elements,
+        }
+    };
+    entries.iter().map(cost).collect()
+}

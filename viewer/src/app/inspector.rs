@@ -1,0 +1,111 @@
+//! Everything about what is selected, or else about the whole graph.
+
+use super::pane::{Shown, Target};
+use super::pins::Pin;
+use super::{App, style};
+use crate::scene::{Properties, clipped};
+use crate::{Kind, Scene};
+use egui::{Label, RichText, Ui};
+
+const LONGEST_VALUE: usize = 3000;
+
+/// What something is, and why it is on its side.
+pub(super) fn heading(scene: &Scene, target: Target) -> (String, &str) {
+    match target {
+        Target::Element(id) => (format!("{} {}", scene[id].kind, scene[id].name), &scene[id].reason),
+        Target::Link(link) => {
+            let link = &scene.links[link];
+            (
+                format!("{} from {} to {}", link.flow, scene[link.from.element].name, scene[link.to.element].name),
+                &link.reason,
+            )
+        }
+    }
+}
+
+impl App {
+    pub(super) fn inspector(&mut self, ui: &mut Ui, shown: &Shown) {
+        let (scene, palette) = (&shown.version.scene, self.theme.palette());
+        let target = self.pane().selection.unwrap_or(Target::Element(0));
+        let (title, reason) = heading(scene, target);
+        ui.add(Label::new(RichText::new(title).size(15.0).strong()).wrap());
+        ui.add_space(4.0);
+        let (properties, data, verdict) = match target {
+            Target::Element(id) => {
+                let element = &scene[id];
+                let verb = if element.kind == Kind::Data { "Lives" } else { "Runs" };
+                let (side, hue) = if element.on_device { ("device", palette.device) } else { ("host", palette.host) };
+                let has_side =
+                    matches!(element.kind, Kind::Data | Kind::Map | Kind::Tasklet | Kind::Library | Kind::Nested);
+                let data = element.data.first().filter(|_| element.kind == Kind::Data);
+                (&element.properties, data, has_side.then(|| (format!("{verb} on the {side}"), hue)))
+            }
+            Target::Link(link) => {
+                (&scene.links[link].properties, None, (!reason.is_empty()).then(|| ("Copied".into(), palette.copy)))
+            }
+        };
+        if let Some((verdict, hue)) = verdict {
+            style::card(ui, palette, hue, &verdict, reason);
+        }
+        if let Target::Element(id) = target {
+            let faults =
+                shown.version.faults.iter().filter(|fault| id != 0 && fault.place.path.last() == Some(&scene[id].name));
+            for fault in faults.filter(|fault| scene.locate(&fault.place) == id) {
+                style::card(ui, palette, palette.alarm, &fault.message, fault.help.as_deref().unwrap_or_default());
+            }
+            if let Some(figures) = self.heat.figures.get(&id).filter(|_| self.active == 0) {
+                style::card(ui, palette, palette.alarm, "Cost", figures);
+            }
+            self.pin_buttons(ui, scene, id);
+            if !scene[id].guid.is_empty() {
+                row(ui, "guid", &scene[id].guid);
+            }
+        }
+        data.into_iter().for_each(|&data| list(ui, "container", &scene.data[data].properties));
+        list(ui, "own", properties);
+    }
+
+    pub(super) fn pin_buttons(&mut self, ui: &mut Ui, scene: &Scene, id: crate::Id) {
+        let Some(original) = self.original().filter(|_| self.active == 0) else { return };
+        for pin in Pin::choices(&original.scene, scene, id) {
+            let label = clipped(pin.label(), 32);
+            let text = if self.pins.has(&pin) { format!("Unpin {label}") } else { format!("Pin {label} to the host") };
+            if ui.button(text).clicked() {
+                self.pins.toggle(&pin);
+                self.offload(ui.ctx(), true);
+            }
+        }
+    }
+}
+
+fn list(ui: &mut Ui, salt: &str, properties: &Properties) {
+    properties.known.iter().for_each(|(name, value)| row(ui, name, value));
+    if properties.extra.iter().next().is_some() {
+        egui::CollapsingHeader::new(format!("Other {salt} attributes")).show(ui, |ui| {
+            properties.extra.iter().for_each(|(name, value)| row(ui, name.trim_start_matches('^'), &brief(value)));
+        });
+    }
+}
+
+/// An attribute may hold a whole graph, so only its beginning is printed.
+fn brief(value: &serde_json::Value) -> String {
+    let mut bytes = [0; LONGEST_VALUE + 1];
+    let mut room = &mut bytes[..];
+    _ = serde_json::to_writer(&mut room, value);
+    let unused = room.len();
+    String::from_utf8_lossy(&bytes[..bytes.len() - unused]).into()
+}
+
+fn row(ui: &mut Ui, name: &str, value: &str) {
+    let shown = &value[..value.floor_char_boundary(LONGEST_VALUE)];
+    let text = RichText::new(if shown.len() < value.len() { format!("{shown}…") } else { shown.into() }).monospace();
+    if value.len() < 22 && !value.contains('\n') {
+        egui::Sides::new().show(ui, |ui| ui.weak(name), |ui| ui.label(text));
+    } else {
+        ui.weak(name);
+        ui.add(Label::new(text).wrap());
+        if shown.len() < value.len() && ui.small_button("Copy all").clicked() {
+            ui.ctx().copy_text(value.into());
+        }
+    }
+}

@@ -1,0 +1,367 @@
+//! The window. Reading, offloading and layout are jobs on other threads; each frame takes in what has finished, starts
+//! what is now out of date, and draws what it has.
+
+mod bars;
+mod canvas;
+mod code;
+mod commands;
+mod dialog;
+mod document;
+mod drawer;
+mod heat;
+mod inspector;
+mod job;
+mod outline;
+mod pane;
+mod pins;
+mod relations;
+mod style;
+mod surface;
+#[cfg(test)]
+mod tests;
+
+use crate::{Counts, Theme};
+use code::Code;
+use commands::Command;
+use dialog::{Answer, Dialog, Purpose};
+use document::{Document, Offloading, Version};
+use drawer::Tab;
+use egui::{CentralPanel, Context, Frame, Panel, RichText, Ui};
+use heat::{Heat, Measure};
+use job::Job;
+use offlow::{Diagnostic, Difference, Fault, OffloadOptions, Result};
+use pane::{Pane, Target};
+use pins::Pins;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How often files are checked for changes.
+const WATCH: Duration = Duration::from_millis(700);
+
+#[derive(Clone, Debug, Default)]
+pub struct ViewOptions {
+    /// One graph, or two to compare.
+    pub graphs: Vec<PathBuf>,
+    /// The report of a run with `--profile`.
+    pub profile: Option<PathBuf>,
+    pub offload: OffloadOptions,
+    /// Begin with the offloaded graph.
+    pub show_offloaded: bool,
+    /// By default, the desktop's.
+    pub theme: Option<Theme>,
+}
+
+/// Opens the window, and returns when it is closed. It must be called on the main thread.
+pub fn view(options: ViewOptions) -> Result<()> {
+    let failed = |why: String| {
+        Diagnostic::new(Fault::Missing, format!("cannot open a window: {why}"))
+            .help("`offlow render GRAPH -o OUT.svg` draws the same picture with no display")
+    };
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    if cfg!(target_os = "linux") && !["DISPLAY", "WAYLAND_DISPLAY", "WAYLAND_SOCKET"].into_iter().any(is_set) {
+        return Err(failed("there is no display".into()));
+    }
+    let viewport = egui::ViewportBuilder::default().with_inner_size([1440.0, 900.0]).with_drag_and_drop(true);
+    let native =
+        eframe::NativeOptions { viewport: viewport.with_icon(egui::IconData::default()), ..Default::default() };
+    eframe::run_native("offlow", native, Box::new(|creation| Ok(Box::new(App::new(&creation.egui_ctx, options)))))
+        .map_err(|error| failed(error.to_string()))
+}
+
+/// The viewer, for [`view`] or for any other egui program to show.
+pub struct App {
+    theme: Theme,
+    /// The graph, and perhaps another beside it. Only the first is offloaded.
+    documents: Vec<Document>,
+    panes: [Pane; 2],
+    /// The pane that the panels and keys are about.
+    active: usize,
+    pins: Pins,
+    offloading: Job<Offloading>,
+    offloaded: Option<Result<Offloading>>,
+    /// Before and after the last change of pins.
+    counts: [Option<Counts>; 2],
+    /// How many of offload's passes the picture has been through. `usize::MAX` is all of them.
+    step: usize,
+    generating: Job<Code>,
+    code: Option<Result<Arc<Code>>>,
+    /// The listing, and the element that it last scrolled to.
+    followed: (usize, Option<crate::Id>),
+    comparing: Job<Vec<Difference>>,
+    differences: Vec<Difference>,
+    measure: Option<Measure>,
+    measuring: Job<Heat>,
+    heat: Heat,
+    search: outline::Search,
+    tab: Option<Tab>,
+    dialog: Option<Dialog>,
+    writing: Job<String>,
+    /// The outcome of the last command.
+    notice: Option<Result<String>>,
+}
+
+impl eframe::App for App {
+    fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
+        self.show(ui);
+    }
+}
+
+impl App {
+    pub fn new(ctx: &Context, options: ViewOptions) -> Self {
+        let theme = options.theme.unwrap_or(if ctx.system_theme() == Some(egui::Theme::Dark) {
+            Theme::Dark
+        } else {
+            Theme::Light
+        });
+        style::apply(ctx, theme);
+        let mut app = Self::empty(theme, Pins::new(options.offload));
+        app.documents = options.graphs.into_iter().take(2).map(|path| Document::open(ctx, path)).collect();
+        app.tab = (app.documents.len() > 1).then_some(Tab::Differences);
+        app.step = if options.show_offloaded { usize::MAX } else { 0 };
+        options.profile.into_iter().for_each(|path| app.answer(ctx, Purpose::Profile, path));
+        app
+    }
+
+    fn empty(theme: Theme, pins: Pins) -> Self {
+        Self {
+            theme,
+            documents: vec![],
+            panes: Default::default(),
+            active: 0,
+            pins,
+            offloading: Job::default(),
+            offloaded: None,
+            counts: [None; 2],
+            step: 0,
+            generating: Job::default(),
+            code: None,
+            followed: (0, None),
+            comparing: Job::default(),
+            differences: vec![],
+            measure: None,
+            measuring: Job::default(),
+            heat: Heat::default(),
+            search: outline::Search::default(),
+            tab: None,
+            dialog: None,
+            writing: Job::default(),
+            notice: None,
+        }
+    }
+
+    /// What is going on in the background, if anything.
+    pub fn activity(&self) -> Option<&str> {
+        let reading = self.documents.iter().map(|document| document.reading.activity());
+        let arranging = self.panes.iter().map(|pane| pane.arranging.activity());
+        let rest = [
+            self.offloading.activity(),
+            self.generating.activity(),
+            self.comparing.activity(),
+            self.measuring.activity(),
+            self.writing.activity(),
+        ];
+        reading.chain(arranging).chain(rest).flatten().next()
+    }
+
+    pub fn has_picture(&self) -> bool {
+        self.panes[0].shown.is_some()
+    }
+
+    /// Whether the picture is about to give way to another.
+    fn is_changing(&self) -> bool {
+        self.step != 0 && self.offloading.activity().is_some() || self.panes[self.active].arranging.activity().is_some()
+    }
+
+    fn pane(&mut self) -> &mut Pane {
+        &mut self.panes[self.active]
+    }
+
+    fn original(&self) -> Option<Arc<Version>> {
+        self.documents.first()?.version.clone()
+    }
+
+    fn steps(&self) -> &[Arc<Version>] {
+        self.offloaded.iter().flatten().next().map_or(&[], |offloading| &offloading.steps)
+    }
+
+    /// The graph after so many passes.
+    fn version(&self, step: usize) -> Option<Arc<Version>> {
+        self.steps().iter().take(step).next_back().cloned().or_else(|| self.original())
+    }
+
+    fn offload(&mut self, ctx: &Context, show: bool) {
+        let (Some(original), options) = (self.original(), self.pins.options().clone()) else { return };
+        self.offloading = Job::start(ctx, "Offloading", move || Offloading::of(&original, &options));
+        if show {
+            (self.step, self.notice) = (usize::MAX, None);
+        }
+    }
+
+    fn measure(&mut self, ctx: &Context, measure: Option<Measure>) {
+        if self.measure != measure {
+            self.tab = measure.as_ref().map(|_| Tab::Costs).or(self.tab.filter(|&tab| tab != Tab::Costs));
+        }
+        (self.heat, self.panes[0].overlay.heat) = (Heat::default(), vec![]);
+        self.measure.clone_from(&measure);
+        self.measuring = self.panes[0].shown.clone().zip(measure).map_or_else(Job::default, |(shown, measure)| {
+            Job::start(ctx, "Measuring", move || Heat::of(&shown.version, &measure))
+        });
+    }
+
+    /// Lights what a search found; or else what differs from the other graph, or from before the last pass.
+    fn light(&mut self) {
+        for index in 0..2 {
+            let Some(shown) = self.panes[index].shown.clone() else { continue };
+            let before = || {
+                (index == 0 && (1..self.steps().len()).contains(&self.step))
+                    .then(|| self.version(self.step - 1))
+                    .flatten()
+            };
+            let other = self.panes[1 - index].shown.as_ref().map(|other| other.version.clone()).or_else(before);
+            let differing = || other.map(|other| shown.version.scene.differing_from(&other.scene)).unwrap_or_default();
+            let is_searched = index == self.active && !self.search.query.trim().is_empty();
+            self.panes[index].light(if is_searched { self.search.hits.clone() } else { differing() });
+        }
+    }
+
+    fn update(&mut self, ctx: &Context) {
+        ctx.request_repaint_after(WATCH);
+        if self.documents.first_mut().is_some_and(|document| document.update(ctx)) {
+            ctx.send_viewport_cmd(egui::ViewportCommand::Title(format!("{} - offlow", self.documents[0].name())));
+            self.counts = [None; 2];
+            self.offload(ctx, false);
+        }
+        if let Some(outcome) = self.offloading.finished() {
+            match &outcome {
+                Ok(offloading) => self.counts = [self.counts[1], Some(offloading.result().scene.counts())],
+                Err(_) => self.tab = self.tab.or(Some(Tab::Problems)),
+            }
+            (self.offloaded, self.code, self.generating) = (Some(outcome), None, Job::default());
+        }
+        self.version(self.step).iter().for_each(|version| self.panes[0].show(ctx, version));
+        if let Some(other) = self.documents.get_mut(1) {
+            other.update(ctx);
+            other.version.iter().for_each(|version| self.panes[1].show(ctx, version));
+        }
+        for index in 0..2 {
+            match self.panes[index].update() {
+                Ok(true) => self.follow_pictures(ctx),
+                Ok(false) => {}
+                Err(error) => self.notice = Some(Err(error)),
+            }
+        }
+        self.update_drawer(ctx);
+    }
+
+    /// Brings what refers to elements up to date with the versions on show.
+    fn follow_pictures(&mut self, ctx: &Context) {
+        self.search_again();
+        self.measure(ctx, self.measure.clone());
+        if let [Some(old), Some(new)] = self.panes.each_ref().map(|pane| pane.shown.clone()) {
+            self.comparing = Job::start(ctx, "Comparing", move || Ok(old.version.graph.diff(&new.version.graph)));
+        }
+    }
+
+    fn update_drawer(&mut self, ctx: &Context) {
+        self.code = self.generating.finished().map(|code| code.map(Arc::new)).or(self.code.take());
+        let lacks_code = matches!(self.tab, Some(Tab::Kernels | Tab::Host)) && self.code.is_none();
+        if let Some(result) =
+            self.steps().last().cloned().filter(|_| lacks_code && self.generating.activity().is_none())
+        {
+            let options = self.pins.options().clone();
+            self.generating = Job::start(ctx, "Generating code", move || Code::of(result, options));
+        }
+        let compared = self.comparing.finished().map(|found| found.map(|found| self.differences = found));
+        let measured = self.measuring.finished().map(|heat| {
+            heat.map(|mut heat| (self.panes[0].overlay.heat, self.heat) = (std::mem::take(&mut heat.shares), heat))
+        });
+        let failure = [compared, measured].into_iter().find_map(|outcome| outcome?.err());
+        self.notice = failure.map(Err).or(self.writing.finished()).or(self.notice.take());
+    }
+
+    /// Draws one frame, in all the room that `ui` has.
+    pub fn show(&mut self, ui: &mut Ui) {
+        let ctx = &ui.ctx().clone();
+        self.listen(ctx);
+        self.update(ctx);
+        let frame = |x, y| Frame::new().fill(ui.visuals().panel_fill).inner_margin(egui::Margin::symmetric(x, y));
+        let (bar, side) = (frame(8, 5), frame(10, 10));
+        Panel::top("menus").frame(bar).show(ui, |ui| self.top_bar(ui));
+        Panel::bottom("status").frame(bar).show(ui, |ui| self.status_bar(ui));
+        if let Some(shown) = self.pane().shown.clone() {
+            if let Some(tab) = self.tab {
+                Panel::bottom("drawer").frame(bar).resizable(true).default_size(210.0).show(ui, |ui| {
+                    ui.take_available_space();
+                    self.drawer(ui, &shown, tab);
+                });
+            }
+            let shown = self.pane().shown.clone().unwrap_or(shown);
+            Panel::left("outline").frame(side).default_size(240.0).show(ui, |ui| self.outline(ui, &shown));
+            Panel::right("inspector").frame(side).default_size(280.0).show(ui, |ui| {
+                egui::ScrollArea::vertical().auto_shrink(false).show(ui, |ui| self.inspector(ui, &shown));
+            });
+        }
+        CentralPanel::no_frame().frame(Frame::new().fill(self.theme.palette().background.into())).show(ui, |ui| {
+            ui.columns(self.documents.len().max(1), |columns| {
+                columns
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(index, ui)| _ = ui.push_id(index, |ui| self.picture(ui, index)));
+            });
+        });
+        if let Some((answer, purpose)) =
+            self.dialog.as_mut().and_then(|dialog| Some((dialog.show(ctx)?, dialog.purpose)))
+        {
+            self.dialog = None;
+            if let Answer::Chosen(path) = answer {
+                self.answer(ctx, purpose, path);
+            }
+        }
+    }
+
+    fn picture(&mut self, ui: &mut Ui, index: usize) {
+        let palette = self.theme.palette();
+        let Some(shown) = self.panes[index].shown.clone() else { return self.placeholder(ui, index) };
+        if self.documents.len() > 1 {
+            let name = RichText::new(self.documents[index].path.to_string_lossy());
+            ui.add(egui::Button::selectable(index == self.active, name).truncate());
+            ui.painter().vline(ui.max_rect().left() - 4.0, ui.max_rect().y_range(), (1.0, palette.border));
+        }
+        let canvas = self.panes[index].canvas(ui, &shown, palette, index == self.active);
+        if index != self.active && (canvas.clicked() || canvas.secondary_clicked() || canvas.drag_started()) {
+            self.active = index;
+            self.search_again();
+        }
+        canvas.context_menu(|ui| {
+            if let Some(Target::Element(id)) = self.pane().selection {
+                self.pin_buttons(ui, &shown.version.scene, id);
+                if !shown.version.scene[id].children.is_empty() {
+                    self.item(ui, if shown.layout.spots[id].is_open { "Collapse" } else { "Expand" }, Command::Toggle);
+                }
+            }
+            self.item(ui, "Fit", Command::Fit);
+        });
+    }
+
+    fn placeholder(&mut self, ui: &mut Ui, index: usize) {
+        ui.add_space(ui.available_height() * 0.4);
+        ui.vertical_centered(|ui| {
+            match self.documents.get(index).map(|document| &document.error) {
+                Some(None) => {
+                    ui.spinner();
+                    ui.weak(self.activity().unwrap_or_default());
+                    return;
+                }
+                Some(Some(error)) => ui.label(RichText::new(error.to_string()).color(self.theme.palette().alarm)),
+                None => ui.heading("Drop a graph here"),
+            };
+            ui.add_space(8.0);
+            self.item(ui, "Open…", Command::Ask(Purpose::Open));
+        });
+    }
+}
+
+fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}

@@ -1,0 +1,140 @@
+//! What the user has asked of offload, with undo, and the command line that asks the same.
+
+use crate::scene::with_original;
+use crate::{Id, Kind, Scene};
+use offlow::{Name, OffloadOptions};
+use std::path::Path;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Pin {
+    /// By label, or by guid where labels repeat.
+    Work {
+        label: Name,
+        flag: Name,
+    },
+    Data(Name),
+}
+
+impl Pin {
+    pub fn label(&self) -> &Name {
+        match self {
+            Self::Work { label, .. } | Self::Data(label) => label,
+        }
+    }
+
+    /// The pins that keep an element on the host. They can name only what the file has, so a map that a pass made is
+    /// pinned by what it writes.
+    pub fn choices(original: &Scene, scene: &Scene, id: Id) -> Vec<Self> {
+        let data = |name: &Name| {
+            let known = with_original(name).find(|name| original.data.iter().any(|data| data.name == *name));
+            known.map(|name| Self::Data(name.into()))
+        };
+        let is_work = |kind| matches!(kind, Kind::Map | Kind::Library);
+        let work = |id: Id| {
+            let element = &scene[id];
+            let namesakes: Vec<_> =
+                original.elements.iter().filter(|other| is_work(other.kind) && other.name == element.name).collect();
+            let has_guid = !element.guid.is_empty()
+                && original.elements.iter().any(|other| is_work(other.kind) && other.guid == element.guid);
+            let flag = if has_guid && namesakes.len() != 1 { &element.guid } else { &namesakes.first()?.name };
+            Some(Self::Work { label: element.name.clone(), flag: flag.clone() })
+        };
+        if scene[id].kind == Kind::Data {
+            return data(&scene[id].name).into_iter().collect();
+        }
+        let Some(outermost) = [id].into_iter().chain(scene.ancestors(id)).filter(|&id| is_work(scene[id].kind)).last()
+        else {
+            return vec![];
+        };
+        let links = scene[scene[outermost].parent.unwrap_or_default()].links.iter().map(|&link| &scene.links[link]);
+        let written = links.filter(|link| link.from.element == outermost).flat_map(|link| &link.data);
+        let mut choices: Vec<_> =
+            work(outermost).into_iter().chain(written.filter_map(|&index| data(&scene.data[index].name))).collect();
+        choices.dedup();
+        choices
+    }
+}
+
+pub(super) struct Pins {
+    history: Vec<OffloadOptions>,
+    now: usize,
+}
+
+impl Pins {
+    pub fn new(options: OffloadOptions) -> Self {
+        Self { history: vec![options], now: 0 }
+    }
+
+    pub fn options(&self) -> &OffloadOptions {
+        &self.history[self.now]
+    }
+
+    pub fn has(&self, pin: &Pin) -> bool {
+        match pin {
+            Pin::Work { flag, .. } => self.options().host_maps.contains(flag),
+            Pin::Data(name) => self.options().host_data.contains(name),
+        }
+    }
+
+    pub fn toggle(&mut self, pin: &Pin) {
+        self.edit(|options| {
+            let (names, name) = match pin {
+                Pin::Work { flag, .. } => (&mut options.host_maps, flag),
+                Pin::Data(name) => (&mut options.host_data, name),
+            };
+            if names.contains(name) { names.retain(|other| other != name) } else { names.push(name.clone()) }
+        });
+    }
+
+    pub fn edit(&mut self, edit: impl FnOnce(&mut OffloadOptions)) {
+        let mut options = self.options().clone();
+        edit(&mut options);
+        self.now += 1;
+        self.history.splice(self.now.., [options]);
+    }
+
+    /// A step of -1 undoes, and one of 1 redoes.
+    pub fn can_step(&self, step: isize) -> bool {
+        self.now.wrapping_add_signed(step) < self.history.len()
+    }
+
+    pub fn step(&mut self, step: isize) {
+        self.now = self.now.saturating_add_signed(step).min(self.history.len() - 1);
+    }
+
+    pub fn command_line(&self, input: &Path, output: &Path) -> String {
+        let options = self.options();
+        let mut words = vec![
+            "offlow offload".into(),
+            quoted(&input.to_string_lossy()),
+            "-o".into(),
+            quoted(&output.to_string_lossy()),
+        ];
+        let lists = [
+            ("--host-map", &options.host_maps),
+            ("--host-data", &options.host_data),
+            ("--device-data", &options.device_data),
+            ("--exclude-copyin", &options.exclude_copyin),
+            ("--exclude-copyout", &options.exclude_copyout),
+        ];
+        for (flag, names) in lists {
+            words.extend(names.iter().map(|name| format!("{flag} {}", quoted(name))));
+        }
+        let switches = [
+            ("--device-args", options.device_args),
+            ("--no-simplify", !options.simplify),
+            ("--no-register-transients", !options.register_transients),
+            ("--no-sequential-innermaps", !options.sequential_innermaps),
+            ("--permissive", options.permissive),
+        ];
+        words.extend(switches.iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_string()));
+        words.extend(options.block_size.map(|[x, y, z]| format!("--block-size {x},{y},{z}")));
+        words.join(" ")
+    }
+}
+
+/// For a POSIX shell.
+fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
