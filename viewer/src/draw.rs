@@ -249,7 +249,8 @@ impl<S: Surface> Painter<'_, S> {
 
     fn badge(&mut self, on: Rect, text: &str, colour: Colour) {
         let size = point(measure::width(text, CONNECTOR + 1.0) + 10.0, 13.0);
-        let frame = Rect::at(point(on.max.x - size.x + 4.0, on.min.y + (on.size().y.min(ENTRY + 8.0) - size.y) / 2.0), size);
+        let frame =
+            Rect::at(point(on.max.x - size.x + 4.0, on.min.y + (on.size().y.min(ENTRY + 8.0) - size.y) / 2.0), size);
         self.surface.shape(Shape::Box(frame, 6.5), Some(colour), None);
         self.text(point(frame.min.x + 5.0, frame.centre().y), text, CONNECTOR + 1.0, self.palette.paper);
     }

@@ -18,7 +18,8 @@ fn check_layout(scene: &Scene, layout: &Layout) {
         let (room, name) = (layout.spots[id].frame.grown(SLACK), &element.name);
         let mut frames: Vec<_> = element.children.iter().map(|&child| layout.frame(child).unwrap()).collect();
         for (link, route) in element.links.iter().map(|&link| (&scene.links[link], &layout.routes[link])) {
-            let meets = |element: usize, knot| layout.spots[element].frame.grown(SLACK).holds(Rect { min: knot, max: knot });
+            let meets =
+                |element: usize, knot| layout.spots[element].frame.grown(SLACK).holds(Rect { min: knot, max: knot });
             assert!(route.knots.iter().all(|&knot| meets(id, knot)), "a link leaves {name}");
             assert!(meets(link.to.element, route.knots[route.knots.len() - 1]), "a link in {name} misses its target");
             assert!(

@@ -65,7 +65,8 @@ impl Theme {
                 &const {
                     Palette {
                         background: rgb(0xf1f3f6),
-                        paper: rgb(0xffffff), repeated: rgb(0xe4e9f0),
+                        paper: rgb(0xffffff),
+                        repeated: rgb(0xe4e9f0),
                         ink: rgb(0x1c2430),
                         muted: rgb(0x5f6b7c),
                         border: rgb(0xc3cad5),
@@ -81,7 +82,8 @@ impl Theme {
                 &const {
                     Palette {
                         background: rgb(0x0f1217),
-                        paper: rgb(0x20262f), repeated: rgb(0x161b24),
+                        paper: rgb(0x20262f),
+                        repeated: rgb(0x161b24),
                         ink: rgb(0xe6eaf0),
                         muted: rgb(0x96a1b2),
                         border: rgb(0x3d4655),

@@ -130,7 +130,8 @@ fn minimap(ui: &Ui, shown: &Shown, lens: &mut Lens) -> Lens {
     let size = vec2(bounds.size().x, bounds.size().y) * zoom + vec2(12.0, 12.0);
     let screen = egui::Rect::from_min_size(lens.screen.max - size - vec2(12.0, 12.0), size);
     let small = Lens { screen, centre: bounds.centre(), zoom };
-    if let Some(pointer) = ui.interact(screen, ui.scope_id().with("minimap"), Sense::click_and_drag()).interact_pointer_pos()
+    if let Some(pointer) =
+        ui.interact(screen, ui.scope_id().with("minimap"), Sense::click_and_drag()).interact_pointer_pos()
     {
         lens.centre = small.point(screen.clamp(pointer));
     }

@@ -52,7 +52,9 @@ impl Layers<'_> {
         let chains = std::mem::take(&mut self.chains);
         chains.iter().chain(chains.iter().rev()).for_each(|chain| self.straighten(chain, &places));
         self.chains = chains;
-        (0..self.items.len()).filter(|&item| self.items[item].rim.is_none()).for_each(|item| self.centre(item, &places));
+        (0..self.items.len())
+            .filter(|&item| self.items[item].rim.is_none())
+            .for_each(|item| self.centre(item, &places));
     }
 
     fn distance(&self, left: usize, right: usize) -> f32 {
@@ -86,7 +88,10 @@ impl Layers<'_> {
     fn room(&self, vertex: usize, places: &[usize]) -> (f32, f32) {
         let (row, place) = (&self.rows[self.vertices[vertex].layer], places[vertex]);
         let bound = |other: usize, sign: f32| self.vertices[other].x + sign * self.distance(other, vertex);
-        (place.checked_sub(1).map_or(f32::MIN, |before| bound(row[before], 1.0)), row.get(place + 1).map_or(f32::MAX, |&after| bound(after, -1.0)))
+        (
+            place.checked_sub(1).map_or(f32::MIN, |before| bound(row[before], 1.0)),
+            row.get(place + 1).map_or(f32::MAX, |&after| bound(after, -1.0)),
+        )
     }
 
     /// Moves an item to the middle of its wires.
