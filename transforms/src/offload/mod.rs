@@ -20,8 +20,8 @@ pub use options::OffloadOptions;
 pub(crate) use pins::FORCE_ON_HOST;
 
 use crate::catalog::{NORMALIZATION, simplification};
-use crate::parallel::LOOP_TO_MAP;
 use crate::driver::{Driver, Watcher};
+use crate::parallel::LOOP_TO_MAP;
 use crate::{Notes, Pass, PassReport, Validation};
 use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result, Sdfg, sides};

@@ -97,9 +97,9 @@ impl Pane {
 
 fn steer(ui: &Ui, response: &Response, lens: &mut Lens, least_zoom: f32, is_active: bool) {
     let (mut shift, mut factor, mut pivot) = (response.drag_delta(), 1.0, lens.screen.center());
-    let listens = is_active && !ui.ctx().text_edit_focused();
+    let (listens, pointer) = (is_active && !ui.ctx().text_edit_focused(), response.hover_pos());
     ui.input(|input| {
-        if let Some(pointer) = response.hover_pos() {
+        if let Some(pointer) = pointer {
             shift.x += input.smooth_scroll_delta.x;
             (factor, pivot) = (input.zoom_delta() * (input.smooth_scroll_delta.y / 250.0).exp(), pointer);
         }

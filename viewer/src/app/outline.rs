@@ -25,8 +25,8 @@ impl App {
         if field.changed() {
             self.search_again();
         }
-        let (entered, backwards) =
-            ui.input(|input| (field.lost_focus() && input.key_pressed(Key::Enter), input.modifiers.shift));
+        let (entered, backwards) = ui.input(|input| (input.key_pressed(Key::Enter), input.modifiers.shift));
+        let entered = entered && field.lost_focus();
         if entered && !self.search.hits.is_empty() {
             let (hits, selection) = (&self.search.hits, self.panes[self.active].selection);
             let at = hits.iter().position(|&hit| selection == Some(Target::Element(hit)));

@@ -66,8 +66,10 @@ impl Scene {
         }
         for link in region.blocks.links() {
             let [from, to] = [link.src, link.dst].map(|block| End { element: elements[&block], port: None });
+            let repeats = (from == to).then(|| "runs again".into());
+            let label = repeats.into_iter().chain(jump_label(link.edge)).collect();
             let (data, properties) = (setting.data_in(link.edge.exprs()), properties::jump(link.edge));
-            self.add_link(Link { owner, from, to, label: jump_label(link.edge), data, properties, ..Link::default() });
+            self.add_link(Link { owner, from, to, label, data, properties, ..Link::default() });
         }
     }
 

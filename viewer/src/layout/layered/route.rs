@@ -96,8 +96,9 @@ impl Layers<'_> {
     }
 
     fn stack(&self, ends: &[[f32; 2]]) -> Vec<Band> {
-        let mut travel = vec![0.0_f32; self.rows.len()];
+        let (mut travel, mut has_upward_arrow) = (vec![0.0_f32; self.rows.len()], vec![false; self.rows.len()]);
         for (chain, &ends) in self.chains.iter().zip(ends) {
+            has_upward_arrow[self.vertices[chain.vertices[0]].layer] |= chain.points_up;
             for ((above, from), (_, to)) in self.track(chain, ends).zip(self.track(chain, ends).skip(1)) {
                 let layer = self.vertices[above].layer;
                 travel[layer] = travel[layer].max((to - from).abs());
@@ -107,7 +108,7 @@ impl Layers<'_> {
         let band = |(layer, row): (usize, &Vec<usize>)| {
             let height = row.iter().map(|&vertex| self.vertices[vertex].size.y).fold(0.0, f32::max);
             let band = Band { top, height, ..Band::default() };
-            let arrow = if layer % 2 == 1 { ARROW } else { 0.0 };
+            let arrow = if layer % 2 == 1 || has_upward_arrow[layer] { ARROW } else { 0.0 };
             top += height + arrow + (LEAST_GAP + 2.2 * travel[layer].sqrt()).min(GREATEST_GAP);
             band
         };
@@ -193,7 +194,11 @@ impl Layers<'_> {
                     let (corner, half) = (placements[index].corner, item.size * 0.5);
                     let across = if item.is_round { (x - corner.x - half.x) / half.x } else { 0.0 };
                     let (middle, reach) = (corner.y + half.y, half.y * (1.0 - across * across).max(0.0).sqrt());
-                    if before.is_none() { [middle + reach, bottom] } else { [band.top - ARROW, middle - reach] }
+                    if before.is_none() {
+                        [middle + reach, bottom + if chain.points_up { ARROW } else { 0.0 }]
+                    } else {
+                        [band.top - ARROW, middle - reach]
+                    }
                 }
             };
             passes.into_iter().for_each(|y| extend(knots, point(x, y)));
