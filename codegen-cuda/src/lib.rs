@@ -49,6 +49,7 @@ pub struct Kernel {
     pub synchronises: bool,
     /// Its own part of the source.
     pub source: String,
+    pub origin: offlow_loops::ir::Origin,
 }
 
 /// Makes a kernel of each piece of device work, and leaves its launch in the program.

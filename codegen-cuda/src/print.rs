@@ -57,7 +57,8 @@ pub fn kernel(program: &Program, code: &KernelCode, number: usize) -> Result<(Ke
         cooperative: code.cooperative,
         arguments,
     };
-    Ok((Kernel { name, parameter_types, synchronises: code.synchronises, source: printer.finish() }, launch))
+    let (source, origin) = (printer.finish(), code.origin.clone());
+    Ok((Kernel { name, parameter_types, synchronises: code.synchronises, source, origin }, launch))
 }
 
 /// What the kernel uses and does not define.

@@ -22,6 +22,27 @@ pub struct Build {
     pub timings: Vec<Timing>,
     /// What was written for the caller.
     pub files: Vec<std::path::PathBuf>,
+    /// The kernels that the host code starts, in its order.
+    pub launches: Vec<Launch>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Launch {
+    pub kernel: String,
+    /// In the whole grid, if the sizes that decide it are compiled in.
+    pub blocks: Option<i64>,
+    pub block: [u32; 3],
+    /// Those of the maps that it runs.
+    pub guids: Vec<String>,
+}
+
+/// The source of a program, as it is compiled.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Code {
+    pub host: String,
+    /// Empty for the CPU.
+    pub device: String,
+    pub build: Build,
 }
 
 impl Build {
@@ -43,6 +64,14 @@ impl Build {
 }
 
 impl Graph {
+    /// The source for the target `Cuda` or `Cpu`. It needs no compiler and no GPU.
+    pub fn code(&self, options: &CompileOptions) -> Result<Code> {
+        let mut build = Build::default();
+        let (Sources { host, kernels, .. }, _) =
+            self.generate(crate::emit::standalone_target(options)?, options, &mut build)?;
+        Ok(Code { host, device: kernels.source(0..kernels.list.len()), build })
+    }
+
     /// The sources for a target other than `Auto` and `Interpret`. The host's still includes offlow's own headers.
     pub(crate) fn generate(
         &self,
@@ -78,6 +107,7 @@ impl Graph {
             let cuda = cuda_options(options)?;
             let module = build.time("generate kernels", || offlow_codegen_cuda::generate(&mut program, &cuda))?;
             build.explanation.extend(module.notes.iter().cloned());
+            build.launches = launches(&program, &module);
             // The graph's own device code may define variables that its kernels share.
             kernels = Kernels { separable: program.device_code.is_empty(), strict_fp, ..kernels_of(module) };
         }
@@ -140,6 +170,20 @@ fn statements(program: &Program) -> Vec<&Stmt> {
     let mut all = vec![];
     program.body.iter().for_each(|stmt| stmt.walk(&mut |stmt| all.push(stmt)));
     all
+}
+
+fn launches(program: &Program, module: &Module) -> Vec<Launch> {
+    let launch = |stmt: &Stmt| {
+        let Stmt::Launch(launch) = stmt else { return None };
+        let guids = module.kernels[launch.kernel].origin.elements.iter().map(|(_, guid)| guid.to_string());
+        Some(Launch {
+            kernel: launch.name.to_string(),
+            blocks: launch.grid.iter().map(|extent| extent.as_int()).product(),
+            block: launch.block,
+            guids: guids.filter(|guid| !guid.is_empty()).collect(),
+        })
+    };
+    statements(program).into_iter().filter_map(launch).collect()
 }
 
 fn device_libraries(program: &Program) -> Vec<CudaLibrary> {

@@ -11,6 +11,7 @@
 //! # Ok::<(), offlow::Diagnostic>(())
 //! ```
 
+mod analyze;
 mod debug;
 mod doctor;
 mod emit;
@@ -21,14 +22,16 @@ mod options;
 pub mod passes;
 mod program;
 mod stack;
+mod roofline;
 mod summary;
 mod trial;
 
+pub use analyze::AnalyzeOptions;
 pub use debug::{Cutout, verify};
 pub use doctor::{Check, Machine, doctor};
 pub use emit::Source;
 pub use function::{Function, Returned};
-pub use generate::Build;
+pub use generate::{Build, Code, Launch};
 pub use graph::Graph;
 pub use offlow_core::graph::Generation;
 pub use offlow_core::signature::{Parameter, ParameterKind, Signature};
@@ -39,6 +42,9 @@ pub use offlow_runtime::{
     ProfileEntry, Stream, Timing, Toolchain, Value, act_as_command, current_stage, npz, readable_bytes, set_command,
     set_python_path,
 };
+pub use offlow_transforms::cost::{
+    Amount, Analysis, Bounds, CostTable, Costs, Intermediate, MapCosts, OperationCount, Price,
+};
 pub use offlow_transforms::{
     CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, PASSES, PassReport, Residence, Step, Validation,
     WorkReason, no_such,
@@ -46,5 +52,6 @@ pub use offlow_transforms::{
 pub use options::{CompileOptions, Target};
 pub use program::{Program, Report};
 pub use stack::with_deep_stack;
+pub use roofline::{Roofline, RooflinePoint};
 pub use summary::{ParameterSummary, Summary};
 pub use trial::{Trial, Verdict};

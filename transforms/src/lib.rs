@@ -1,6 +1,7 @@
 //! Graph passes: simplification, parallelisation and offload.
 
 mod catalog;
+pub mod cost;
 mod driver;
 mod expand_library_nodes;
 mod extract;

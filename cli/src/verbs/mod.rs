@@ -1,5 +1,6 @@
 //! The verbs, each in a file of its own.
 
+mod analyze;
 mod cache;
 mod completions;
 mod convert;
@@ -49,6 +50,8 @@ pub enum Verb {
     Cutout(cutout::Cutout),
     /// Shrink a graph for as long as a command keeps failing on it
     Reduce(reduce::Reduce),
+    /// Count operations, bytes and depth
+    Analyze(analyze::Analyze),
     /// List or clear the cache of compiled code
     #[command(subcommand)]
     Cache(cache::Cache),
@@ -74,6 +77,7 @@ impl Verb {
             Self::Cutout(verb) => verb.run(),
             Self::Reduce(verb) => verb.run(output),
             Self::Run(verb) => verb.run(output),
+            Self::Analyze(verb) => verb.run(output),
             Self::Cache(verb) => verb.run(output),
             Self::Doctor => doctor::run(output),
             Self::Completions(verb) => verb.run(output),

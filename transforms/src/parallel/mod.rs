@@ -5,7 +5,7 @@
 //! conflict-resolving writes. Each loop that stays has a reason in the notes.
 
 mod columns;
-mod counted;
+pub(crate) mod counted;
 mod dependence;
 mod effects;
 pub(crate) mod facts;
