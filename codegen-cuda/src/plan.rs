@@ -56,6 +56,10 @@ pub fn team(
     if let Some(team) = strategy.team.filter(|team| is_outermost || *team != Team::Grid).or(suggested) {
         return team;
     }
+    let fills = |block: [u32; 3]| f64::from(block.iter().product::<u32>()) == main.scope.count(&main.map.axes);
+    if is_outermost && map.block_size.is_some_and(fills) {
+        return Team::Block;
+    }
     let outer = scope.count(&map.axes);
     let width = width(program, main, outer);
     if is_outermost && outer < MULTIPROCESSORS {

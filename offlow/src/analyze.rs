@@ -1,6 +1,8 @@
 //! What a graph costs.
 
-use crate::{Analysis, Arguments, Array, CompileOptions, CostTable, Fault, Graph, Layout, Name, Number, Result, Scalar};
+use crate::{
+    Analysis, Arguments, Array, CompileOptions, CostTable, Fault, Graph, Layout, Name, Number, Result, Scalar,
+};
 use crate::{Signature, Target, Validation};
 use offlow_core::Sdfg;
 use offlow_core::signature::ParameterKind;

@@ -21,8 +21,8 @@ mod graph;
 mod options;
 pub mod passes;
 mod program;
-mod stack;
 mod roofline;
+mod stack;
 mod summary;
 mod trial;
 
@@ -51,7 +51,7 @@ pub use offlow_transforms::{
 };
 pub use options::{CompileOptions, Target};
 pub use program::{Program, Report};
-pub use stack::with_deep_stack;
 pub use roofline::{Roofline, RooflinePoint};
+pub use stack::with_deep_stack;
 pub use summary::{ParameterSummary, Summary};
 pub use trial::{Trial, Verdict};

@@ -136,6 +136,14 @@ impl Formula {
 pub(super) fn with(poly: &Poly, name: &Name, value: &Expr) -> Poly {
     let mut expr = poly.to_expr();
     expr.substitute(&|other| (other == name).then(|| value.clone()));
+    expr.rewrite(&mut |part| {
+        if let Expr::Call(Function::Ceil, arguments) = part
+            && let [Expr::Call(Function::Log2, count)] = &arguments[..]
+            && let Some(steps) = count.first().and_then(|count| Formula::logarithm(count).0)
+        {
+            *part = steps.0.to_expr();
+        }
+    });
     Poly::from(&expr)
 }
 

@@ -250,11 +250,15 @@ impl<'a> Counter<'a> {
 
     pub fn depth_outside(depth: Formula, step: Around<'_>) -> Formula {
         let Around::Frame(Frame::Repeat { variable, first, last, is_parallel }) = step else { return depth };
+        let deepest = || depth.with(variable, first).max(depth.with(variable, last));
         if !is_parallel {
-            return Domain { variables: vec![variable.clone()], bounds: Frame::bounds(variable, first, last) }
-                .sum(&depth);
+            let trips = Domain { variables: vec![variable.clone()], bounds: Frame::bounds(variable, first, last) };
+            // A sum with no closed form is bounded by its deepest trip.
+            return Some(trips.sum(&depth))
+                .filter(|sum| *sum != Formula::UNKNOWN)
+                .unwrap_or_else(|| trips.sum(&deepest()));
         }
         let is_empty = (last.clone() - first.clone()).simplified().as_int().is_some_and(|span| span < 0);
-        if is_empty { 0.into() } else { depth.with(variable, first).max(depth.with(variable, last)) }
+        if is_empty { 0.into() } else { deepest() }
     }
 }
