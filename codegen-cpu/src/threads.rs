@@ -30,12 +30,12 @@ pub fn map(printer: &mut Printer<'_>, backend: &mut dyn Backend, roles: &Roles, 
             (0..2).for_each(|_| printer.close());
             return Ok(());
         }
-        Some(&Role::Shared { interleaved, vectorised }) => {
+        Some(&Role::Shared { interleaved, vectorised, waits }) => {
             let simd = if vectorised { " simd" } else { "" };
             let collapse = if map.axes.len() > 1 { format!(" collapse({})", map.axes.len()) } else { String::new() };
             let count = printer.operand(&Expr::product(map.axes.iter().map(|axis| axis.extent().at_least(0))));
             let runs = if interleaved { format!(", {count} / (32 * offlow_threads) + 1") } else { String::new() };
-            format!("for{simd}{collapse} schedule(static{runs}) nowait")
+            format!("for{simd}{collapse} schedule(static{runs}){}", if waits { "" } else { " nowait" })
         }
         None => {
             let clause = |(var, reduction)| format!(" reduction({}: {})", operator(reduction), printer.var(var));

@@ -47,7 +47,8 @@ impl Scheduler<'_> {
         let costs = axes_by_stride(self.program, &around, &[inner.axes(), std::slice::from_ref(axis)].concat(), body);
         let (own, others) = costs.split_last().filter(|_| is_reached)?;
         let best = others.iter().copied().fold(f64::INFINITY, f64::min);
-        if *own + 1.0 < best {
+        let waits = matches!(inner, Stmt::For(_)) && self.is_chain(body);
+        if *own + 1.0 < best || (waits && *own < best + 0.5) {
             let mut kept = 16;
             walk(&map.body, &mut |stmt| match stmt {
                 Stmt::Declare(buffer) => {
@@ -58,7 +59,7 @@ impl Scheduler<'_> {
             let for_threads = if map.axes.len() == 1 { scope.trips(axis) as i64 / 16 } else { WIDEST };
             Some(((KEPT_BYTES / kept).min(for_threads) / NARROWEST * NARROWEST).clamp(2 * NARROWEST, WIDEST))
         } else {
-            (matches!(inner, Stmt::For(_)) && self.is_chain(body)).then_some(NARROWEST)
+            waits.then_some(NARROWEST)
         }
     }
 

@@ -5,6 +5,7 @@
 //! other maps have become loops, and an update is `atomic` only if another thread may make it too.
 
 mod lanes;
+mod sweeps;
 mod team;
 mod vectors;
 mod work;
@@ -27,6 +28,8 @@ pub enum Role {
         /// They take turns in short runs, because iterations differ in cost.
         interleaved: bool,
         vectorised: bool,
+        /// No thread goes on until all have finished.
+        waits: bool,
     },
     /// Each thread of the team runs the body once, in order.
     InTurn,
@@ -51,12 +54,24 @@ struct Scheduler<'a> {
 impl Scheduler<'_> {
     fn main_thread(&mut self, list: Vec<Stmt>, scope: &Scope) -> Vec<Stmt> {
         let mut scheduled = vec![];
-        for stmt in list {
+        let mut pending = list.into_iter();
+        loop {
+            if let Some((length, sweep)) = self.longest_sweep(pending.as_slice(), scope) {
+                scheduled.extend(self.sweep(pending.by_ref().take(length).collect(), &sweep, None, scope));
+                continue;
+            }
+            let Some(stmt) = pending.next() else { break };
             match stmt {
-                Stmt::Map(map) if map.side == Side::Host => scheduled.extend(self.outermost(map, scope)),
+                Stmt::For(repeated) if let Some(sweep) = self.plan_sweep(&repeated.body, Some(&repeated.axis), scope) => {
+                    scheduled.extend(self.sweep_trips(repeated, &sweep, scope));
+                }
+                Stmt::Map(mut map) if map.side == Side::Host => {
+                    scheduled.extend(self.read_bounds(&mut map));
+                    scheduled.extend(self.outermost(map, scope));
+                }
                 Stmt::Scan(scan) if scan.side == Side::Host => scheduled.extend(self.scan(scan, scope)),
                 mut stmt => {
-                    let inner = scope.about(stmt.axes());
+                    let inner = scope.within(self.program, &stmt);
                     for body in stmt.bodies_mut() {
                         *body = self.main_thread(std::mem::take(body), &inner);
                     }
@@ -88,6 +103,16 @@ impl Scheduler<'_> {
         let mut scheduled = self.one_thread(map, scope);
         walk_mut(&mut scheduled, &mut clear_atomic);
         scheduled
+    }
+
+    /// Statements that read the bounds that are in memory, which the map may write. It then uses their variables.
+    fn read_bounds(&mut self, map: &mut Map) -> Vec<Stmt> {
+        let bounds = map.axes.iter_mut().flat_map(|axis| [("first", &mut axis.start), ("end", &mut axis.end)]);
+        let read = |(name, bound): (&str, &mut Expr)| {
+            let var = self.program.add_var(name, Type::INDEX);
+            Stmt::set(var, std::mem::replace(bound, var.into()))
+        };
+        bounds.filter(|(_, bound)| bound.has_load()).map(read).collect()
     }
 
     /// A map with this role, and one iteration for each thread.

@@ -37,8 +37,9 @@ impl Scheduler<'_> {
             .into_iter()
             .for_each(|(buffer, reduction)| self.update_copies(buffer, reduction, &mut map.body, &mut partials));
         let origin = std::mem::take(&mut map.origin);
+        let copies: Vec<_> = partials.setup.iter().filter_map(Stmt::declared).collect();
         let mut body = self.vectorised(partials.setup, scope);
-        body.push(self.divide(map, apart, scope));
+        body.push(self.divide(map, apart, &copies, scope));
         if !partials.merge.is_empty() {
             let merge = self.vectorised(partials.merge, scope);
             body.push(self.for_each_thread(Role::InTurn, merge, Origin::default()));
@@ -79,13 +80,13 @@ impl Scheduler<'_> {
     }
 
     /// The map as work that a team shares, along some of its first `apart` axes.
-    fn divide(&mut self, mut map: Map, apart: usize, scope: &Scope) -> Stmt {
+    fn divide(&mut self, mut map: Map, apart: usize, copies: &[BufferId], scope: &Scope) -> Stmt {
         let lanes = self.lane_plan(&map, scope);
         let innermost = map.axes.len() - 1;
         let wanted = (1..apart).find(|&count| scope.count(&map.axes[..count]) >= ENOUGH_ITERATIONS).unwrap_or(apart);
         let footprint = Footprint::of(self.program, &map);
         let mut meeting = contested(&footprint, &map.body);
-        meeting.retain(|buffer| !map.axes[..wanted].iter().all(|axis| is_apart(&footprint, *buffer, axis)));
+        meeting.retain(|buffer| !copies.contains(buffer) && !map.axes[..wanted].iter().all(|axis| is_apart(&footprint, *buffer, axis)));
         let interleaved = Self::is_uneven(&map.axes[..wanted], &map.body);
         let mut vectorised = false;
         let mut body = match lanes {
@@ -99,7 +100,7 @@ impl Scheduler<'_> {
                 self.vectorised(vec![host_map(inner, map.body, Origin::default())], &scope.about(&map.axes))
             }
             None if innermost == 0 && reduced_vars(&map.body).is_empty() => {
-                vectorised = meeting.is_empty() && self.may_vectorise(&map.axes[0], &map.body);
+                vectorised = self.may_vectorise(&map.axes[0], &map.body);
                 self.vectorised(map.body, &scope.about(&map.axes))
             }
             None => {
@@ -114,7 +115,7 @@ impl Scheduler<'_> {
                 update.atomic = matches!(&update.to, Target::Element(element) if meeting.contains(&element.buffer));
             }
         });
-        self.roles.insert(map.axes[0].var, Role::Shared { interleaved, vectorised });
+        self.roles.insert(map.axes[0].var, Role::Shared { interleaved, vectorised, waits: false });
         host_map(map.axes, body, Origin::default())
     }
 
@@ -208,8 +209,8 @@ impl Scheduler<'_> {
             .indices
             .iter_mut()
             .for_each(|index| index.substitute(&|var| (var == axis.var).then(|| second.var.into())));
-        self.roles.insert(axis.var, Role::Shared { interleaved: false, vectorised: false });
-        self.roles.insert(second.var, Role::Shared { interleaved: false, vectorised: true });
+        self.roles.insert(axis.var, Role::Shared { interleaved: false, vectorised: false, waits: false });
+        self.roles.insert(second.var, Role::Shared { interleaved: false, vectorised: true, waits: false });
         let turn = vec![fold(before, carried.into()), fold(carried, total.into())];
         let body = vec![
             start(total),

@@ -47,7 +47,8 @@ impl Scheduler<'_> {
     pub(super) fn vectorised(&mut self, list: Vec<Stmt>, scope: &Scope) -> Vec<Stmt> {
         let mut scheduled = vec![];
         for mut stmt in list {
-            if let Stmt::Map(map) = stmt {
+            if let Stmt::Map(mut map) = stmt {
+                scheduled.extend(self.read_bounds(&mut map));
                 scheduled.extend(self.one_thread(map, scope));
                 continue;
             }

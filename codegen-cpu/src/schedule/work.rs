@@ -16,7 +16,8 @@ impl Scheduler<'_> {
         let mut effects = Effects::of(self.program, body);
         effects.writes.extend(axes.iter().map(|axis| Memory::Var(axis.var)));
         let work = self.work(axes, body, scope, &effects).simplified();
-        Expr::index(WORTH_THREADS).less(work).simplified()
+        let is_never = scope.proves_at_most(&work, &WORTH_THREADS.into());
+        if is_never { Expr::bool(false) } else { Expr::index(WORTH_THREADS).less(work).simplified() }
     }
 
     fn work(&self, axes: &[Axis], body: &[Stmt], scope: &Scope, effects: &Effects) -> Expr {

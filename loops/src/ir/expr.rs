@@ -150,8 +150,8 @@ impl Expr {
         children
     }
 
-    pub(super) fn simplify_children(&mut self) {
-        for_each_child!(self, iter_mut, as_mut, |child| Self::simplify(child));
+    pub(super) fn edit_children(&mut self, mut edit: impl FnMut(&mut Self)) {
+        for_each_child!(self, iter_mut, as_mut, |child| edit(child));
     }
 
     /// Visits this expression and then everything inside it.

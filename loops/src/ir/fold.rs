@@ -25,7 +25,7 @@ impl Expr {
             *self = Self::from_polynomial(&self.polynomial_with(&|atom| atom.clone().simplified()));
             return;
         }
-        self.simplify_children();
+        self.edit_children(Self::simplify);
         if let Some(folded) = self.folded() {
             *self = folded;
         }

@@ -282,6 +282,22 @@ fn threads_keep_their_updates_apart() {
 }
 
 #[test]
+fn stages_and_time_steps_follow_each_other_row_by_row() {
+    let sdfg = program(
+        "in u, v: float64[N + 4, M + 2]
+         tmp flux: float64[N + 4, M + 2]
+         for t in 0..K:
+           map i=1:N + 4, j=0:M + 2 | flux[i, j] = 0.25 * (u[i, j] - u[i - 1, j]) + t
+           map i=1:N + 2, j=1:M + 1 | u[i, j] = u[i, j] + flux[i + 2, j - 1] - flux[i, j + 1]
+           map j=0:M + 2 | u[0, j] = u[1, j]
+           u[2, 1] += 1.0
+         map i=1:N + 3, j=0:M + 2 | v[i, j] = v[i, j] + u[i + 1, j] - u[i - 1, j]
+         map i=1:N + 3, j=0:M + 2 | u[i, j] = u[i, j] + v[i + 1, j] - v[i - 1, j]",
+    );
+    check_at(sdfg, &[[190, 120, 5], [3, 2, 1]]);
+}
+
+#[test]
 fn threads_combine_structs_and_scan() {
     let fields = vec![("at".into(), Scalar::I64.into()), ("value".into(), Scalar::F64.into())];
     let best = container(DataType::Struct { name: "pair".into(), fields }, "").transient();
