@@ -62,7 +62,9 @@ impl Scheduler<'_> {
             }
             let Some(stmt) = pending.next() else { break };
             match stmt {
-                Stmt::For(repeated) if let Some(sweep) = self.plan_sweep(&repeated.body, Some(&repeated.axis), scope) => {
+                Stmt::For(repeated)
+                    if let Some(sweep) = self.plan_sweep(&repeated.body, Some(&repeated.axis), scope) =>
+                {
                     scheduled.extend(self.sweep_trips(repeated, &sweep, scope));
                 }
                 Stmt::Map(mut map) if map.side == Side::Host => {

@@ -115,15 +115,23 @@ impl Scheduler<'_> {
     }
 
     /// `trips` has the trips of a loop that follow each other, and the most that there can be of them.
-    pub(super) fn sweep(&mut self, list: Vec<Stmt>, sweep: &Sweep, trips: Option<(Axis, i64)>, scope: &Scope) -> Vec<Stmt> {
+    pub(super) fn sweep(
+        &mut self,
+        list: Vec<Stmt>,
+        sweep: &Sweep,
+        trips: Option<(Axis, i64)>,
+        scope: &Scope,
+    ) -> Vec<Stmt> {
         let (mut scheduled, stages): (Vec<_>, Vec<_>) = list.into_iter().partition(|stmt| stmt.declared().is_some());
         let condition = self.worth_threads(&[], &stages, scope);
-        let stages: Vec<_> = stages.into_iter().zip(&sweep.stages).map(|(stmt, rows)| self.by_rows(stmt, rows)).collect();
+        let stages: Vec<_> =
+            stages.into_iter().zip(&sweep.stages).map(|(stmt, rows)| self.by_rows(stmt, rows)).collect();
         let bound = |of: fn(&Axis) -> Expr, join: fn(Expr, Expr) -> Expr| {
             let bounds: BTreeSet<_> = stages.iter().map(|stage| of(&stage.axes[0])).collect();
             bounds.into_iter().reduce(|a, b| join(a, b).simplified()).unwrap_or(0.into())
         };
-        let (top, bottom) = (bound(|axis| axis.start.clone(), Expr::at_most), bound(|axis| axis.end.clone(), Expr::at_least));
+        let (top, bottom) =
+            (bound(|axis| axis.start.clone(), Expr::at_most), bound(|axis| axis.end.clone(), Expr::at_least));
         let [bands, phase, band, first, last, step] =
             ["bands", "phase", "band", "first", "last", "step"].map(|name| self.program.add_var(name, Type::INDEX));
         let (lag_of_a_trip, height) = (stages.len() as i64 * sweep.reach, bottom.clone() - top.clone());
@@ -137,7 +145,8 @@ impl Scheduler<'_> {
             let rows = stage.axes.remove(0);
             let start = Expr::select(fills_wedges.clone(), row.clone(), row.clone().at_least(inset.clone()));
             let end = Expr::select(fills_wedges.clone(), inset, row + 1);
-            let (start, end) = (start.at_least(rows.start.clone()).simplified(), end.at_most(rows.end.clone()).simplified());
+            let (start, end) =
+                (start.at_least(rows.start.clone()).simplified(), end.at_most(rows.end.clone()).simplified());
             let own = std::mem::take(&mut stage.origin);
             let work = self.one_thread(stage, &scope.about(std::slice::from_ref(&rows)));
             body.extend(nest_of_loops(vec![Axis { var: rows.var, start, end }], work, &own));
@@ -148,16 +157,28 @@ impl Scheduler<'_> {
         let is_last = Expr::binary(BinaryOp::Eq, Expr::Var(band) + 1, bands.into());
         let end = Expr::select(is_last, bottom + depth, edge(Expr::Var(band) + 1));
         let mut of_a_band = vec![
-            Stmt::set(first, Expr::select(Expr::Var(band).equals(0), top.clone() - depth, edge(band.into())).simplified()),
+            Stmt::set(
+                first,
+                Expr::select(Expr::Var(band).equals(0), top.clone() - depth, edge(band.into())).simplified(),
+            ),
             Stmt::set(last, Expr::select(fills_wedges, Expr::Var(first) + 1, end).simplified()),
         ];
         let steps = Axis { var: step, start: first.into(), end: last.into() };
-        of_a_band.extend(nest_of_loops([steps].into_iter().chain(trips.map(|(axis, _)| axis)).collect(), body, &Origin::default()));
+        of_a_band.extend(nest_of_loops(
+            [steps].into_iter().chain(trips.map(|(axis, _)| axis)).collect(),
+            body,
+            &Origin::default(),
+        ));
         self.roles.insert(band, Role::Shared { interleaved: false, vectorised: false, waits: true });
-        let shared = host_map(vec![Axis { var: band, start: phase.into(), end: bands.into() }], of_a_band, Origin::default());
+        let shared =
+            host_map(vec![Axis { var: band, start: phase.into(), end: bands.into() }], of_a_band, Origin::default());
         let threads = Expr::Intrinsic("omp_get_num_threads()".into(), Scalar::I32.into(), vec![]).cast(Scalar::I64);
         let mut team = vec![Stmt::set(bands, (height / (2 * depth + 1)).at_most(threads).at_least(1).simplified())];
-        team.extend(nest_of_loops(vec![Axis { var: phase, start: 0.into(), end: 2.into() }], vec![shared], &Origin::default()));
+        team.extend(nest_of_loops(
+            vec![Axis { var: phase, start: 0.into(), end: 2.into() }],
+            vec![shared],
+            &Origin::default(),
+        ));
         scheduled.push(self.for_each_thread(Role::Team(condition), team, Origin::default()));
         scheduled
     }

@@ -86,7 +86,9 @@ impl Scheduler<'_> {
         let wanted = (1..apart).find(|&count| scope.count(&map.axes[..count]) >= ENOUGH_ITERATIONS).unwrap_or(apart);
         let footprint = Footprint::of(self.program, &map);
         let mut meeting = contested(&footprint, &map.body);
-        meeting.retain(|buffer| !copies.contains(buffer) && !map.axes[..wanted].iter().all(|axis| is_apart(&footprint, *buffer, axis)));
+        meeting.retain(|buffer| {
+            !copies.contains(buffer) && !map.axes[..wanted].iter().all(|axis| is_apart(&footprint, *buffer, axis))
+        });
         let interleaved = Self::is_uneven(&map.axes[..wanted], &map.body);
         let mut vectorised = false;
         let mut body = match lanes {

@@ -45,7 +45,10 @@ fn axes_to_lift(program: &Program, site: &Site, uses: &Uses, repeated: &For) -> 
             });
             let is_only_write = uses.counts(Memory::Var(*var)).1 == 1;
             let is_carried = declarations.iter().any(|other| other.exprs().iter().any(|expr| expr.uses(*var)));
-            is_apart && is_only_write && !is_carried && uses.are_all_in(&Uses::of(program, &repeated.body), Memory::Var(*var))
+            is_apart
+                && is_only_write
+                && !is_carried
+                && uses.are_all_in(&Uses::of(program, &repeated.body), Memory::Var(*var))
         }
         _ => false,
     };
