@@ -140,10 +140,14 @@ fn switch(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+pub(crate) fn forced_strategy(options: &CompileOptions) -> Option<String> {
+    options.strategy.clone().or_else(|| switch("OFFLOW_STRATEGY"))
+}
+
 fn cuda_options(options: &CompileOptions) -> Result<CudaOptions> {
     let mut cuda =
         CudaOptions { block_size: options.offload.block_size, strict_fp: options.strict_fp, ..CudaOptions::default() };
-    if let Some(name) = options.strategy.clone().or_else(|| switch("OFFLOW_STRATEGY")) {
+    if let Some(name) = forced_strategy(options) {
         let unknown =
             |_| Diagnostic::new(Fault::Option, format!("OFFLOW_STRATEGY is `{name}`, which is no kernel strategy"));
         cuda.strategy = name.parse().map_err(unknown)?;

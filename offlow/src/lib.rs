@@ -25,6 +25,7 @@ mod roofline;
 mod stack;
 mod summary;
 mod trial;
+mod tune;
 
 pub use analyze::AnalyzeOptions;
 pub use debug::{Cutout, verify};
@@ -55,3 +56,4 @@ pub use roofline::{Roofline, RooflinePoint};
 pub use stack::with_deep_stack;
 pub use summary::{ParameterSummary, Summary};
 pub use trial::{Trial, Verdict};
+pub use tune::Tuning;

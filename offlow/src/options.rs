@@ -31,7 +31,7 @@ pub struct CompileOptions {
     pub profile: bool,
     /// Which GPU to use. By default, that of the calling thread's context, or else the one that the local rank picks.
     pub gpu: Option<u32>,
-    /// Forces choices of kernel strategy, for tests. By default, `OFFLOW_STRATEGY`.
+    /// Forces choices of kernel strategy. By default, `OFFLOW_STRATEGY`, or else what tuning found.
     #[doc(hidden)]
     pub strategy: Option<String>,
     pub toolchain: Toolchain,

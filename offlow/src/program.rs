@@ -66,7 +66,15 @@ impl Graph {
                 (Code::Interpreted(sdfg.into()), started.elapsed(), Costs::default())
             }
             Some(backend) => {
+                let before = build.clone();
                 let (mut sources, _) = crate::with_deep_stack(|| self.generate(target, options, &mut build))?;
+                if let Some(strategy) = crate::tune::remembered(&sources, options, &backend) {
+                    let note = format!("kernels follow the tuned strategy {strategy}");
+                    let tuned = CompileOptions { strategy: Some(strategy), ..options.clone() };
+                    build = before;
+                    (sources, _) = crate::with_deep_stack(|| self.generate(target, &tuned, &mut build))?;
+                    build.explanation.push(note);
+                }
                 sources.host = with_headers(&sources.host);
                 let passes_s = started.elapsed();
                 let (executable, costs) = Executable::build(sources, backend, &options.toolchain)?;

@@ -62,6 +62,9 @@ pub struct Run {
     /// First check every access in the interpreter, and name the memlet and the index of one out of bounds
     #[arg(long)]
     check_bounds: bool,
+    /// First search for the fastest kernels on these inputs; later runs with the same sizes use them too
+    #[arg(long)]
+    tune: bool,
     /// Time each kernel and copy, in one more run
     #[arg(long)]
     profile: bool,
@@ -78,11 +81,16 @@ impl Run {
         let reference =
             (self.verify || self.check_bounds).then(|| graph.reference_outputs(arguments.clone())).transpose()?;
 
-        let options = CompileOptions {
+        let mut options = CompileOptions {
             constants: arguments.symbols().clone(),
             profile: self.profile,
             ..self.flags.options(self.target)
         };
+        let tuning = self.tune.then(|| graph.tune(&options, &arguments)).transpose()?;
+        if let Some(tuning) = &tuning {
+            output::note(tuning);
+            options.strategy = Some(tuning.strategy.clone());
+        }
         let mut program = graph.compile(&options)?;
         self.flags.toolchain.report(program.build());
         if self.target == Target::Auto {
@@ -110,7 +118,7 @@ impl Run {
         }
         let explanation = if self.flags.offload.explain { &program.build().explanation[..] } else { &[] };
         let outputs = if self.outputs.is_some() { vec![] } else { summarise(&arrays) };
-        let outcome = Outcome { report: &report, explanation, outputs };
+        let outcome = Outcome { report: &report, explanation, outputs, tuning };
         output.result(outcome.text(), &outcome)
     }
 }
@@ -121,6 +129,8 @@ struct Outcome<'a> {
     report: &'a Report,
     explanation: &'a [String],
     outputs: Vec<ArraySummary<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tuning: Option<offlow::Tuning>,
 }
 
 /// The statistics are of the finite values, and for complex numbers of their magnitudes.

@@ -78,3 +78,21 @@ fn run_makes_up_inputs_and_says_where_it_runs() {
     assert!(ended.stderr.contains("running on the CPU"), "{}", ended.stderr);
     assert!(ended.stdout.contains("float64[5, 7]") && ended.stdout.contains("mean"), "{}", ended.stdout);
 }
+
+#[test]
+fn what_tuning_finds_is_used_by_later_runs_of_the_same_size() {
+    let desk = Desk::with("row_softmax");
+    let cache = desk.path("cache").display().to_string();
+    let run = |flags: &str| {
+        let ended = desk
+            .run_with(&format!("run graph.sdfgz --target emulated --json {flags}"), &[("OFFLOW_CACHE_DIR", &cache)]);
+        assert_eq!(ended.status, Some(0), "{}", ended.stderr);
+        ended.stdout
+    };
+    let tuned: serde_json::Value = serde_json::from_str(&run("--tune --verify")).unwrap();
+    let (strategy, timed) = (tuned["tuning"]["strategy"].as_str().unwrap(), tuned["tuning"]["timed"].as_u64().unwrap());
+    assert!(timed > 2 && tuned["tuning"]["rejected"] == serde_json::json!([]), "{tuned}");
+    assert_eq!(run("--explain").contains(&format!("tuned strategy {strategy}")), !strategy.is_empty());
+    assert!(!run("--explain --inputs in.npz").contains("tuned strategy"));
+    assert!(desk.run("run graph.sdfgz --target cpu --tune").stderr.contains("GPU kernels"));
+}

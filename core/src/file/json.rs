@@ -144,10 +144,10 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// A whole number, which may be written as a string.
+    /// A whole number, which may be written as a string, or with `.0`.
     pub fn integer<T: std::str::FromStr>(self) -> Result<T> {
         let text = self.text()?;
-        text.parse().map_err(|_| Json::Text(text).expected("a whole number"))
+        text.strip_suffix(".0").unwrap_or(&text).parse().map_err(|_| Json::Text(text).expected("a whole number"))
     }
 
     pub fn into_value(self) -> Result<Value> {

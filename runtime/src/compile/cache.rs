@@ -45,6 +45,10 @@ pub(super) fn key(parts: &[&str]) -> String {
     hash.finalize()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+fn note_key(subject: &[String]) -> String {
+    key(&[env!("CARGO_PKG_VERSION"), "note"].into_iter().chain(subject.iter().map(String::as_str)).collect::<Vec<_>>())
+}
+
 fn is_key(name: &str) -> bool {
     name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
@@ -102,6 +106,16 @@ impl Cache {
         }
         self.trim("");
         Ok(entries.len())
+    }
+
+    /// The text that [`Self::keep_note`] kept about this subject, with this version of offlow.
+    pub fn note(&self, subject: &[String]) -> Option<String> {
+        String::from_utf8(self.get(&note_key(subject))?.1).ok()
+    }
+
+    /// Keeps a short text as an entry like any other, which listings show by its label.
+    pub fn keep_note(&self, subject: &[String], label: &str, text: &str) {
+        self.put(&note_key(subject), label, text.as_bytes());
     }
 
     /// The entry's file, which loaders can open as it is, and the code in it.
