@@ -1,8 +1,10 @@
 //! A seeded, quick run of what `offlow-fuzz` does at length, and proof that it notices faults.
 
 use offlow::{Graph, OffloadOptions, Target};
-use offlow_core::graph::{BlockKind, Map, Node, NodeKind, Region, State};
-use offlow_core::{Expr, Range, Sdfg, Storage};
+use offlow_core::expr::Code;
+use offlow_core::graph::{Block, BlockKind, Map, Node, NodeKind, Region, State, Tasklet};
+use offlow_core::{Expr, Range, Scalar, Sdfg, Storage};
+use offlow_tests::build::{container, sequence, state};
 use offlow_tests::random::{Failure, Sample, Stage, check, check_pipeline};
 use offlow_transforms::{Notes, Options, Pass};
 
@@ -101,6 +103,18 @@ fn a_broken_dependence_test_is_caught() {
     assert!(is_caught(|sdfg, _, _| Ok(parallelise_blindly(&mut sdfg.body))));
 }
 
+/// A graph's own device code stands before the kernels, provided that some kernel holds C++.
+fn without_barriers(sample: &Sample) -> Sample {
+    let mut broken = sample.clone();
+    let sdfg = &mut broken.sdfg;
+    sdfg.snippets.global.insert("cuda".into(), "#define __syncthreads()".into());
+    sdfg.containers.insert("__return".into(), container(Scalar::I32, "N"));
+    let tasklet = NodeKind::Tasklet(Tasklet::new("cpp", Code::Cpp("out = 1;".into())));
+    let cpp = state(|flow| _ = flow.map("cpp", "i=0:N", |flow| _ = flow.node(tasklet, &[""; 0], &["out=__return[i]"])));
+    sdfg.body = sequence(vec![cpp, Block::new("rest", BlockKind::Region(std::mem::take(&mut sdfg.body)))]);
+    broken
+}
+
 #[test]
 fn dropped_barriers_are_caught() {
     let (stage, folder) = (Stage::Run(Target::Emulated), tempfile::tempdir().unwrap());
@@ -113,10 +127,8 @@ fn dropped_barriers_are_caught() {
         })
     };
     let shows = |sample: &Sample| {
-        let mut broken = sample.clone();
-        // A graph's own device code stands before the kernels.
-        broken.sdfg.snippets.global.insert("cuda".into(), "#define __syncthreads()".into());
-        check(&broken, stage).is_err_and(|failure| failure.message.contains("differs")) && check(sample, stage).is_ok()
+        check(&without_barriers(sample), stage).is_err_and(|failure| failure.message.contains("differs"))
+            && check(sample, stage).is_ok()
     };
     let in_blocks =
         |seed| Sample { strategy: Some("team=block,threads=64,gather=true,resident=true"), ..Sample::new(seed) };
