@@ -23,6 +23,8 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import dace
 import numpy as np
@@ -36,7 +38,7 @@ TIME_LIMIT_S = 500
 GPU_LIMIT_S = 20
 
 
-def transform(sdfg, module, pipeline):
+def transform(sdfg: dace.SDFG, module: ModuleType, pipeline: str) -> None:
     if pipeline == "plain":
         pins = getattr(module, "OFFLOAD", {})
         maps = [n for n, _ in sdfg.all_nodes_recursive() if isinstance(n, dace.nodes.MapEntry)]
@@ -47,11 +49,11 @@ def transform(sdfg, module, pipeline):
         auto_optimize(sdfg, dace.DeviceType.GPU, symbols=symbols, use_gpu_storage=True)
 
 
-def placed(sdfg, args):
+def placed(sdfg: dace.SDFG, args: dict[str, Any]) -> dict[str, Any]:
     """The arguments that the graph takes, each array in the memory that the graph expects."""
     import cupy
 
-    def place(name, value):
+    def place(name: str, value: Any) -> Any:
         on_device = name in sdfg.arrays and sdfg.arrays[name].storage == dace.StorageType.GPU_Global
         if on_device:
             return cupy.asarray(value, order="K")
@@ -60,7 +62,7 @@ def placed(sdfg, args):
     return {k: place(k, v) for k, v in args.items() if k in sdfg.arglist()}
 
 
-def is_right(compiled, module):
+def is_right(compiled: Any, module: ModuleType) -> bool:
     import cupy
 
     args = make.arguments(module, "test")
@@ -72,7 +74,7 @@ def is_right(compiled, module):
     return not make.mismatches(got, want, max(getattr(module, "TOLERANCE", 0), 1e-8))
 
 
-def median_ms(compiled, args):
+def median_ms(compiled: Any, args: dict[str, Any]) -> float:
     """Median wall time of a call and a device synchronisation, with the inputs restored before each."""
     import cupy
 
@@ -80,7 +82,7 @@ def median_ms(compiled, args):
     fresh = {k: v.copy(order="K") for k, v in passed.items() if isinstance(v, cupy.ndarray)}
     compiled.clear_return_values()
     call = compiled.construct_arguments(**passed)
-    times = []
+    times: list[float] = []
     while len(times) < 11 and sum(times) < (3.0 if len(times) < 2 else 1.0):
         for name, value in fresh.items():
             passed[name][...] = value
@@ -92,9 +94,9 @@ def median_ms(compiled, args):
     return 1e3 * statistics.median(times[1:] or times)
 
 
-def measure(path, pipeline, lock):
+def measure(path: Path, pipeline: str, lock: str) -> dict[str, Any]:
     module = make.load_program(path)
-    row = {"stage": "transform"}
+    row: dict[str, Any] = {"stage": "transform"}
     try:
         start = time.perf_counter()
         sdfg = dace.SDFG.from_file(str(path.parent.parent / "cases" / path.stem / "v2.sdfgz"))
@@ -121,7 +123,7 @@ def measure(path, pipeline, lock):
     return row
 
 
-def measure_apart(path, pipeline, lock):
+def measure_apart(path: Path, pipeline: str, lock: str) -> None:
     """Each measurement has its own process, so that a crash costs one row."""
     command = [sys.executable, __file__, "--one", pipeline, "--lock", lock, str(path)]
     try:

@@ -10,11 +10,13 @@ Each port is checked at the test size; with --bench it is also checked and timed
 
 import argparse
 import functools
-import importlib.util
 import json
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import check
 import jax
@@ -24,16 +26,18 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_default_matmul_precision", "highest")
 
 
-def compiled(port, args, symbols):
+def compiled(
+    port: ModuleType, args: dict[str, Any], symbols: dict[str, int]
+) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The port built for these sizes, free to overwrite its arguments, and those arguments on the device."""
     program = functools.partial(port.program, **symbols)
     values = {k: jax.device_put(v) for k, v in args.items() if k not in symbols}
     return jax.jit(lambda given: program(**given), donate_argnums=0).lower(values).compile(), values
 
 
-def median_ms(function, values):
+def median_ms(function: Callable[..., Any], values: dict[str, Any]) -> tuple[float, dict[str, Any]]:
     """Median wall time of a call, each on fresh copies of the arguments, and the last call's results."""
-    times = []
+    times: list[float] = []
     while len(times) < 11 and sum(times) < (3.0 if len(times) < 2 else 1.0):
         fresh = jax.block_until_ready({k: v.copy() for k, v in values.items()})
         start = time.perf_counter()
@@ -42,10 +46,8 @@ def median_ms(function, values):
     return 1e3 * statistics.median(times[1:] or times), results
 
 
-def measure(path, bench, row):
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    port = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(port)
+def measure(path: Path, bench: bool, row: dict[str, Any]) -> None:
+    port = check.load_module(path)
     folder = check.CASES / path.stem
     case = json.loads((folder / "case.json").read_text())
     args = dict(np.load(folder / "inputs.npz"))

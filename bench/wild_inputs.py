@@ -151,7 +151,7 @@ def cloudsc_constants() -> dict[str, float]:
         rcl_const4r -0.2  rcl_const5r 8.685e6  rcl_const6r -4.8  rcl_fac1 4147  rcl_fac2 0.556  rcl_fzrab -0.66
         rcl_ka273 0.024  rcl_kk_cloud_num_land 300  rcl_kk_cloud_num_sea 50  rcl_kkaac 67  rcl_kkaau 1350
         rcl_kkbac 1.15  rcl_kkbaun -1.79  rcl_kkbauq 2.47
-    """.split()
+    """.split()  # noqa: SIM905
     return dict(zip(listed[::2], map(float, listed[1::2]), strict=True)) | {
         "rg": gravity,
         "rd": dry,

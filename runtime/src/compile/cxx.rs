@@ -94,7 +94,7 @@ impl Compiler for Cxx {
 impl HostFlags {
     fn for_source(self, source: &str) -> Vec<String> {
         let mut flags = vec!["-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fno-math-errno"];
-        let has_threads = source.contains("#pragma omp") && self != Self::Quick;
+        let has_threads = source.contains("#pragma omp");
         flags.extend(match self {
             Self::Quick => &["-O0"][..],
             Self::Steering if !has_threads => &["-O1"],
