@@ -8,14 +8,14 @@ mod slots;
 mod threads;
 mod vector_math;
 
-pub use project::{Interface, Kernels, Project, STANDALONE_HOST, project};
+pub use project::{Interface, Project, Source, with_headers};
 
 use offlow_core::Result;
 use offlow_loops::cpp::{self, Printer};
 use offlow_loops::ir::{BufferKind, Parameter, Program, Side};
 
 /// `offlow_runtime.h`: the table of functions that a host program calls.
-pub const RUNTIME_HEADER: &str = include_str!("offlow_runtime.h");
+const RUNTIME_HEADER: &str = include_str!("offlow_runtime.h");
 
 /// Shorthands for calling that table, and atomics.
 const HOST_SUPPORT: &str = include_str!("offlow_host.h");

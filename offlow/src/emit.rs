@@ -1,8 +1,8 @@
 //! Source files that build with `make`.
 
 use crate::{Build, CompileOptions, Diagnostic, Fault, Graph, Result, Target};
-use offlow_codegen_cpu::{HostOptions, Kernels, Project};
-use offlow_runtime::write_into;
+use offlow_codegen_cpu::{HostOptions, Interface, Project, Source};
+use offlow_runtime::{Sources, write_into};
 use std::path::Path;
 
 /// The generated code, for people to read.
@@ -22,24 +22,41 @@ impl Graph {
 
     /// Writes a project for the target `Cuda` or `Cpu` into a folder. It needs no compiler and no GPU.
     pub fn emit(&self, options: &CompileOptions, folder: &Path) -> Result<Build> {
-        let mut build = Build::default();
-        let (sources, program) = self.generate(standalone_target(options)?, options, &mut build)?;
-        let (source, list) = (&sources.kernels.source(0..sources.kernels.list.len()), &sources.kernels.list);
-        let names = list.iter().map(|kernel| kernel.name.as_str()).collect();
-        let kernels = (options.target == Target::Cuda).then_some(Kernels { source, names });
-        let options = &HostOptions { strict_fp: options.strict_fp, ..HostOptions::default() };
-        for (name, text) in offlow_codegen_cpu::project(&Project { program: &program, kernels, options })? {
-            write_into(folder, &name, text.as_bytes())?;
+        self.write_project(options, folder, |project, Sources { kernels, .. }, _| {
+            let files = project.files(&kernels.source(0..kernels.list.len()))?;
+            Ok(files.into_iter().map(|(name, text)| (name, text.into())).collect())
+        })
+    }
+
+    /// Writes the files that `make` gives, once it has given them all. Their names are paths within the folder.
+    pub(crate) fn write_project(
+        &self,
+        options: &CompileOptions,
+        folder: &Path,
+        make: impl FnOnce(&Project<'_>, &Sources, &mut Build) -> Result<Vec<(String, Vec<u8>)>> + Send,
+    ) -> Result<Build> {
+        let (target, mut build) = (options.target, Build::default());
+        if !matches!(target, Target::Cuda | Target::Cpu) {
+            return Err(Diagnostic::new(Fault::Option, format!("the target must be `cuda` or `cpu`, and not `{target}`")));
+        }
+        let files = crate::with_deep_stack(|| {
+            let (mut sources, program) = self.generate(target, options, &mut build)?;
+            if !sources.libraries.is_empty() {
+                sources.kernels.list.extend(offlow_runtime::copy_kernel().list);
+            }
+            sources.kernels.separable = false;
+            let (signature, constants) = (&sources.signature, &options.constants);
+            let interface = &Interface::new(&Source { graph: self.sdfg(), signature, program: &program, constants })?;
+            build.warnings.extend_from_slice(&interface.warnings);
+            let names = sources.kernels.list.iter().map(|kernel| kernel.name.as_str()).collect();
+            let options = &HostOptions { strict_fp: options.strict_fp, ..HostOptions::default() };
+            make(&Project { program: &program, interface, kernels: (target == Target::Cuda).then_some(names), options }, &sources, &mut build)
+        })?;
+        for (name, contents) in files {
+            let (inner, file) = name.rsplit_once('/').unwrap_or(("", &name));
+            write_into(&folder.join(inner), file, &contents)?;
             build.files.push(folder.join(name));
         }
         Ok(build)
-    }
-}
-
-/// Code that is to run elsewhere must be told its target.
-pub(crate) fn standalone_target(options: &CompileOptions) -> Result<Target> {
-    match options.target {
-        Target::Cuda | Target::Cpu => Ok(options.target),
-        other => Err(Diagnostic::new(Fault::Option, format!("the target must be `cuda` or `cpu`, and not `{other}`"))),
     }
 }

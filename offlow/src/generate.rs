@@ -1,11 +1,10 @@
 //! The way from a graph to source text.
 
 use crate::{CompileOptions, Diagnostic, Fault, Graph, PassReport, Result, Target, Timing};
-use offlow_codegen_cpu::{HostOptions, RUNTIME_HEADER};
+use offlow_codegen_cpu::HostOptions;
 use offlow_codegen_cuda::{CudaOptions, Module};
 use offlow_core::Sdfg;
 use offlow_loops::LowerOptions;
-use offlow_loops::cpp::PRELUDE;
 use offlow_loops::ir::{CallKind, Program, Side, Stmt};
 use offlow_runtime::{CudaLibrary, Kernel, Kernels, Sources, file_stem};
 use std::time::Instant;
@@ -209,10 +208,3 @@ fn map_labels(program: &Program) -> Vec<String> {
     labels.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
-/// Pastes offlow's headers in, so that the source is one file and the cache's key covers all of it.
-pub(crate) fn with_headers(source: &str) -> String {
-    let paste = |source: &str, name: &str, header: &str| {
-        source.replacen(&format!("#include \"{name}\""), &header.replace("#pragma once\n", ""), 1)
-    };
-    paste(&paste(source, "offlow_runtime.h", RUNTIME_HEADER), "offlow_prelude.h", PRELUDE)
-}

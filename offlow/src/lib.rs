@@ -18,6 +18,7 @@ mod emit;
 mod function;
 mod generate;
 mod graph;
+mod library;
 mod options;
 pub mod passes;
 mod program;

@@ -1,6 +1,5 @@
 //! A graph made ready to run.
 
-use crate::generate::with_headers;
 use crate::{
     Arguments, Build, CompileOptions, Diagnostic, Fault, Gpu, Graph, Name, ProfileEntry, Result, Target, Timing,
 };
@@ -75,7 +74,7 @@ impl Graph {
                     (sources, _) = crate::with_deep_stack(|| self.generate(target, &tuned, &mut build))?;
                     build.explanation.push(note);
                 }
-                sources.host = with_headers(&sources.host);
+                sources.host = offlow_codegen_cpu::with_headers(&sources.host);
                 let passes_s = started.elapsed();
                 let (executable, costs) = Executable::build(sources, backend, &options.toolchain)?;
                 (Code::Compiled(executable.into()), passes_s, costs)

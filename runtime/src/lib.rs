@@ -27,6 +27,7 @@ pub use compile::{
     Binary, Cache, CacheEntry, Cxx, HostFlags, Nvrtc, Toolchain, act_as_command, file_stem, run_command, set_command,
     write_into,
 };
+pub use cuda::copy_kernel;
 pub use cuda::driver::{Gpu, local_rank, version as driver_version};
 pub use cuda::libraries::{CudaLibrary, set_python_path};
 pub use executable::{Backend, Costs, Executable, Kernel, Kernels, Order, Runs, Sources, Timing};

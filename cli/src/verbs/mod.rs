@@ -1,6 +1,7 @@
 //! The verbs, each in a file of its own.
 
 mod analyze;
+mod build;
 mod cache;
 mod completions;
 mod convert;
@@ -40,6 +41,8 @@ pub enum Verb {
     Passes,
     /// Write source files and a Makefile; needs no compiler and no GPU
     Emit(emit::Emit),
+    /// Make a shared library, with a C header and a Fortran module
+    Build(build::Build),
     /// Compile a graph and run it
     Run(run::Run),
     /// Show a graph in a window: where each part runs, and why
@@ -78,6 +81,7 @@ impl Verb {
             Self::Reduce(verb) => verb.run(output),
             Self::Run(verb) => verb.run(output),
             Self::Analyze(verb) => verb.run(output),
+            Self::Build(verb) => verb.run(output),
             Self::Cache(verb) => verb.run(output),
             Self::Doctor => doctor::run(output),
             Self::Completions(verb) => verb.run(output),

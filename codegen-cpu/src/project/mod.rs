@@ -1,179 +1,129 @@
 //! A folder of source that builds with `make` and needs nothing of offlow.
 
-use crate::{HOST_SUPPORT, HostOptions, INCLUDES, RUNTIME_HEADER, definitions, wrapped};
-use offlow_core::{Result, Scalar};
-use offlow_loops::cpp::{PRELUDE, Printer, harmless};
-use offlow_loops::ir::{CallKind, Parameter, Program, Side, Stmt, Type};
+mod interface;
 
-/// `offlow_standalone.h`: the runtime table over plain C++, for the host alone.
-pub const STANDALONE_HOST: &str = include_str!("offlow_standalone.h");
-const STANDALONE_CUDA: &str = include_str!("offlow_standalone_cuda.h");
+pub use interface::{Interface, Source};
+
+use crate::{HOST_SUPPORT, HostOptions, INCLUDES, RUNTIME_HEADER, definitions};
+use offlow_core::Result;
+use offlow_loops::cpp::PRELUDE;
+use offlow_loops::ir::{CallKind, Program, Side, Stmt};
+use std::fmt::Write;
+
+/// The headers that generated code includes: those for the host, then those for a GPU.
+const HEADERS: [(&str, &str); 7] = [
+    ("offlow_runtime.h", RUNTIME_HEADER),
+    ("offlow_prelude.h", PRELUDE),
+    ("offlow_host.h", HOST_SUPPORT),
+    ("offlow_standalone.h", include_str!("offlow_standalone.h")),
+    ("offlow_standalone_algebra.h", include_str!("offlow_standalone_algebra.h")),
+    ("offlow_standalone_cuda.h", include_str!("offlow_standalone_cuda.h")),
+    ("offlow_cuda_driver.h", include_str!("offlow_cuda_driver.h")),
+];
 
 pub struct Project<'a> {
     /// With launches in place of its device work.
     pub program: &'a Program,
-    pub kernels: Option<Kernels<'a>>,
+    pub interface: &'a Interface,
+    /// The names of the kernels, in the order that launches number them, if the program has a device side. After them
+    /// comes the one that copies matrices, if it calls a library there.
+    pub kernels: Option<Vec<&'a str>>,
     pub options: &'a HostOptions,
 }
 
-pub struct Kernels<'a> {
-    pub source: &'a str,
-    /// In the order that launches number them.
-    pub names: Vec<&'a str>,
-}
-
-/// The name and the text of each file.
-pub fn project(project: &Project<'_>) -> Result<Vec<(String, String)>> {
-    let Project { program, kernels, options } = project;
-    let interface = Interface::new(program);
-    let (name, libraries) = (&interface.name, device_libraries(program));
-    let host = format!("{INCLUDES}#include \"offlow_host.h\"\n\n{}", definitions(program, options)?);
-    let mut files = vec![
-        ("Makefile".into(), makefile(name, kernels.as_ref().map(|_| libraries.as_slice()), options)),
-        (format!("{name}.h"), interface.header()),
-        (format!("{name}_host.cpp"), host),
-        ("offlow_runtime.h".into(), RUNTIME_HEADER.into()),
-        ("offlow_prelude.h".into(), PRELUDE.into()),
-        ("offlow_host.h".into(), HOST_SUPPORT.into()),
-        ("offlow_standalone.h".into(), STANDALONE_HOST.into()),
-    ];
-    let Some(kernels) = kernels else {
-        let entry = format!("#include \"{name}.h\"\n#include \"offlow_standalone.h\"\n\n");
-        files.push((format!("{name}_entry.cpp"), entry + &interface.definitions("offlow::host_session", "")));
-        return Ok(files);
-    };
-    let switches: String =
-        libraries.iter().map(|library| format!("#define OFFLOW_WITH_{}\n", library.to_uppercase())).collect();
-    let addresses: String = kernels.names.iter().map(|kernel| format!("    (const void*){kernel},\n")).collect();
-    let entry = format!(
-        "#include \"{name}.h\"\n{switches}#include \"offlow_standalone_cuda.h\"\n\n#include \"{name}_kernels.cu\"\n\n\
-         static const void* const offlow_kernels[] = {{\n{addresses}    nullptr,\n}};\n\n"
-    );
-    files.extend([
-        (format!("{name}_kernels.cu"), kernels.source.into()),
-        (format!("{name}_entry.cu"), entry + &interface.definitions("offlow::cuda_session", "offlow_kernels")),
-        ("offlow_standalone_cuda.h".into(), STANDALONE_CUDA.into()),
-    ]);
-    Ok(files)
-}
-
-/// The C functions through which a program is called.
-pub struct Interface {
-    /// The prefix of their names. It is also safe as the name of a file, and in a Makefile.
-    pub name: String,
-    /// One for each parameter of the graph's signature; `None` where its value is compiled in.
-    parameters: Vec<Option<Argument>>,
-}
-
-struct Argument {
-    name: String,
-    ty: String,
-    /// Its entry in the list that `offlow_run` takes.
-    address: String,
-    remark: String,
-}
-
-impl Interface {
-    pub fn new(program: &Program) -> Self {
-        let printer = Printer::new(program, &[]);
-        let name: String = Printer::new(program, &[]).fresh(&program.name).chars().take(100).collect();
-        for taken in ["state", "arguments", "int8_t", "int16_t", "int32_t", "int64_t", "restrict", "complex", "I"] {
-            printer.fresh(taken);
+impl Project<'_> {
+    /// The name and the text of each file.
+    pub fn files(&self, kernel_source: &str) -> Result<Vec<(String, String)>> {
+        let (name, libraries) = (&self.interface.name, device_libraries(self.program));
+        let mut files = vec![
+            ("Makefile".into(), makefile(name, self.kernels.as_ref().map(|_| libraries.as_slice()), self.options)),
+            (format!("{name}_host.cpp"), self.host()?),
+        ];
+        files.extend(self.declarations());
+        let include = format!("#include \"{name}.h\"\n");
+        if self.kernels.is_some() {
+            let entry = self.entry(&format!("#include \"{name}_kernels.cu\"\n\n"), |kernel| format!("(const void*){kernel}"));
+            files.extend([(format!("{name}_kernels.cu"), kernel_source.into()), (format!("{name}_entry.cu"), include + &entry)]);
+        } else {
+            files.push((format!("{name}_entry.cpp"), include + &self.entry("", str::to_owned)));
         }
-        let argument = |parameter: &Parameter| match *parameter {
-            Parameter::Unused => None,
-            Parameter::Buffer(id) => {
-                let (buffer, name) = (&program[id], printer.buffer(id));
-                let order = if buffer.shape.len() > 1 {
-                    format!(", strides [{}]", printer.list(&buffer.strides))
-                } else {
-                    String::new()
-                };
-                let remark = format!(
-                    "{} [{}]{order}, in {} memory",
-                    printer.type_name(id.ty),
-                    printer.list(&buffer.shape),
-                    buffer.side
-                );
-                Some(Argument {
-                    ty: format!("{}*", c_type(id.ty).unwrap_or("void")),
-                    address: name.clone(),
-                    name,
-                    remark,
-                })
+        let headers = &HEADERS[..if self.kernels.is_some() { 6 } else { 5 }];
+        files.extend(headers.iter().map(|&(name, text)| (name.into(), text.into())));
+        Ok(files)
+    }
+
+    /// The C header and the Fortran module, each with its name.
+    pub fn declarations(&self) -> [(String, String); 2] {
+        let (interface, name) = (self.interface, &self.interface.name);
+        [(format!("{name}.h"), interface.header()), (format!("{name}.f90"), interface.fortran_module())]
+    }
+
+    /// The whole library as one C++ file that needs no CUDA toolkit. It tries the compiled `images` of its kernels in
+    /// order, and looks for NVIDIA's libraries in `folders` if the loader does not find them.
+    pub fn one_file(&self, images: &[&[u8]], folders: &[&[u8]]) -> Result<String> {
+        let mut text = self.interface.header().replace("#pragma once\n", "");
+        if self.kernels.is_some() {
+            for (position, image) in images.iter().enumerate() {
+                let _ = writeln!(text, "alignas(64) static const char offlow_image_{position}[] = {};", literal(image));
             }
-            Parameter::Value { var, passed } => {
-                let name = printer.var(var);
-                Some(match c_type(passed) {
-                    Some(ty) => Argument { ty: ty.into(), address: format!("&{name}"), name, remark: String::new() },
-                    None => {
-                        let remark = format!("the address of one {}", printer.type_name(passed));
-                        Argument { ty: "const void*".into(), address: format!("(void*){name}"), name, remark }
-                    }
-                })
-            }
+            let images: String = (0..images.len()).map(|position| format!("offlow_image_{position}, ")).collect();
+            let folders: String = folders.iter().map(|folder| literal(folder) + ", ").collect();
+            let _ = writeln!(text, "static const char* const offlow_images[] = {{{images}nullptr}};");
+            let _ = writeln!(text, "static const char* const offlow_folders[] = {{{folders}nullptr}};");
+            text += "#include \"offlow_cuda_driver.h\"\n";
+        }
+        Ok(with_headers(&(text + &self.entry(&self.host()?, |kernel| format!("\"{kernel}\"")))))
+    }
+
+    fn host(&self) -> Result<String> {
+        Ok(format!("{INCLUDES}#include \"offlow_host.h\"\n\n{}", definitions(self.program, self.options)?))
+    }
+
+    /// The session's header, then `code`, then the interface's definitions. `handle` spells a kernel for a launch.
+    fn entry(&self, code: &str, handle: fn(&str) -> String) -> String {
+        let calls_on_host = |stmt: &Stmt| matches!(stmt, Stmt::Call(call) if call.side == Side::Host);
+        let algebra = self.program.body.iter().any(|stmt| stmt.any(&calls_on_host)).then_some("algebra");
+        let parts = algebra.into_iter().chain(device_libraries(self.program));
+        let switches: String = parts.map(|part| format!("#define OFFLOW_WITH_{}\n", part.to_uppercase())).collect();
+        let Some(kernels) = &self.kernels else {
+            let definitions = self.interface.definitions("offlow::host_session", "");
+            return format!("{switches}#include \"offlow_standalone.h\"\n\n{code}{definitions}");
         };
-        Self { name, parameters: program.parameters.iter().map(argument).collect() }
-    }
-
-    /// For C and C++.
-    pub fn header(&self) -> String {
-        let name = &self.name;
-        let remarked = self.parameters.iter().flatten().filter(|argument| !argument.remark.is_empty());
-        let remarks: String =
-            remarked.map(|argument| harmless(&format!("//   {}: {}", argument.name, argument.remark)) + "\n").collect();
+        let handles: String = kernels.iter().map(|kernel| format!("    {},\n", handle(kernel))).collect();
+        let definitions = self.interface.definitions("offlow::cuda_session", &format!("offlow_kernels, {}", kernels.len()));
         format!(
-            "#pragma once\n#include <stdbool.h>\n#include <stdint.h>\n\n#ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n\
-             // Holds the memory that calls reuse. One thread may use it at a time.\n\
-             typedef struct {name}_state {name}_state;\n\n\
-             {name}_state* {name}_create(void);\nvoid {name}_destroy({name}_state* state);\n\n\
-             // Returns 0 once the work is done. After anything else, {name}_error says what went wrong.\n\
-             {remarks}{};\n\nconst char* {name}_error(const {name}_state* state);\n\n\
-             #ifdef __cplusplus\n}}\n#endif\n",
-            self.run_declaration()
+            "{switches}#include \"offlow_standalone_cuda.h\"\n\n{code}\
+             static const void* const offlow_kernels[] = {{\n{handles}    nullptr,\n}};\n\n{definitions}"
         )
-    }
-
-    /// The functions of the header, over a session class that is constructed from `arguments`.
-    pub fn definitions(&self, session: &str, arguments: &str) -> String {
-        let name = &self.name;
-        let address = |argument: &Option<Argument>| {
-            argument.as_ref().map_or("nullptr".into(), |argument| argument.address.clone())
-        };
-        let addresses: Vec<_> = self.parameters.iter().chain([&None]).map(address).collect();
-        format!(
-            "struct {name}_state {{\n    {session} session{{{arguments}}};\n}};\n\n\
-             {name}_state* {name}_create(void) {{ return new {name}_state; }}\n\n\
-             void {name}_destroy({name}_state* state) {{ delete state; }}\n\n\
-             {} {{\n    void* const arguments[] = {{{}}};\n    return state->session.run(arguments);\n}}\n\n\
-             const char* {name}_error(const {name}_state* state) {{ return state->session.error.c_str(); }}\n",
-            self.run_declaration(),
-            wrapped(&addresses)
-        )
-    }
-
-    fn run_declaration(&self) -> String {
-        let own = self.parameters.iter().flatten().map(|argument| format!("{} {}", argument.ty, argument.name));
-        let parameters: Vec<_> = [format!("{}_state* state", self.name)].into_iter().chain(own).collect();
-        format!("int {}_run({})", self.name, wrapped(&parameters))
     }
 }
 
-fn c_type(ty: Type) -> Option<&'static str> {
-    Some(match ty.scalar()? {
-        Scalar::Bool => "bool",
-        Scalar::I8 => "int8_t",
-        Scalar::U8 => "uint8_t",
-        Scalar::I16 => "int16_t",
-        Scalar::U16 => "uint16_t",
-        Scalar::I32 => "int32_t",
-        Scalar::U32 => "uint32_t",
-        Scalar::I64 => "int64_t",
-        Scalar::U64 => "uint64_t",
-        Scalar::F32 => "float",
-        Scalar::F64 => "double",
-        Scalar::F16 | Scalar::C64 | Scalar::C128 => return None,
-    })
+/// Pastes offlow's own headers into generated code, each once, so that it is one file.
+pub fn with_headers(source: &str) -> String {
+    fn paste(source: &str, waiting: &mut Vec<(&str, &'static str)>, text: &mut String) {
+        for line in source.split_inclusive('\n') {
+            let included = line.strip_prefix("#include \"").and_then(|rest| rest.trim_end().strip_suffix('"'));
+            match included.filter(|name| HEADERS.iter().any(|(known, _)| known == name)) {
+                Some(name) => {
+                    if let Some(position) = waiting.iter().position(|(known, _)| *known == name) {
+                        paste(waiting.remove(position).1, waiting, text);
+                    }
+                }
+                None if line == "#pragma once\n" => {}
+                None => *text += line,
+            }
+        }
+    }
+    let mut text = String::new();
+    paste(source, &mut HEADERS.to_vec(), &mut text);
+    text
+}
+
+/// Any bytes as a C string, which compiles far faster than a list of numbers.
+fn literal(bytes: &[u8]) -> String {
+    let escaped = |&byte: &u8| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\{byte:03o}") };
+    let lines: Vec<String> = bytes.chunks(64).map(|line| line.iter().map(escaped).collect()).collect();
+    format!("\"{}\"", lines.join("\"\n\""))
 }
 
 fn device_libraries(program: &Program) -> Vec<&'static str> {
@@ -207,14 +157,14 @@ fn makefile(name: &str, libraries: Option<&[&str]>, options: &HostOptions) -> St
     let (settings, link, entry) = match libraries {
         None => (
             String::new(),
-            "$(CXX) -shared -fopenmp -o $@ $^ $(LDFLAGS) $(BLAS)".to_owned(),
+            "$(CXX) -shared -Wl,-Bsymbolic -fopenmp -o $@ $^ $(LDFLAGS) $(BLAS)".to_owned(),
             format!("{name}_entry.cpp $(HEADERS)\n\t$(CXX) $(HOST_FLAGS) $(DEFINES) $(CXXFLAGS) -c -o $@ $<"),
         ),
         Some(libraries) => (
             "NVCC ?= nvcc\n# With no GPU at hand, name one, such as ARCH=sm_90.\nARCH ?= native\nNVCCFLAGS ?= -O3\n"
                 .to_owned(),
             libraries.iter().fold(
-                "$(NVCC) -arch=$(ARCH) -shared -Xcompiler -fopenmp -o $@ $^ $(LDFLAGS) $(BLAS)".to_owned(),
+                "$(NVCC) -arch=$(ARCH) -shared -Xlinker -Bsymbolic -Xcompiler -fopenmp -o $@ $^ $(LDFLAGS) $(BLAS)".to_owned(),
                 |command, library| format!("{command} -l{library}"),
             ),
             format!(

@@ -1,8 +1,13 @@
-// The runtime table over the CUDA runtime, on the current device and its default stream. cuBLAS, cuSOLVER and cuFFT
+// The runtime table over the CUDA runtime, on the current device. cuBLAS, cuSOLVER and cuFFT
 // come in where OFFLOW_WITH_CUBLAS and its kin are defined.
 #pragma once
 #include "offlow_standalone.h"
 
+#include <algorithm>
+#include <array>
+#include <map>
+
+#ifndef OFFLOW_OVER_DRIVER
 #include <cuda_runtime.h>
 #ifdef OFFLOW_WITH_CUBLAS
 #include <cublas_v2.h>
@@ -11,24 +16,12 @@
 #include <cusolverDn.h>
 #endif
 #ifdef OFFLOW_WITH_CUFFT
-#include <array>
 #include <cufft.h>
-#include <map>
+#endif
 #endif
 
 namespace offlow {
 namespace standalone {
-
-// Elements are moved as `words` words each. With `lower`, those above the diagonal become zeros.
-static __global__ void copy_matrices(offlow_matrices from, offlow_matrices to, int words, bool lower) {
-    const offlow_int rows = to.extents[1], columns = to.extents[2], count = to.extents[0] * rows * columns;
-    for (offlow_int n = blockIdx.x * blockDim.x + threadIdx.x; n < count; n += gridDim.x * blockDim.x) {
-        const offlow_int i = n % rows, j = n / rows % columns, batch = n / rows / columns;
-        const int* source = (int*)from.data + words * (batch * from.strides[0] + i * from.strides[1] + j * from.strides[2]);
-        int* target = (int*)to.data + words * (batch * to.strides[0] + i * to.strides[1] + j * to.strides[2]);
-        for (int word = 0; word < words; ++word) target[word] = lower && j > i ? 0 : source[word];
-    }
-}
 
 inline int bytes_of(int type) { return type == OFFLOW_FLOAT32 ? 4 : type == OFFLOW_COMPLEX128 ? 16 : 8; }
 
@@ -43,16 +36,17 @@ struct box_axis {
 };
 
 // Copies runs of `run` bytes. The axes go from the innermost outwards.
-inline cudaError_t copy_box(char* to, const char* from, offlow_int run, const box_axis* axes, int rank, cudaMemcpyKind kind) {
-    if (rank == 0) return cudaMemcpy(to, from, run, kind);
+inline cudaError_t copy_box(char* to, const char* from, offlow_int run, const box_axis* axes, int rank, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    if (rank == 0) return cudaMemcpyAsync(to, from, run, kind, stream);
     const box_axis outer = axes[rank - 1];
     const auto is_pitch = [&](offlow_int stride) { return stride >= run && stride <= 0x7fffffff; };
     if (rank == 1 && is_pitch(outer.to_stride) && is_pitch(outer.from_stride)) {
-        return cudaMemcpy2D(to, outer.to_stride, from, outer.from_stride, run, outer.extent, kind);
+        return cudaMemcpy2DAsync(to, outer.to_stride, from, outer.from_stride, run, outer.extent, kind, stream);
     }
     cudaError_t status = cudaSuccess;
     for (offlow_int i = 0; i < outer.extent && status == cudaSuccess; ++i) {
-        status = copy_box(to + i * outer.to_stride, from + i * outer.from_stride, run, axes, rank - 1, kind);
+        status = copy_box(to + i * outer.to_stride, from + i * outer.from_stride, run, axes, rank - 1, kind, stream);
     }
     return status;
 }
@@ -61,7 +55,10 @@ inline cudaError_t copy_box(char* to, const char* from, offlow_int run, const bo
 
 class cuda_session : public host_session {
 public:
-    explicit cuda_session(const void* const* kernels) : kernels(kernels) {}
+    // The last kernel copies matrices, if the program calls a library.
+    cuda_session(const void* const* kernels, int count) : kernels(kernels), copy_kernel(count - 1) {}
+
+    int wait() override { return check(cudaStreamSynchronize(stream)); }
 
     ~cuda_session() override {
         for (const slot& held : slots[OFFLOW_DEVICE]) cudaFree(held.memory);
@@ -79,27 +76,31 @@ public:
 
 private:
     const void* const* kernels;
+    int copy_kernel;
+    cudaStream_t stream = nullptr;
     slot workspaces[4];
 
     int check(cudaError_t status) { return status == cudaSuccess ? 0 : fail(cudaGetErrorString(status)); }
 
     int check(int status, const char* library) {
-        return status == 0 ? 0 : fail((library + (" failed with status " + std::to_string(status))).c_str());
+        const int not_found = 302;
+        return status == 0 ? 0 : fail((library + (status == not_found ? " was not found" : " failed with status " + std::to_string(status))).c_str());
     }
 
-    int start() override {
+    int start(void* wanted) override {
         int device = 0, count = 0;
         if (!check(cudaGetDevice(&device))) check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
+        // Earlier calls share this session's memory, and their stream may be gone by now.
+        if (wanted != stream) check(cudaDeviceSynchronize());
+        stream = cudaStream_t(wanted);
         return count;
     }
-
-    int wait() override { return check(cudaStreamSynchronize(0)); }
 
     void* replace(void* old, int side, offlow_int bytes, bool zeroed) override {
         if (side == OFFLOW_HOST) return host_session::replace(old, side, bytes, zeroed);
         void* memory = nullptr;
         if (check(cudaFree(old)) || check(cudaMalloc(&memory, bytes))) return nullptr;
-        return zeroed && check(cudaMemset(memory, 0, bytes)) ? nullptr : memory;
+        return zeroed && check(cudaMemsetAsync(memory, 0, bytes, stream)) ? nullptr : memory;
     }
 
     int transfer(int to_side, void* to, const offlow_int* to_strides, const void* from, const offlow_int* from_strides,
@@ -115,7 +116,7 @@ private:
             axes.erase(axes.begin());
         }
         const cudaMemcpyKind kind = to_side == OFFLOW_HOST ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice;
-        return check(standalone::copy_box((char*)to, (const char*)from, run, axes.data(), int(axes.size()), kind));
+        return check(standalone::copy_box((char*)to, (const char*)from, run, axes.data(), int(axes.size()), kind, stream)) || wait();
     }
 
     int launch(int kernel, const offlow_int* grid, const int* block, int shared_bytes, int cooperative, void** arguments) override {
@@ -124,9 +125,9 @@ private:
         const dim3 blocks(grid[0], grid[1], grid[2]), threads(block[0], block[1], block[2]);
         const void* function = kernels[kernel];
         const auto most_shared = cudaFuncAttributeMaxDynamicSharedMemorySize;
-        if (shared_bytes > 48 << 10 && check(cudaFuncSetAttribute(function, most_shared, shared_bytes))) return 1;
-        return check(cooperative ? cudaLaunchCooperativeKernel(function, blocks, threads, arguments, shared_bytes, 0)
-                                 : cudaLaunchKernel(function, blocks, threads, arguments, shared_bytes, 0));
+        if (shared_bytes > 12 << 10 && check(cudaFuncSetAttribute(function, most_shared, shared_bytes))) return 1;
+        return check(cooperative ? cudaLaunchCooperativeKernel(function, blocks, threads, arguments, shared_bytes, stream)
+                                 : cudaLaunchKernel(function, blocks, threads, arguments, shared_bytes, stream));
     }
 
     // Null if there is no room.
@@ -136,9 +137,16 @@ private:
         return held.memory;
     }
 
-    int copy(int type, const offlow_matrices& from, const offlow_matrices& to, bool lower = false) {
-        standalone::copy_matrices<<<1024, 256>>>(from, to, standalone::bytes_of(type) / 4, lower);
-        return check(cudaGetLastError());
+    // With `lower`, the elements above the diagonal become zeros.
+    int copy(int type, offlow_matrices from, offlow_matrices to, bool lower = false) {
+        const offlow_int most = 0xffff;
+        const offlow_int grid[] = {(to.extents[1] + 15) / 16, std::min((to.extents[2] + 15) / 16, most), std::min(to.extents[0], most)};
+        const int block[] = {16, 16, 1};
+        int words = standalone::bytes_of(type) / 4, part = 0;
+        void* arguments[] = {&to, &from, &words, &part};
+        if (launch(copy_kernel, grid, block, 0, false, arguments) || !lower) return !error.empty();
+        from.data = nullptr, part = 1;
+        return launch(copy_kernel, grid, block, 0, false, arguments);
     }
 
     // A dense, column-major copy in a workspace. Its data is null after a failure.
@@ -164,7 +172,7 @@ private:
         }
         const offlow_matrices left = is_usable(*a) ? *a : packed(0, type, *a), right = is_usable(*b) ? *b : packed(1, type, *b);
         const offlow_matrices result = is_usable(*c) ? *c : packed(2, type, *c);
-        if (!error.empty() || (!blas && check(cublasCreate(&blas), "cuBLAS"))) return 1;
+        if (!error.empty() || (!blas && check(cublasCreate(&blas), "cuBLAS")) || check(cublasSetStream(blas, stream), "cuBLAS")) return 1;
         const auto operation = [](const offlow_matrices& m) { return leading_dimension(m) ? CUBLAS_OP_N : CUBLAS_OP_T; };
         const auto leading = [](const offlow_matrices& m) { return leading_dimension(leading_dimension(m) ? m : transposed(m)); };
         const cudaDataType data = standalone::cuda_type(type);
@@ -183,7 +191,7 @@ private:
 
     // Factors one dense matrix in place: with `pivots` into LU, and otherwise into its lower Cholesky factor.
     int factor(int type, void* a, offlow_int n, int64_t* pivots, int* info) {
-        if (!solver && check(cusolverDnCreate(&solver), "cuSOLVER")) return 1;
+        if ((!solver && check(cusolverDnCreate(&solver), "cuSOLVER")) || check(cusolverDnSetStream(solver, stream), "cuSOLVER")) return 1;
         const cudaDataType data = standalone::cuda_type(type);
         const cublasFillMode_t lower = CUBLAS_FILL_MODE_LOWER;
         size_t on_device = 0, on_host = 0;
@@ -195,7 +203,7 @@ private:
         status = pivots ? cusolverDnXgetrf(solver, nullptr, n, n, data, a, n, pivots, data, room, on_device, host_room.data(), on_host, info)
                         : cusolverDnXpotrf(solver, nullptr, lower, n, data, a, n, data, room, on_device, host_room.data(), on_host, info);
         int failed_at = 0;
-        if (check(status, "cuSOLVER") || check(cudaMemcpy(&failed_at, info, sizeof(int), cudaMemcpyDeviceToHost))) return 1;
+        if (check(status, "cuSOLVER") || check(cudaMemcpyAsync(&failed_at, info, sizeof(int), cudaMemcpyDeviceToHost, stream)) || wait()) return 1;
         return failed_at && fail(pivots ? "a matrix to be solved for is singular" : "a matrix to be factored is not positive definite");
     }
 
@@ -243,7 +251,7 @@ private:
             plans[key] = plan;
         }
         const offlow_matrices rows = packed(0, type, standalone::transposed(*from));
-        if (!rows.data) return 1;
+        if (!rows.data || check(cufftSetStream(plans[key], stream), "cuFFT")) return 1;
         const int direction = inverse ? CUFFT_INVERSE : CUFFT_FORWARD;
         const int status = is_single ? cufftExecC2C(plans[key], (cufftComplex*)rows.data, (cufftComplex*)rows.data, direction)
                                      : cufftExecZ2Z(plans[key], (cufftDoubleComplex*)rows.data, (cufftDoubleComplex*)rows.data, direction);

@@ -5,6 +5,7 @@ mod dataflow;
 mod digraph;
 mod exprs;
 mod library;
+mod needed;
 mod state;
 mod substitute;
 mod symbols;

@@ -29,8 +29,8 @@ const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 const SYRK_ROWS: i64 = 1024;
 
 /// The kernel that library calls need beside them.
-pub(crate) fn copy_kernel() -> Kernels {
-    let parameter_types = ["Matrices", "Matrices", "int", "int"].map(String::from).into();
+pub fn copy_kernel() -> Kernels {
+    let parameter_types = ["offlow_strided", "offlow_strided", "int", "int"].map(String::from).into();
     let (name, source) = ("offlow_copy_matrices".into(), include_str!("copy_matrices.cu").into());
     Kernels { list: vec![Kernel { name, source, parameter_types, ..Kernel::default() }], ..Kernels::default() }
 }

@@ -1,0 +1,182 @@
+// As much of the CUDA runtime and of its libraries as offlow_standalone_cuda.h calls, over the driver. All is loaded
+// when it is first used, so that the library builds with no toolkit and loads on any machine.
+//
+// Before it stand `offlow_images`, the compiled kernels in order of preference, and `offlow_folders`, where the
+// libraries lay when it was built. Each list ends in a null pointer.
+#pragma once
+#define OFFLOW_OVER_DRIVER
+
+#include <cstdint>
+#include <cstdlib>
+#include <dlfcn.h>
+#include <map>
+#include <string>
+
+namespace offlow {
+namespace {
+
+const int not_found = 302;
+
+void* open_library(const char* newer, const char* older) {
+    for (const int flags : {RTLD_LAZY | RTLD_NOLOAD, RTLD_LAZY}) {
+        for (const char* name : {newer, older}) {
+            if (void* library = dlopen(name, flags)) return library;
+        }
+    }
+    for (const char* const* folder = offlow_folders; *folder; ++folder) {
+        for (const char* name : {newer, older}) {
+            if (void* library = dlopen((std::string(*folder) + "/" + name).c_str(), RTLD_LAZY)) return library;
+        }
+    }
+    return nullptr;
+}
+
+// Defines a function that calls the library's `symbol`, with parameters of the types that follow.
+#define OFFLOW_IMPORT(library, name, symbol, ...) \
+    template <class... Arguments> int name(Arguments... arguments) { \
+        static void* const handle = ::offlow::open_library(library); \
+        static const auto function = (int (*)(__VA_ARGS__))(handle ? dlsym(handle, symbol) : nullptr); \
+        return function ? function(arguments...) : ::offlow::not_found; \
+    }
+
+#define OFFLOW_CUDA "libcuda.so.1", "libcuda.so"
+OFFLOW_IMPORT(OFFLOW_CUDA, cuInit, "cuInit", unsigned)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuGetErrorString, "cuGetErrorString", int, const char**)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuDeviceGetCount, "cuDeviceGetCount", int*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", void**, int)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuCtxGetCurrent, "cuCtxGetCurrent", void**)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuCtxPushCurrent, "cuCtxPushCurrent_v2", void*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuCtxGetDevice, "cuCtxGetDevice", int*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuModuleLoadData, "cuModuleLoadData", void**, const void*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuModuleGetFunction, "cuModuleGetFunction", void**, void*, const char*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuFuncSetAttribute, "cuFuncSetAttribute", void*, int, int)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuMemFree, "cuMemFree_v2", void*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuMemcpyHtoDAsync, "cuMemcpyHtoDAsync_v2", void*, const void*, size_t, void*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuMemcpyDtoHAsync, "cuMemcpyDtoHAsync_v2", void*, const void*, size_t, void*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuMemcpy2DAsync, "cuMemcpy2DAsync_v2", const void*, void*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuLaunchKernel, "cuLaunchKernel", void*, unsigned, unsigned, unsigned, unsigned, unsigned,
+              unsigned, unsigned, void*, void**, void**)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuLaunchCooperativeKernel, "cuLaunchCooperativeKernel", void*, unsigned, unsigned, unsigned,
+              unsigned, unsigned, unsigned, unsigned, void*, void**)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaDeviceGetAttribute, "cuDeviceGetAttribute", int*, int, int)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaDeviceSynchronize, "cuCtxSynchronize", void)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaStreamSynchronize, "cuStreamSynchronize", void*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaMalloc, "cuMemAlloc_v2", void**, size_t)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaMemsetAsync, "cuMemsetD8Async", void*, unsigned char, size_t, void*)
+
+typedef int cudaError_t;
+typedef void* cudaStream_t;
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
+enum cudaDataType { CUDA_R_32F = 0, CUDA_R_64F = 1, CUDA_C_32F = 4, CUDA_C_64F = 5 };
+const int cudaSuccess = 0, cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaDevAttrMultiProcessorCount = 16;
+
+struct dim3 {
+    unsigned x, y, z;
+    dim3(unsigned x, unsigned y, unsigned z) : x(x), y(y), z(z) {}
+};
+
+const char* cudaGetErrorString(int status) {
+    const char* text = "unknown CUDA error";
+    return cuGetErrorString(status, &text) == not_found ? "NVIDIA's driver is not installed" : text ? text : "unknown CUDA error";
+}
+
+// A thread that has no context gets the primary one of the GPU that the process's local rank picks.
+int cudaGetDevice(int* device) {
+    if (cuCtxGetDevice(device) == 0) return 0;
+    int rank = 0, count = 0, status = 0;
+    for (const char* name : {"SLURM_LOCALID", "LOCAL_RANK", "FLUX_TASK_LOCAL_ID", "PALS_LOCAL_RANKID", "MPI_LOCALRANKID",
+                             "MV2_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"}) {
+        if (const char* value = std::getenv(name)) rank = std::abs(std::atoi(value));
+    }
+    void* context = nullptr;
+    if ((status = cuInit(0)) || (status = cuDeviceGetCount(&count))) return status;
+    *device = count ? rank % count : 0;
+    return (status = cuDevicePrimaryCtxRetain(&context, *device)) ? status : cuCtxPushCurrent(context);
+}
+
+int cudaFree(void* memory) { return memory ? cudaDeviceSynchronize(), cuMemFree(memory) : 0; }
+
+int cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, void* stream) {
+    return kind == cudaMemcpyHostToDevice ? cuMemcpyHtoDAsync(to, from, bytes, stream) : cuMemcpyDtoHAsync(to, from, bytes, stream);
+}
+
+int cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
+                      cudaMemcpyKind kind, void* stream) {
+    enum { host = 1, device };
+    struct side { size_t x, y; int memory; const void *host, *device, *array; size_t pitch; };
+    const bool up = kind == cudaMemcpyHostToDevice;
+    const struct { side from, to; size_t width, height; } copy = {
+        {0, 0, up ? host : device, from, from, nullptr, from_pitch}, {0, 0, up ? device : host, to, to, nullptr, to_pitch}, width, height};
+    return cuMemcpy2DAsync((const void*)&copy, stream);
+}
+
+// Finds a kernel, which here is known by its name, in the current context.
+int find_kernel(const void* name, void** function) {
+    struct module { void* handle; std::map<const void*, void*> functions; };
+    static thread_local std::map<void*, module> modules;
+    void* context = nullptr;
+    int status = cuCtxGetCurrent(&context);
+    module& loaded = modules[context];
+    for (const char* const* image = offlow_images; *image && !loaded.handle; ++image) status = cuModuleLoadData(&loaded.handle, *image);
+    void*& known = loaded.functions[name];
+    if (!status && !known) status = cuModuleGetFunction(&known, loaded.handle, (const char*)name);
+    *function = known;
+    return status;
+}
+
+int cudaFuncSetAttribute(const void* name, int attribute, int value) {
+    void* function;
+    const int status = find_kernel(name, &function);
+    return status ? status : cuFuncSetAttribute(function, attribute, value);
+}
+
+int cudaLaunchKernel(const void* name, dim3 grid, dim3 block, void** arguments, unsigned shared, void* stream) {
+    void* function;
+    const int status = find_kernel(name, &function);
+    return status ? status : cuLaunchKernel(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments, nullptr);
+}
+
+int cudaLaunchCooperativeKernel(const void* name, dim3 grid, dim3 block, void** arguments, unsigned shared, void* stream) {
+    void* function;
+    const int status = find_kernel(name, &function);
+    return status ? status : cuLaunchCooperativeKernel(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments);
+}
+
+typedef void *cublasHandle_t, *cusolverDnHandle_t;
+typedef int cublasFillMode_t, cufftHandle;
+typedef void cufftComplex, cufftDoubleComplex;
+const int CUBLAS_OP_N = 0, CUBLAS_OP_T = 1, CUBLAS_FILL_MODE_LOWER = 0, CUBLAS_COMPUTE_32F = 68, CUBLAS_COMPUTE_64F = 70;
+const int CUBLAS_GEMM_DEFAULT = -1, CUFFT_C2C = 0x29, CUFFT_Z2Z = 0x69, CUFFT_FORWARD = -1, CUFFT_INVERSE = 1;
+
+#define OFFLOW_CUBLAS "libcublas.so.13", "libcublas.so.12"
+OFFLOW_IMPORT(OFFLOW_CUBLAS, cublasCreate, "cublasCreate_v2", void**)
+OFFLOW_IMPORT(OFFLOW_CUBLAS, cublasDestroy, "cublasDestroy_v2", void*)
+OFFLOW_IMPORT(OFFLOW_CUBLAS, cublasSetStream, "cublasSetStream_v2", void*, void*)
+OFFLOW_IMPORT(OFFLOW_CUBLAS, cublasGemmStridedBatchedEx, "cublasGemmStridedBatchedEx", void*, int, int, int, int, int,
+              const void*, const void*, int, int, long long, const void*, int, int, long long, const void*, void*, int, int,
+              long long, int, int, int)
+
+#define OFFLOW_CUSOLVER "libcusolver.so.12", "libcusolver.so.11"
+OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnCreate, "cusolverDnCreate", void**)
+OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnDestroy, "cusolverDnDestroy", void*)
+OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnSetStream, "cusolverDnSetStream", void*, void*)
+OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnXgetrf_bufferSize, "cusolverDnXgetrf_bufferSize", void*, void*, int64_t, int64_t,
+              int, const void*, int64_t, int, size_t*, size_t*)
+OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnXpotrf_bufferSize, "cusolverDnXpotrf_bufferSize", void*, void*, int, int64_t, int,
+              const void*, int64_t, int, size_t*, size_t*)
+OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnXgetrf, "cusolverDnXgetrf", void*, void*, int64_t, int64_t, int, void*, int64_t,
+              int64_t*, int, void*, size_t, void*, size_t, int*)
+OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnXpotrf, "cusolverDnXpotrf", void*, void*, int, int64_t, int, void*, int64_t, int,
+              void*, size_t, void*, size_t, int*)
+OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnXgetrs, "cusolverDnXgetrs", void*, void*, int, int64_t, int64_t, int, const void*,
+              int64_t, const int64_t*, int, void*, int64_t, int*)
+
+#define OFFLOW_CUFFT "libcufft.so.12", "libcufft.so.11"
+OFFLOW_IMPORT(OFFLOW_CUFFT, cufftPlan1d, "cufftPlan1d", int*, int, int, int)
+OFFLOW_IMPORT(OFFLOW_CUFFT, cufftDestroy, "cufftDestroy", int)
+OFFLOW_IMPORT(OFFLOW_CUFFT, cufftSetStream, "cufftSetStream", int, void*)
+OFFLOW_IMPORT(OFFLOW_CUFFT, cufftExecC2C, "cufftExecC2C", int, void*, void*, int)
+OFFLOW_IMPORT(OFFLOW_CUFFT, cufftExecZ2Z, "cufftExecZ2Z", int, void*, void*, int)
+
+}  // namespace
+}  // namespace offlow
