@@ -47,6 +47,8 @@ pub use offlow_runtime::{
 pub use offlow_transforms::cost::{
     Amount, Analysis, Bounds, CostTable, Costs, Intermediate, MapCosts, OperationCount, Price,
 };
+#[cfg(feature = "cust")]
+pub use offlow_runtime::cust;
 pub use offlow_transforms::{
     CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, PASSES, PassReport, Residence, Step, Validation,
     WorkReason, no_such,

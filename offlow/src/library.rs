@@ -9,6 +9,8 @@ use std::path::Path;
 
 /// The oldest that every supported NVRTC compiles for. The driver of any later GPU can finish its code.
 const PORTABLE_ARCH: &str = "compute_75";
+/// The label by which a `program.sdfg` is known to be ours to replace.
+const MARK: &str = "compiled_by_offlow";
 
 impl Graph {
     /// Writes a shared library for the target `Cuda` or `Cpu` into a folder, with its C header, its Fortran module and
@@ -33,11 +35,17 @@ impl Graph {
                 let stub = toolchain.shared_object("dace_stub", include_str!("dace_stub.cpp"), HostFlags::Quick)?;
                 // DaCe 1 looks only in `build`, and DaCe 2 does in this mode.
                 files.extend([
-                    ("program.sdfg".into(), self.as_dace_calls_it(project, sources)?.into()),
                     ("FOLDER_MODE".into(), "development\n".into()),
                     (format!("build/lib{name}.so"), library.bytes),
                     (format!("build/libdacestub_{name}.so"), stub.bytes),
                 ]);
+                let is_users = |name: &&str| {
+                    std::fs::read(folder.join(name)).is_ok_and(|text| !String::from_utf8_lossy(&text).contains(MARK))
+                };
+                match ["program.sdfgz", "program.sdfg"].into_iter().find(is_users) {
+                    Some(kept) => build.warnings.push(format!("`{kept}` in the folder is kept, so DaCe derives the arguments from it")),
+                    None => files.push(("program.sdfg".into(), self.as_dace_calls_it(project, sources)?.into())),
+                }
             }
             Ok(files)
         })
@@ -60,7 +68,7 @@ impl Graph {
         }
         let reading = |name: &Name| (shell.fresh_name(&format!("uses_{name}")), Expr::Name(name.clone()));
         let jump = Jump { assignments: symbols.iter().map(reading).collect(), ..Jump::default() };
-        let [first, last] = ["arguments", "compiled_by_offlow"].map(|label| shell.body.blocks.add_node(Block::new(label, BlockKind::State(State::default()))));
+        let [first, last] = ["arguments", MARK].map(|label| shell.body.blocks.add_node(Block::new(label, BlockKind::State(State::default()))));
         shell.body.blocks.add_edge(first, last, jump);
         shell.body.start = Some(first);
         // Both generations read this one.

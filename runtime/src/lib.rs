@@ -30,6 +30,8 @@ pub use compile::{
 pub use cuda::copy_kernel;
 pub use cuda::driver::{Gpu, local_rank, version as driver_version};
 pub use cuda::libraries::{CudaLibrary, set_python_path};
+#[cfg(feature = "cust")]
+pub use cust;
 pub use executable::{Backend, Costs, Executable, Kernel, Kernels, Order, Runs, Sources, Timing};
 pub use host::{processor_name, system_blas};
 pub use interpret::{InterpretOptions, interpret, interpret_with, values_before};
