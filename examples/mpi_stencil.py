@@ -40,7 +40,9 @@ def main() -> None:
     reports = world.gather(blur.report)
     if world.rank == 0:
         for rank, report in enumerate(reports):
-            print(f"rank {rank} ran on {report['device']}, and {'used the cache' if report['cache_hit'] else 'compiled'}")
+            print(
+                f"rank {rank} ran on {report['device']}, and {'used the cache' if report['cache_hit'] else 'compiled'}"
+            )
         difference = np.abs(np.concatenate(strips) - relax(image, MPI.COMM_SELF)).max()
         print(f"the largest difference from one process is {difference:g}")
         sys.exit(0 if difference < 1e-12 else 1)

@@ -16,9 +16,9 @@ pub use offlow_loops::{Strategy, Team};
 
 use kernel::KernelCode;
 use offlow_core::Result;
-use offlow_loops::analysis::Scope;
+use offlow_loops::analysis::{Scope, bytes_moved};
 use offlow_loops::cpp::{PRELUDE, preamble};
-use offlow_loops::ir::{Map, Program, Side, Stmt};
+use offlow_loops::ir::{Map, Program, Scan, Side, Stmt};
 
 const DEVICE_PRELUDE: &str = include_str!("offlow_device.h");
 
@@ -50,6 +50,8 @@ pub struct Kernel {
     /// Its own part of the source.
     pub source: String,
     pub origin: offlow_loops::ir::Origin,
+    /// An estimate of the data that one launch moves.
+    pub bytes: Option<u64>,
 }
 
 /// Makes a kernel of each piece of device work, and leaves its launch in the program.
@@ -77,16 +79,24 @@ impl Generator<'_> {
     fn host_code(&mut self, scope: &Scope, body: Vec<Stmt>) -> Result<Vec<Stmt>> {
         let mut host = vec![];
         for mut stmt in body {
-            match stmt {
-                Stmt::Map(map) if map.side == Side::Device => self.map(scope, map, &mut host)?,
-                Stmt::Scan(scan) if scan.side == Side::Device => self.scan(scope, scan, &mut host)?,
-                _ => {
-                    let scope = scope.about(stmt.axes());
-                    for inner in stmt.bodies_mut() {
-                        *inner = self.host_code(&scope, std::mem::take(inner))?;
-                    }
-                    host.push(stmt);
+            if !matches!(stmt, Stmt::Map(Map { side: Side::Device, .. }) | Stmt::Scan(Scan { side: Side::Device, .. }))
+            {
+                let scope = scope.about(stmt.axes());
+                for inner in stmt.bodies_mut() {
+                    *inner = self.host_code(&scope, std::mem::take(inner))?;
                 }
+                host.push(stmt);
+                continue;
+            }
+            let (bytes, first) = (bytes_moved(self.program, scope, &stmt), self.module.kernels.len());
+            match stmt {
+                Stmt::Map(map) => self.map(scope, map, &mut host)?,
+                Stmt::Scan(scan) => self.scan(scope, scan, &mut host)?,
+                _ => {}
+            }
+            // Where the work takes several kernels, no one of them moves all of its data.
+            if let [only] = &mut self.module.kernels[first..] {
+                only.bytes = bytes.map(|bytes| bytes as u64);
             }
         }
         Ok(host)

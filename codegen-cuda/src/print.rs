@@ -58,7 +58,7 @@ pub fn kernel(program: &Program, code: &KernelCode, number: usize) -> Result<(Ke
         arguments,
     };
     let (source, origin) = (printer.finish(), code.origin.clone());
-    Ok((Kernel { name, parameter_types, synchronises: code.synchronises, source, origin }, launch))
+    Ok((Kernel { name, parameter_types, synchronises: code.synchronises, source, origin, bytes: None }, launch))
 }
 
 /// What the kernel uses and does not define.

@@ -37,7 +37,10 @@ impl Graph {
     ) -> Result<Build> {
         let (target, mut build) = (options.target, Build::default());
         if !matches!(target, Target::Cuda | Target::Cpu) {
-            return Err(Diagnostic::new(Fault::Option, format!("the target must be `cuda` or `cpu`, and not `{target}`")));
+            return Err(Diagnostic::new(
+                Fault::Option,
+                format!("the target must be `cuda` or `cpu`, and not `{target}`"),
+            ));
         }
         let files = crate::with_deep_stack(|| {
             let (mut sources, program) = self.generate(target, options, &mut build)?;
@@ -50,7 +53,11 @@ impl Graph {
             build.warnings.extend_from_slice(&interface.warnings);
             let names = sources.kernels.list.iter().map(|kernel| kernel.name.as_str()).collect();
             let options = &HostOptions { strict_fp: options.strict_fp, ..HostOptions::default() };
-            make(&Project { program: &program, interface, kernels: (target == Target::Cuda).then_some(names), options }, &sources, &mut build)
+            make(
+                &Project { program: &program, interface, kernels: (target == Target::Cuda).then_some(names), options },
+                &sources,
+                &mut build,
+            )
         })?;
         for (name, contents) in files {
             let (inner, file) = name.rsplit_once('/').unwrap_or(("", &name));

@@ -158,12 +158,12 @@ fn kernels_of(module: Module) -> Kernels {
     let own = module.kernels.iter().map(|kernel| kernel.source.len() + 1).sum::<usize>().saturating_sub(1);
     let preamble = module.source[..module.source.len() - own].into();
     let list = module.kernels.into_iter().map(
-        |offlow_codegen_cuda::Kernel { name, parameter_types, synchronises, source, .. }| Kernel {
+        |offlow_codegen_cuda::Kernel { name, parameter_types, synchronises, source, bytes, .. }| Kernel {
             name,
             parameter_types,
             synchronises,
             source,
-            bytes: None,
+            bytes,
         },
     );
     Kernels { preamble, list: list.collect(), ..Kernels::default() }
@@ -207,4 +207,3 @@ fn map_labels(program: &Program) -> Vec<String> {
     let labels = maps.flat_map(|map| &map.origin.elements).map(|(label, _)| label.to_string());
     labels.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
-

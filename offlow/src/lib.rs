@@ -39,6 +39,8 @@ pub use offlow_core::graph::Generation;
 pub use offlow_core::signature::{Parameter, ParameterKind, Signature};
 pub use offlow_core::text::Difference;
 pub use offlow_core::{Diagnostic, Fault, Name, Place, Result, Scalar, write_whole};
+#[cfg(feature = "cust")]
+pub use offlow_runtime::cust;
 pub use offlow_runtime::{
     Activity, Arguments, Array, ArrayRef, Arrays, Cache, CacheEntry, Complex64, Element, Gpu, Layout, Number,
     ProfileEntry, Stream, Timing, Toolchain, Value, act_as_command, current_stage, npz, readable_bytes, set_command,
@@ -47,8 +49,6 @@ pub use offlow_runtime::{
 pub use offlow_transforms::cost::{
     Amount, Analysis, Bounds, CostTable, Costs, Intermediate, MapCosts, OperationCount, Price,
 };
-#[cfg(feature = "cust")]
-pub use offlow_runtime::cust;
 pub use offlow_transforms::{
     CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, PASSES, PassReport, Residence, Step, Validation,
     WorkReason, no_such,

@@ -23,10 +23,13 @@ impl Graph {
         self.write_project(options, folder, |project, sources, build| {
             let (interface, images) = (project.interface, kernel_images(sources, architectures, toolchain)?);
             let found: Vec<_> = sources.libraries.iter().filter_map(|library| library.find().ok()).collect();
-            let folders: Vec<_> = found.iter().filter_map(|path| Some(path.parent()?.as_os_str().as_encoded_bytes())).collect();
-            let source = project.one_file(&images.iter().map(|image| &image.bytes[..]).collect::<Vec<_>>(), &folders)?;
+            let folders: Vec<_> =
+                found.iter().filter_map(|path| Some(path.parent()?.as_os_str().as_encoded_bytes())).collect();
+            let source =
+                project.one_file(&images.iter().map(|image| &image.bytes[..]).collect::<Vec<_>>(), &folders)?;
             let library = toolchain.shared_object(&interface.name, &source, HostFlags::Portable { strict_fp })?;
-            let timing = |binary: &Binary| Timing { stage: format!("compile {}", binary.file), seconds: binary.seconds };
+            let timing =
+                |binary: &Binary| Timing { stage: format!("compile {}", binary.file), seconds: binary.seconds };
             build.timings.extend(images.iter().chain([&library]).map(timing));
 
             let mut files = vec![(format!("lib{}.so", interface.name), library.bytes.clone())];
@@ -43,7 +46,9 @@ impl Graph {
                     std::fs::read(folder.join(name)).is_ok_and(|text| !String::from_utf8_lossy(&text).contains(MARK))
                 };
                 match ["program.sdfgz", "program.sdfg"].into_iter().find(is_users) {
-                    Some(kept) => build.warnings.push(format!("`{kept}` in the folder is kept, so DaCe derives the arguments from it")),
+                    Some(kept) => build
+                        .warnings
+                        .push(format!("`{kept}` in the folder is kept, so DaCe derives the arguments from it")),
                     None => files.push(("program.sdfg".into(), self.as_dace_calls_it(project, sources)?.into())),
                 }
             }
@@ -55,11 +60,17 @@ impl Graph {
     /// one jump that mentions each symbol. Nothing would check a difference, so none is left to chance.
     fn as_dace_calls_it(&self, project: &Project<'_>, sources: &Sources) -> Result<String> {
         let (graph, symbols) = (self.sdfg(), &project.interface.dace_symbols);
-        let mut shell = Sdfg { arg_names: graph.arg_names.clone(), constants: graph.constants.clone(), ..Sdfg::new(graph.name.clone()) };
+        let mut shell = Sdfg {
+            arg_names: graph.arg_names.clone(),
+            constants: graph.constants.clone(),
+            ..Sdfg::new(graph.name.clone())
+        };
         shell.containers = graph.containers.clone();
         shell.containers.retain(|_, container| !container.transient);
         for parameter in &sources.signature.parameters {
-            if let (crate::ParameterKind::Array { container, .. }, Some(own)) = (&parameter.kind, shell.containers.get_mut(&parameter.name)) {
+            if let (crate::ParameterKind::Array { container, .. }, Some(own)) =
+                (&parameter.kind, shell.containers.get_mut(&parameter.name))
+            {
                 own.storage = if project.kernels.is_some() { container.storage.clone() } else { Default::default() };
             }
         }
@@ -68,7 +79,8 @@ impl Graph {
         }
         let reading = |name: &Name| (shell.fresh_name(&format!("uses_{name}")), Expr::Name(name.clone()));
         let jump = Jump { assignments: symbols.iter().map(reading).collect(), ..Jump::default() };
-        let [first, last] = ["arguments", MARK].map(|label| shell.body.blocks.add_node(Block::new(label, BlockKind::State(State::default()))));
+        let [first, last] = ["arguments", MARK]
+            .map(|label| shell.body.blocks.add_node(Block::new(label, BlockKind::State(State::default()))));
         shell.body.blocks.add_edge(first, last, jump);
         shell.body.start = Some(first);
         // Both generations read this one.
@@ -88,7 +100,8 @@ fn kernel_images(sources: &Sources, architectures: &[String], toolchain: &Toolch
     }
     let mut images = vec![];
     for arch in wanted.iter().map(String::as_str).chain([PORTABLE_ARCH]) {
-        images.extend(toolchain.device_code(&sources.name, &sources.kernels, arch)?.into_iter().map(|(_, image)| image));
+        images
+            .extend(toolchain.device_code(&sources.name, &sources.kernels, arch)?.into_iter().map(|(_, image)| image));
     }
     Ok(images)
 }

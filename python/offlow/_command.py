@@ -7,7 +7,9 @@ from typing import NoReturn
 from . import _native
 
 # Kernels are compiled in a child process. It loads the native module and nothing else, so that it starts quickly.
-_BARE = "import sys; sys.path.append(sys.argv.pop(1)); import _native; sys.exit(_native.main(['offlow', *sys.argv[1:]]))"
+_BARE = (
+    "import sys; sys.path.append(sys.argv.pop(1)); import _native; sys.exit(_native.main(['offlow', *sys.argv[1:]]))"
+)
 
 
 def configure() -> None:

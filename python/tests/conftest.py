@@ -18,7 +18,10 @@ class Case:
         self.graph = self.folder / "v2.sdfgz"
 
     def inputs(self):
-        return {name: value if value.ndim else value[()] for name, value in np.load(self.folder / "inputs.npz").items()}
+        return {
+            name: value.copy("K") if value.ndim else value[()]
+            for name, value in np.load(self.folder / "inputs.npz").items()
+        }
 
     def check(self, results):
         for name, expected in np.load(self.folder / "expected.npz").items():

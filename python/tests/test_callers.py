@@ -3,6 +3,7 @@
 import importlib.util
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from conftest import ROOT, Case, command, run
@@ -67,7 +68,9 @@ def test_an_emitted_project_builds_with_make(tmp_path):
 
 def test_a_gpu_library_builds_with_no_toolkit_and_reports_faults(tmp_path, fake_gpu):
     (tmp_path / "program.sdfg").write_text("the user's own")
-    assert "`program.sdfg` in the folder is kept" in command("build", DIFFUSION.graph, "--arch", "sm_90", "-o", tmp_path)
+    assert "`program.sdfg` in the folder is kept" in command(
+        "build", DIFFUSION.graph, "--arch", "sm_90", "-o", tmp_path
+    )
     assert (tmp_path / "program.sdfg").read_text() == "the user's own"
     caller = link("cc", tmp_path, "examples/call_from_c.c")
     # The arrays go there and back, and the kernels do nothing.
@@ -76,7 +79,7 @@ def test_a_gpu_library_builds_with_no_toolkit_and_reports_faults(tmp_path, fake_
 
 
 def test_a_gpu_library_that_calls_nvidias_libraries_builds(tmp_path, fake_gpu):
-    command("build", Case("feature_library_nodes").graph, "-o", tmp_path, OFFLOW_CXXFLAGS="-O0 -Wl,--no-undefined")
+    command("build", "bench/graphs/algebra.sdfgz", "-o", tmp_path, OFFLOW_CXXFLAGS="-O0 -Wl,--no-undefined")
     assert b"cusolverDnXgetrf" in next(tmp_path.glob("lib*.so")).read_bytes()
 
 
@@ -89,6 +92,11 @@ def test_rust():
 
 @pytest.mark.skipif(not (shutil.which("mpiexec") and importlib.util.find_spec("mpi4py")), reason="MPI is not installed")
 def test_two_ranks_match_one_process_and_compile_once(tmp_path):
-    printed = run("mpiexec", "-n", 2, sys.executable, "examples/mpi_stencil.py", OFFLOW_CACHE_DIR=tmp_path, OMP_NUM_THREADS=1)
+    environment = {"OFFLOW_CACHE_DIR": tmp_path, "OMP_NUM_THREADS": 1}
+    for mpich in Path("/usr/lib").glob("*-linux-gnu/libmpich.so.12"):
+        # Debian renames the library that mpi4py's wheels look for.
+        (tmp_path / "libmpi.so.12").symlink_to(mpich)
+        environment["LD_LIBRARY_PATH"] = tmp_path
+    printed = run("mpiexec", "-n", 2, sys.executable, "examples/mpi_stencil.py", **environment)
     assert (printed.count("compiled"), printed.count("used the cache")) == (1, 1)
     assert "the largest difference from one process is" in printed

@@ -135,7 +135,9 @@ def test_a_graph_is_offloaded_transformed_and_saved(tmp_path):
 def test_a_fault_in_a_graph_carries_its_place(tmp_path):
     offlow.load(DIFFUSION.graph).save(tmp_path / "broken.sdfg")
     text = (tmp_path / "broken.sdfg").read_text()
-    (tmp_path / "broken.sdfg").write_text(text.replace('"data": "v"', '"data": "w"').replace('"data":"v"', '"data":"w"'))
+    (tmp_path / "broken.sdfg").write_text(
+        text.replace('"data": "v"', '"data": "w"').replace('"data":"v"', '"data":"w"')
+    )
     for refuse in (lambda path: offlow.load(path).validate(), offlow.compile):
         with pytest.raises(offlow.GraphError, match="`w`") as caught:
             refuse(tmp_path / "broken.sdfg")

@@ -37,7 +37,9 @@ def wait_until(condition):
 @pytest.fixture
 def stuck(tmp_path):
     """A compiler whose own child never ends, and a test of whether that child is gone."""
-    compiler = script(tmp_path / "stuck", f"sleep 600 & echo $! > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; wait")
+    compiler = script(
+        tmp_path / "stuck", f"sleep 600 & echo $! > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; wait"
+    )
 
     def is_gone():
         try:
@@ -88,7 +90,9 @@ def test_an_interrupt_stops_the_compiler_and_writes_nothing(tmp_path, stuck):
 
 
 def test_with_no_compiler_there_is_one_message_and_the_interpreter(tmp_path):
-    assert command(*RUN, "--target", "cpu", status=1, PATH=tmp_path, CXX="").startswith("error[missing]: no C++ compiler")
+    assert command(*RUN, "--target", "cpu", status=1, PATH=tmp_path, CXX="").startswith(
+        "error[missing]: no C++ compiler"
+    )
     assert json.loads(command("doctor", "--json", PATH=tmp_path, CXX=""))["targets"] == ["interpret"]
 
 

@@ -30,7 +30,9 @@ def smooth(field: dace.float64[N, M], rate: dace.float64):
 def test_a_program_gives_what_dace_gives():
     theirs = np.random.default_rng(0).random((7, 5))
     ours = theirs.copy()
-    for expected, result in zip([*smooth(theirs, 0.25), theirs], [*offlow.compile(smooth, "cpu")(ours, 0.25), ours], strict=True):
+    for expected, result in zip(
+        [*smooth(theirs, 0.25), theirs], [*offlow.compile(smooth, "cpu")(ours, 0.25), ours], strict=True
+    ):
         np.testing.assert_allclose(result, expected, rtol=1e-14)
 
 
@@ -74,10 +76,14 @@ def test_dace_loads_and_calls_our_library(tmp_path):
 def test_entry_points_take_daces_arguments_in_daces_order(tmp_path):
     generation = "v1" if dace.__version__.startswith("1") else "v2"
     names = ("diffusion_2d", "csr_matvec", "row_softmax", "feature_nested_symbols", "feature_views", "feature_dtypes")
-    for graph in filter(lambda path: path.exists(), (ROOT / f"fixtures/cases/{name}/{generation}.sdfgz" for name in names)):
+    for graph in filter(
+        lambda path: path.exists(), (ROOT / f"fixtures/cases/{name}/{generation}.sdfgz" for name in names)
+    ):
         sdfg = dace.SDFG.from_file(str(graph))
         command("emit", graph, "--target", "cpu", "-o", tmp_path)
-        declared = re.search(r"__program_\w+\(void\* state,(.*?)\);", (tmp_path / f"{sdfg.name}.h").read_text(), re.DOTALL)
+        declared = re.search(
+            r"__program_\w+\(void\* state,(.*?)\);", (tmp_path / f"{sdfg.name}.h").read_text(), re.DOTALL
+        )
         sdfg.expand_library_nodes()
         assert [argument.split()[-1].strip("_") for argument in declared[1].split(",")] == [
             name.strip("_") for name in sdfg.arglist()

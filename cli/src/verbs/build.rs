@@ -13,7 +13,9 @@ pub struct Build {
 }
 
 fn architecture(text: &str) -> Result<String, &'static str> {
-    let is_real = text.strip_prefix("sm_").is_some_and(|rest| !rest.is_empty() && rest.chars().all(|c| c.is_ascii_alphanumeric()));
+    let is_real = text
+        .strip_prefix("sm_")
+        .is_some_and(|rest| !rest.is_empty() && rest.chars().all(|c| c.is_ascii_alphanumeric()));
     is_real.then(|| text.into()).ok_or("write `sm_` and a number, such as `sm_90`")
 }
 

@@ -26,7 +26,11 @@ impl Emit {
     }
 
     /// Has `make` fill the folder, and lists what it wrote.
-    pub fn write(self, output: Output, make: impl FnOnce(&Graph, &CompileOptions, &Path) -> Result<Build>) -> Result<ExitCode> {
+    pub fn write(
+        self,
+        output: Output,
+        make: impl FnOnce(&Graph, &CompileOptions, &Path) -> Result<Build>,
+    ) -> Result<ExitCode> {
         let graph = self.graph.load()?;
         let options =
             CompileOptions { constants: self.definitions.integers(&graph)?, ..self.flags.options(self.target) };

@@ -42,8 +42,12 @@ impl Project<'_> {
         files.extend(self.declarations());
         let include = format!("#include \"{name}.h\"\n");
         if self.kernels.is_some() {
-            let entry = self.entry(&format!("#include \"{name}_kernels.cu\"\n\n"), |kernel| format!("(const void*){kernel}"));
-            files.extend([(format!("{name}_kernels.cu"), kernel_source.into()), (format!("{name}_entry.cu"), include + &entry)]);
+            let entry =
+                self.entry(&format!("#include \"{name}_kernels.cu\"\n\n"), |kernel| format!("(const void*){kernel}"));
+            files.extend([
+                (format!("{name}_kernels.cu"), kernel_source.into()),
+                (format!("{name}_entry.cu"), include + &entry),
+            ]);
         } else {
             files.push((format!("{name}_entry.cpp"), include + &self.entry("", str::to_owned)));
         }
@@ -90,7 +94,8 @@ impl Project<'_> {
             return format!("{switches}#include \"offlow_standalone.h\"\n\n{code}{definitions}");
         };
         let handles: String = kernels.iter().map(|kernel| format!("    {},\n", handle(kernel))).collect();
-        let definitions = self.interface.definitions("offlow::cuda_session", &format!("offlow_kernels, {}", kernels.len()));
+        let definitions =
+            self.interface.definitions("offlow::cuda_session", &format!("offlow_kernels, {}", kernels.len()));
         format!(
             "{switches}#include \"offlow_standalone_cuda.h\"\n\n{code}\
              static const void* const offlow_kernels[] = {{\n{handles}    nullptr,\n}};\n\n{definitions}"
@@ -121,7 +126,8 @@ pub fn with_headers(source: &str) -> String {
 
 /// Any bytes as a C string, which compiles far faster than a list of numbers.
 fn literal(bytes: &[u8]) -> String {
-    let escaped = |&byte: &u8| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\{byte:03o}") };
+    let escaped =
+        |&byte: &u8| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\{byte:03o}") };
     let lines: Vec<String> = bytes.chunks(64).map(|line| line.iter().map(escaped).collect()).collect();
     format!("\"{}\"", lines.join("\"\n\""))
 }
@@ -164,7 +170,8 @@ fn makefile(name: &str, libraries: Option<&[&str]>, options: &HostOptions) -> St
             "NVCC ?= nvcc\n# With no GPU at hand, name one, such as ARCH=sm_90.\nARCH ?= native\nNVCCFLAGS ?= -O3\n"
                 .to_owned(),
             libraries.iter().fold(
-                "$(NVCC) -arch=$(ARCH) -shared -Xlinker -Bsymbolic -Xcompiler -fopenmp -o $@ $^ $(LDFLAGS) $(BLAS)".to_owned(),
+                "$(NVCC) -arch=$(ARCH) -shared -Xlinker -Bsymbolic -Xcompiler -fopenmp -o $@ $^ $(LDFLAGS) $(BLAS)"
+                    .to_owned(),
                 |command, library| format!("{command} -l{library}"),
             ),
             format!(

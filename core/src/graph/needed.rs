@@ -23,13 +23,20 @@ fn add<'a>(names: &mut BTreeSet<Name>, exprs: impl IntoIterator<Item = &'a Expr>
 }
 
 fn add_layout(names: &mut BTreeSet<Name>, container: &Container) {
-    if container.transient && !container.is_view() { add(names, container.exprs()) } else { add(names, &container.strides) }
+    if container.transient && !container.is_view() {
+        add(names, container.exprs())
+    } else {
+        add(names, &container.strides)
+    }
 }
 
 fn add_state(names: &mut BTreeSet<Name>, state: &State) {
     for (_, node) in state.nodes() {
         if let NodeKind::Nested(nested) = &node.kind {
-            add(names, nested.sdfg.symbols_that_dace_passes().iter().filter_map(|inner| nested.symbol_mapping.get(inner)));
+            add(
+                names,
+                nested.sdfg.symbols_that_dace_passes().iter().filter_map(|inner| nested.symbol_mapping.get(inner)),
+            );
         } else {
             names.extend(node.free_names());
         }
@@ -37,15 +44,19 @@ fn add_state(names: &mut BTreeSet<Name>, state: &State) {
     for link in state.links() {
         let Some(memlet) = link.edge.memlet.as_ref().filter(|_| !state.is_summary(link)) else { continue };
         // Code and views get an address. Library nodes are expanded first, into code that uses the whole subset.
-        let takes_address = [(link.src, &link.edge.src_connector), (link.dst, &link.edge.dst_connector)].iter().any(|(end, connector)| {
-            match state[*end].kind {
+        let takes_address = [(link.src, &link.edge.src_connector), (link.dst, &link.edge.dst_connector)].iter().any(
+            |(end, connector)| match state[*end].kind {
                 NodeKind::Tasklet(_) | NodeKind::Nested(_) => true,
                 NodeKind::Access(_) => connector.is_some(),
                 _ => false,
-            }
-        });
+            },
+        );
         for subset in [&memlet.subset].into_iter().chain(&memlet.other_subset) {
-            if takes_address { add(names, subset.0.iter().map(|range| &range.start)) } else { add(names, subset.exprs()) }
+            if takes_address {
+                add(names, subset.0.iter().map(|range| &range.start))
+            } else {
+                add(names, subset.exprs())
+            }
         }
     }
 }

@@ -5,12 +5,14 @@ mod cost;
 mod partition;
 mod placement;
 mod scope;
+mod traffic;
 
 pub use access::{Access, Effects, Memory, Mode, Uses, accesses, escapes, expr_accesses, own_accesses};
 pub use cost::{Cost, axes_by_stride, size};
 pub use partition::{Footprint, offset_from};
 pub use placement::{Extent, Placement};
 pub use scope::Scope;
+pub use traffic::bytes_moved;
 
 use crate::ir::Stmt;
 

@@ -29,7 +29,9 @@ fn c_type(passed: &Passed) -> String {
 }
 
 fn declaration(result: &str, name: &str, first: &[&str], arguments: &[&Argument]) -> String {
-    let own = arguments.iter().map(|it| format!("{}{} {}", if it.read_only { "const " } else { "" }, c_type(&it.passed), it.name));
+    let own = arguments
+        .iter()
+        .map(|it| format!("{}{} {}", if it.read_only { "const " } else { "" }, c_type(&it.passed), it.name));
     let parameters: Vec<_> = first.iter().map(|&first| first.to_owned()).chain(own).collect();
     format!("{result} {name}({})", if parameters.is_empty() { "void".into() } else { wrapped(&parameters) })
 }
@@ -54,9 +56,11 @@ impl Interface {
 
     /// For C and C++.
     pub fn header(&self) -> String {
-        let (name, [run, run_on], mut structures, mut remarks) = (&self.name, self.our_declarations(), String::new(), String::new());
+        let (name, [run, run_on], mut structures, mut remarks) =
+            (&self.name, self.our_declarations(), String::new(), String::new());
         for structure in &self.structures.list {
-            let fields: String = structure.fields.iter().map(|field| format!("    {} {};\n", c_type(&field.held), field.name)).collect();
+            let fields: String =
+                structure.fields.iter().map(|field| format!("    {} {};\n", c_type(&field.held), field.name)).collect();
             let _ = write!(structures, "typedef struct {0} {{\n{fields}}} {0};\n\n", structure.name);
         }
         for argument in self.ours().into_iter().filter(|argument| !argument.remark.is_empty()) {
@@ -107,7 +111,10 @@ impl Interface {
         let (name, [init, program, exit]) = (&self.name, self.dace_declarations()?);
         let mut checks = String::new();
         for (symbol, value) in self.daces().0.into_iter().filter_map(|symbol| Some((&symbol.name, symbol.constant?))) {
-            let _ = writeln!(checks, "    if ({symbol} != {value}LL) return offlow_complain(state, \"it was built for {symbol} = {value}\");");
+            let _ = writeln!(
+                checks,
+                "    if ({symbol} != {value}LL) return offlow_complain(state, \"it was built for {symbol} = {value}\");"
+            );
         }
         let forwarded = self.forwarded(&[&format!("({name}_state*)state")], |argument| argument.in_daces);
         Some(format!(

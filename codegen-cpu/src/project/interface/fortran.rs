@@ -45,12 +45,22 @@ struct Module {
 
 impl Module {
     /// Declares a C function, and returns its name in Fortran. `first` holds the declarations of its first arguments.
-    fn bind(&mut self, result: Option<&str>, c_name: &str, hint: &str, first: &[&str], arguments: &[&Argument]) -> String {
+    fn bind(
+        &mut self,
+        result: Option<&str>,
+        c_name: &str,
+        hint: &str,
+        first: &[&str],
+        arguments: &[&Argument],
+    ) -> String {
         let name = self.names.fresh(hint);
-        let (mut local, mut lines) = (self.names.clone(), first.iter().map(|&line| line.to_owned()).collect::<Vec<_>>());
-        let mut dummies: Vec<_> = first.iter().filter_map(|line| line.rsplit(' ').next()).map(|dummy| local.fresh(dummy)).collect();
+        let (mut local, mut lines) =
+            (self.names.clone(), first.iter().map(|&line| line.to_owned()).collect::<Vec<_>>());
+        let mut dummies: Vec<_> =
+            first.iter().filter_map(|line| line.rsplit(' ').next()).map(|dummy| local.fresh(dummy)).collect();
         for argument in arguments {
-            let (dummy, intent) = (local.fresh(&argument.name), if argument.read_only { "intent(in)" } else { "intent(inout)" });
+            let (dummy, intent) =
+                (local.fresh(&argument.name), if argument.read_only { "intent(in)" } else { "intent(inout)" });
             lines.extend((!argument.remark.is_empty()).then(|| format!("! {:.110}", harmless(&argument.remark))));
             lines.push(match &argument.passed {
                 Passed::Value(scalar) => format!("{}, value :: {dummy}", scalar_type(*scalar)),
@@ -63,7 +73,10 @@ impl Module {
         lines.extend(result.map(|result| format!("{result} :: {name}")));
         let (kind, body) = (if result.is_some() { "function" } else { "subroutine" }, lines.join("\n      "));
         let header = continued(&format!("    {kind} {name}("), &dummies);
-        let _ = writeln!(self.interfaces, "{header}) &\n        bind(C, name=\"{c_name}\")\n      import\n      {body}\n    end {kind}\n");
+        let _ = writeln!(
+            self.interfaces,
+            "{header}) &\n        bind(C, name=\"{c_name}\")\n      import\n      {body}\n    end {kind}\n"
+        );
         self.public.push(name.clone());
         name
     }
@@ -85,7 +98,8 @@ fn continued(start: &str, items: &[String]) -> String {
 
 impl Interface {
     pub fn fortran_module(&self) -> String {
-        let mut module = Module { names: Names::default(), types: BTreeMap::new(), public: vec![], interfaces: String::new() };
+        let mut module =
+            Module { names: Names::default(), types: BTreeMap::new(), public: vec![], interfaces: String::new() };
         let (c, ours, mut types) = (&self.name, self.ours(), String::new());
         // Users' own modules and procedures often have the graph's name.
         let (base, name) = (Names::default().fresh(c), module.names.fresh(&format!("{c:.40}_offlow")));
@@ -96,7 +110,8 @@ impl Interface {
                 Passed::Value(scalar) => format!("    {} :: {}\n", scalar_type(scalar), names.fresh(&field.name)),
                 _ => format!("    type(c_ptr) :: {} = c_null_ptr\n", names.fresh(&field.name)),
             });
-            let _ = writeln!(types, "  type, public, bind(C) :: {type_name}\n{}  end type\n", fields.collect::<String>());
+            let _ =
+                writeln!(types, "  type, public, bind(C) :: {type_name}\n{}  end type\n", fields.collect::<String>());
             module.types.insert(structure.name.clone(), type_name);
         }
         let (status, handle) = (Some("integer(c_int)"), Some("type(c_ptr)"));

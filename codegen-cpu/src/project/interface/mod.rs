@@ -14,7 +14,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use structures::Structures;
 
 /// Names that the functions themselves, or the headers before them, have a use for.
-const TAKEN: &str = "state stream arguments int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t complex I";
+const TAKEN: &str =
+    "state stream arguments int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t complex I";
 
 /// What an interface is made from.
 pub struct Source<'a> {
@@ -81,7 +82,8 @@ impl Interface {
         let (mut structures, mut arguments) = (Structures::new(&name), BTreeMap::new());
         let (needed, used) = (graph.symbols_that_dace_passes(), used_locals(program));
         let argument = |name: &Name, kind: &ParameterKind, passed| {
-            let (is_array, is_symbol) = (matches!(kind, ParameterKind::Array { .. }), matches!(kind, ParameterKind::Symbol(_)));
+            let (is_array, is_symbol) =
+                (matches!(kind, ParameterKind::Array { .. }), matches!(kind, ParameterKind::Symbol(_)));
             let c_name = match own.get(name) {
                 Some(Parameter::Buffer(buffer)) => printer.buffer(*buffer),
                 Some(Parameter::Value { var, .. }) => printer.var(*var),
@@ -114,7 +116,8 @@ impl Interface {
         let (mut unpacking, mut addresses, mut added) = (vec![], vec![], vec![]);
         for (parameter, own) in signature.parameters.iter().zip(&program.parameters) {
             let (name, kind) = (&parameter.name, &parameter.kind);
-            let owner = name.split_once('.').and_then(|(owner, path)| Some((arguments.get(&(false, owner.into()))?, path)));
+            let owner =
+                name.split_once('.').and_then(|(owner, path)| Some((arguments.get(&(false, owner.into()))?, path)));
             let member = owner.and_then(|(owner, path)| structures.member(&owner.name, &owner.passed, path));
             addresses.push(match (*own, kind, member) {
                 (Parameter::Unused, ..) => "nullptr".into(),
@@ -132,10 +135,12 @@ impl Interface {
                     format!("&{local}")
                 }
                 (Parameter::Buffer(buffer), _, None) => {
-                    let unreachable = || Diagnostic::unsupported(format!("C cannot reach `{name}` from the graph's arguments"));
+                    let unreachable =
+                        || Diagnostic::unsupported(format!("C cannot reach `{name}` from the graph's arguments"));
                     let argument = arguments.get_mut(&(false, name.clone())).ok_or_else(unreachable)?;
                     let (shape, strides) = (&program[buffer].shape, &program[buffer].strides);
-                    let order = if shape.len() > 1 { format!(", strides [{}]", printer.list(strides)) } else { String::new() };
+                    let order =
+                        if shape.len() > 1 { format!(", strides [{}]", printer.list(strides)) } else { String::new() };
                     let (element, side) = (printer.type_name(buffer.ty), program[buffer].side);
                     argument.remark = format!("{element} [{}]{order}, in {side} memory", printer.list(shape));
                     format!("(void*){}", argument.name)
@@ -149,21 +154,26 @@ impl Interface {
                     }
                     format!("{}{}", if argument.passed == Passed::Indirect { "(void*)" } else { "&" }, argument.name)
                 }
-                (Parameter::Value { .. }, ..) => return Err(Diagnostic::new(Fault::Internal, format!("`{name}` is an array and a value"))),
+                (Parameter::Value { .. }, ..) => {
+                    return Err(Diagnostic::new(Fault::Internal, format!("`{name}` is an array and a value")));
+                }
             });
         }
 
         let is_identifier = graph.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && !graph.name.is_empty();
         let is_callable = is_identifier && arguments.values().all(|it| it.passed != Passed::Indirect);
         let warning = match (is_callable, added.join(", ")) {
-            (false, _) => Some("DaCe's entry points are left out: C cannot spell the graph's name, or the type of a value".into()),
+            (false, _) => {
+                Some("DaCe's entry points are left out: C cannot spell the graph's name, or the type of a value".into())
+            }
             (true, added) if added.is_empty() => None,
             (true, added) => Some(format!(
                 "`__program_{}` also takes {added}, which DaCe's code for this graph would not need: see {name}.h, or set it with `-D`",
                 graph.name
             )),
         };
-        let dace_symbols = arguments.iter().filter(|(_, it)| it.is_symbol && it.in_daces).map(|((_, name), _)| name.clone());
+        let dace_symbols =
+            arguments.iter().filter(|(_, it)| it.is_symbol && it.in_daces).map(|((_, name), _)| name.clone());
         Ok(Self {
             dace_name: is_callable.then(|| graph.name.to_string()),
             dace_symbols: dace_symbols.collect(),

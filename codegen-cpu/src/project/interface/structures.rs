@@ -35,7 +35,9 @@ impl Structures {
 
     /// Returns the structure's name in C.
     pub fn declare(&mut self, container: &Container) -> Result<String> {
-        let ContainerKind::Structure { members, .. } = &container.kind else { unreachable!("only structures are declared") };
+        let ContainerKind::Structure { members, .. } = &container.kind else {
+            unreachable!("only structures are declared")
+        };
         let described = if let DataType::Pointer(target) = &container.dtype { target } else { &container.dtype };
         let DataType::Struct { name: origin, fields: types } = described else {
             return Err(Diagnostic::unsupported(format!("a structure of type `{described}` has no known layout")));
@@ -44,10 +46,16 @@ impl Structures {
         let names = Printer::new(&empty, &[]);
         for (field, dtype) in types {
             let held = match (members.get(field), dtype) {
-                (Some(member @ Container { kind: ContainerKind::Structure { .. }, .. }), _) => Passed::Structure(self.declare(member)?),
+                (Some(member @ Container { kind: ContainerKind::Structure { .. }, .. }), _) => {
+                    Passed::Structure(self.declare(member)?)
+                }
                 (_, DataType::Scalar(scalar)) => Passed::Value(*scalar),
                 (_, DataType::Pointer(target)) => target.scalar().map_or(Passed::Pointer, Passed::Array),
-                _ => return Err(Diagnostic::unsupported(format!("the member `{field}` of `{origin}` has the type `{dtype}`, whose size in C is not known"))),
+                _ => {
+                    return Err(Diagnostic::unsupported(format!(
+                        "the member `{field}` of `{origin}` has the type `{dtype}`, whose size in C is not known"
+                    )));
+                }
             };
             fields.push(Field { name: names.fresh(field), held, origin: field.clone() });
         }
@@ -62,7 +70,8 @@ impl Structures {
     /// The C expression for a dotted path from an argument, and how that member is held.
     pub fn member(&self, owner: &str, passed: &Passed, path: &str) -> Option<(String, Passed)> {
         path.split('.').try_fold((owner.to_owned(), passed.clone()), |(owner, passed), step| {
-            let structure = self.list.iter().find(|known| matches!(&passed, Passed::Structure(name) if *name == known.name))?;
+            let structure =
+                self.list.iter().find(|known| matches!(&passed, Passed::Structure(name) if *name == known.name))?;
             let field = structure.fields.iter().find(|field| field.origin == step)?;
             Some((format!("{owner}->{}", field.name), field.held.clone()))
         })
