@@ -8,7 +8,7 @@ mod slots;
 mod threads;
 mod vector_math;
 
-pub use project::{Interface, Project, Source, with_headers};
+pub use project::{Interface, InterfaceParts, Project, with_headers};
 
 use offlow_core::Result;
 use offlow_loops::cpp::{self, Printer};

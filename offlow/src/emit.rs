@@ -1,7 +1,7 @@
 //! Source files that build with `make`.
 
 use crate::{Build, CompileOptions, Diagnostic, Fault, Graph, Result, Target};
-use offlow_codegen_cpu::{HostOptions, Interface, Project, Source};
+use offlow_codegen_cpu::{HostOptions, Interface, InterfaceParts, Project};
 use offlow_runtime::{Sources, write_into};
 use std::path::Path;
 
@@ -35,13 +35,7 @@ impl Graph {
         folder: &Path,
         make: impl FnOnce(&Project<'_>, &Sources, &mut Build) -> Result<Vec<(String, Vec<u8>)>> + Send,
     ) -> Result<Build> {
-        let (target, mut build) = (options.target, Build::default());
-        if !matches!(target, Target::Cuda | Target::Cpu) {
-            return Err(Diagnostic::new(
-                Fault::Option,
-                format!("the target must be `cuda` or `cpu`, and not `{target}`"),
-            ));
-        }
+        let (target, mut build) = (standalone_target(options)?, Build::default());
         let files = crate::with_deep_stack(|| {
             let (mut sources, program) = self.generate(target, options, &mut build)?;
             if !sources.libraries.is_empty() {
@@ -49,7 +43,8 @@ impl Graph {
             }
             sources.kernels.separable = false;
             let (signature, constants) = (&sources.signature, &options.constants);
-            let interface = &Interface::new(&Source { graph: self.sdfg(), signature, program: &program, constants })?;
+            let interface =
+                &Interface::new(&InterfaceParts { graph: self.sdfg(), signature, program: &program, constants })?;
             build.warnings.extend_from_slice(&interface.warnings);
             let names = sources.kernels.list.iter().map(|kernel| kernel.name.as_str()).collect();
             let options = &HostOptions { strict_fp: options.strict_fp, ..HostOptions::default() };
@@ -65,5 +60,13 @@ impl Graph {
             build.files.push(folder.join(name));
         }
         Ok(build)
+    }
+}
+
+/// Code that is to run elsewhere must be told its target.
+fn standalone_target(options: &CompileOptions) -> Result<Target> {
+    match options.target {
+        Target::Cuda | Target::Cpu => Ok(options.target),
+        other => Err(Diagnostic::new(Fault::Option, format!("the target must be `cuda` or `cpu`, and not `{other}`"))),
     }
 }

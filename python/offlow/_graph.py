@@ -111,6 +111,10 @@ class Graph:
         generation = 1 if dace.__version__.startswith(("0.", "1.")) else 2
         return dace.SDFG.from_json(json.loads(self._native.to_json(generation)))
 
+    def _repr_svg_(self) -> str:
+        """What a notebook draws."""
+        return self._native.svg()
+
     def __str__(self) -> str:
         return self._native.text()
 

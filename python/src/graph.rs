@@ -84,6 +84,10 @@ impl Graph {
         detached(py, || Ok(self.0.text()))
     }
 
+    fn svg(&self, py: Python<'_>) -> PyResult<String> {
+        detached(py, || Ok(offlow_viewer::svg(self.0.sdfg(), offlow_viewer::Theme::Light)))
+    }
+
     fn to_json(&self, py: Python<'_>, dace: Option<u32>) -> PyResult<String> {
         detached(py, || self.0.to_json(generation(dace)?))
     }

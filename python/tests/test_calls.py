@@ -3,6 +3,7 @@
 import pickle
 import threading
 import time
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -130,6 +131,11 @@ def test_a_graph_is_offloaded_transformed_and_saved(tmp_path):
     assert "gpu_v" in str(saved) and "gpu_u" not in str(saved)
     with pytest.raises(offlow.ArgumentError, match="`u` is on the host, but the graph takes it on the device"):
         offlow.compile(saved, "emulated")(**DIFFUSION.inputs())
+
+
+def test_a_graph_draws_itself():
+    picture = ElementTree.fromstring(offlow.load(DIFFUSION.graph)._repr_svg_())
+    assert picture.tag.endswith("svg") and {"u", "v"} <= set(picture.itertext())
 
 
 def test_a_fault_in_a_graph_carries_its_place(tmp_path):

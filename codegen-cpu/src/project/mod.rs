@@ -2,10 +2,10 @@
 
 mod interface;
 
-pub use interface::{Interface, Source};
+pub use interface::{Interface, InterfaceParts};
 
 use crate::{HOST_SUPPORT, HostOptions, INCLUDES, RUNTIME_HEADER, definitions};
-use offlow_core::Result;
+use offlow_core::{Result, Scalar};
 use offlow_loops::cpp::PRELUDE;
 use offlow_loops::ir::{CallKind, Program, Side, Stmt};
 use std::fmt::Write;
@@ -85,10 +85,10 @@ impl Project<'_> {
 
     /// The session's header, then `code`, then the interface's definitions. `handle` spells a kernel for a launch.
     fn entry(&self, code: &str, handle: fn(&str) -> String) -> String {
-        let calls_on_host = |stmt: &Stmt| matches!(stmt, Stmt::Call(call) if call.side == Side::Host);
-        let algebra = self.program.body.iter().any(|stmt| stmt.any(&calls_on_host)).then_some("algebra");
-        let parts = algebra.into_iter().chain(device_libraries(self.program));
-        let switches: String = parts.map(|part| format!("#define OFFLOW_WITH_{}\n", part.to_uppercase())).collect();
+        let algebra =
+            Some(host_routines(self.program)).filter(|&used| used != 0).map(|used| format!("ALGEBRA {used:#06x}"));
+        let parts = algebra.into_iter().chain(device_libraries(self.program).into_iter().map(str::to_uppercase));
+        let switches: String = parts.map(|part| format!("#define OFFLOW_WITH_{part}\n")).collect();
         let Some(kernels) = &self.kernels else {
             let definitions = self.interface.definitions("offlow::host_session", "");
             return format!("{switches}#include \"offlow_standalone.h\"\n\n{code}{definitions}");
@@ -132,6 +132,26 @@ fn literal(bytes: &[u8]) -> String {
     format!("\"{}\"", lines.join("\"\n\""))
 }
 
+/// Four bits for each routine, one for each type in which the program calls it on the host.
+fn host_routines(program: &Program) -> u16 {
+    let mut used = 0;
+    offlow_loops::analysis::walk(&program.body, &mut |stmt| match stmt {
+        Stmt::Call(call) if call.side == Side::Host => {
+            let routine = match call.kind {
+                CallKind::Gemm { .. } => 0,
+                CallKind::Cholesky { .. } => 1,
+                CallKind::Solve => 2,
+                CallKind::Fft { .. } => 3,
+            };
+            let types = [Scalar::F32, Scalar::F64, Scalar::C64, Scalar::C128];
+            let ty = types.into_iter().position(|ty| call.output.origin.buffer.ty == ty.into());
+            used |= ty.map_or(0, |ty| 1 << (4 * routine + ty));
+        }
+        _ => {}
+    });
+    used
+}
+
 fn device_libraries(program: &Program) -> Vec<&'static str> {
     let mut libraries = vec![];
     for stmt in &program.body {
@@ -154,29 +174,27 @@ fn makefile(name: &str, libraries: Option<&[&str]>, options: &HostOptions) -> St
     let (contract, fused) = if options.strict_fp { ("off", "false") } else { ("fast", "true") };
     let host = format!(
         "# `make` builds lib{name}.so, which {name}.h describes.\n\
-         # For the system's BLAS, add BLAS=-lopenblas or the like.\n\
          CXXFLAGS ?= -O3 -march=native\n\
          HOST_FLAGS = -std=c++17 -fPIC -fopenmp -fno-math-errno -fno-trapping-math -ffp-contract={contract}\n\
-         DEFINES = $(if $(BLAS),-DOFFLOW_WITH_BLAS)\n\
          HEADERS = $(wildcard *.h)\n"
     );
     let (settings, link, entry) = match libraries {
         None => (
             String::new(),
-            "$(CXX) -shared -Wl,-Bsymbolic -fopenmp -o $@ $^ $(LDFLAGS) $(BLAS)".to_owned(),
-            format!("{name}_entry.cpp $(HEADERS)\n\t$(CXX) $(HOST_FLAGS) $(DEFINES) $(CXXFLAGS) -c -o $@ $<"),
+            "$(CXX) -shared -Wl,-Bsymbolic -fopenmp -o $@ $^ $(LDFLAGS) -ldl".to_owned(),
+            format!("{name}_entry.cpp $(HEADERS)\n\t$(CXX) $(HOST_FLAGS) $(CXXFLAGS) -c -o $@ $<"),
         ),
         Some(libraries) => (
             "NVCC ?= nvcc\n# With no GPU at hand, name one, such as ARCH=sm_90.\nARCH ?= native\nNVCCFLAGS ?= -O3\n"
                 .to_owned(),
             libraries.iter().fold(
-                "$(NVCC) -arch=$(ARCH) -shared -Xlinker -Bsymbolic -Xcompiler -fopenmp -o $@ $^ $(LDFLAGS) $(BLAS)"
+                "$(NVCC) -arch=$(ARCH) -shared -Xlinker -Bsymbolic -Xcompiler -fopenmp -o $@ $^ $(LDFLAGS) -ldl"
                     .to_owned(),
                 |command, library| format!("{command} -l{library}"),
             ),
             format!(
                 "{name}_entry.cu {name}_kernels.cu $(HEADERS)\n\t$(NVCC) -std=c++17 -arch=$(ARCH) --fmad={fused} \
-                 -Xcompiler -fPIC,-fopenmp $(DEFINES) $(NVCCFLAGS) -c -o $@ $<"
+                 -Xcompiler -fPIC,-fopenmp $(NVCCFLAGS) -c -o $@ $<"
             ),
         ),
     };

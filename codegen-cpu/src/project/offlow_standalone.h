@@ -107,7 +107,7 @@ protected:
     // Linear algebra is slow to compile, so it is here only for programs that call it.
 #ifdef OFFLOW_WITH_ALGEBRA
     virtual int gemm(int, int type, const void* alpha, matrices a, matrices b, const void* beta, matrices c) {
-        return standalone::is_empty(*c) ? 0 : standalone::with_type(type, [&](auto zero) {
+        return standalone::is_empty(*c) ? 0 : standalone::with_type<standalone::GEMM>(type, [&](auto zero) {
             typedef decltype(zero) T;
             standalone::gemm(*(const T*)alpha, *a, *b, *(const T*)beta, *c);
             return 0;
@@ -115,22 +115,23 @@ protected:
     }
 
     virtual int cholesky(int, int type, matrices a, int lower) {
-        return standalone::with_type(type, [&](auto zero) {
+        return standalone::with_type<standalone::CHOLESKY>(type, [&](auto zero) {
             const bool factored = standalone::lower_cholesky<decltype(zero)>(lower ? *a : standalone::transposed(*a));
             return factored ? 0 : fail("a matrix to be factored is not positive definite");
         });
     }
 
     virtual int solve(int, int type, matrices a, matrices b) {
-        return standalone::is_empty(*b) ? 0 : standalone::with_type(type, [&](auto zero) {
+        return standalone::is_empty(*b) ? 0 : standalone::with_type<standalone::SOLVE>(type, [&](auto zero) {
             return standalone::solve<decltype(zero)>(*a, *b) ? 0 : fail("a matrix to be solved for is singular");
         });
     }
 
     virtual int fft(int, int type, matrices from, matrices to, int inverse) {
-        if (standalone::is_empty(*to)) return 0;
-        (type == OFFLOW_COMPLEX64 ? standalone::fft<std::complex<float>> : standalone::fft<std::complex<double>>)(*from, *to, inverse);
-        return 0;
+        return standalone::is_empty(*to) ? 0 : standalone::with_type<standalone::FFT>(type, [&](auto zero) {
+            standalone::fft<decltype(zero)>(*from, *to, inverse);
+            return 0;
+        });
     }
 #else
     virtual int gemm(int, int, const void*, matrices, matrices, const void*, matrices) { return 0; }

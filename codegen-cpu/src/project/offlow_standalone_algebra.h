@@ -3,18 +3,22 @@
 
 #include <algorithm>
 #include <complex>
+#include <dlfcn.h>
 
 namespace offlow {
 namespace standalone {
 
-// Calls `work` with a value of the type that `type` names.
-template <class Work> int with_type(int type, Work work) {
-    switch (type) {
-        case OFFLOW_FLOAT32: return work(float());
-        case OFFLOW_FLOAT64: return work(double());
-        case OFFLOW_COMPLEX64: return work(std::complex<float>());
-        default: return work(std::complex<double>());
-    }
+enum routine { GEMM, CHOLESKY, SOLVE, FFT };
+
+// Calls `work` with a value of the type that `type` names. OFFLOW_WITH_ALGEBRA has four bits for each routine, which
+// say in which types the program calls it. No other is compiled.
+template <routine Routine, class Work> int with_type(int type, Work work) {
+    constexpr int used = OFFLOW_WITH_ALGEBRA >> 4 * Routine;
+    if constexpr (used & 1) if (type == OFFLOW_FLOAT32) return work(float());
+    if constexpr (used & 2) if (type == OFFLOW_FLOAT64) return work(double());
+    if constexpr (used & 4) if (type == OFFLOW_COMPLEX64) return work(std::complex<float>());
+    if constexpr (used & 8) if (type == OFFLOW_COMPLEX128) return work(std::complex<double>());
+    return 1;
 }
 
 template <class T> T& at(const offlow_matrices& m, offlow_int batch, offlow_int row, offlow_int column) {
@@ -24,33 +28,36 @@ template <class T> T& at(const offlow_matrices& m, offlow_int batch, offlow_int 
 template <class T> T conjugate(T x) { return x; }
 template <class T> std::complex<T> conjugate(std::complex<T> z) { return std::conj(z); }
 
-#ifdef OFFLOW_WITH_BLAS
-#define OFFLOW_GEMM(name, T) \
-    extern "C" void name(const char*, const char*, const int*, const int*, const int*, const T*, const T*, const int*, \
-                         const T*, const int*, const T*, T*, const int*, size_t, size_t); \
-    inline auto blas_gemm(T) { return name; }
-OFFLOW_GEMM(sgemm_, float)
-OFFLOW_GEMM(dgemm_, double)
-OFFLOW_GEMM(cgemm_, std::complex<float>)
-OFFLOW_GEMM(zgemm_, std::complex<double>)
-#endif
+// The routine of a tuned BLAS, if the system has one: the one that OFFLOW_BLAS names, or else a well-known one.
+template <class T> auto blas_gemm() {
+    static void* const found = [] {
+        const char* const names[] = {"sgemm_", "dgemm_", "cgemm_", "zgemm_"};
+        const char* chosen = std::getenv("OFFLOW_BLAS");
+        for (const char* file : {"libopenblas.so.0", "libmkl_rt.so.2", "libblis.so.4", "libflexiblas.so.3"}) {
+            if (void* library = dlopen(chosen ? chosen : file, RTLD_LAZY)) {
+                return dlsym(library, names[2 * !std::is_floating_point_v<T> + (sizeof(std::real(T())) == 8)]);
+            }
+        }
+        return (void*)nullptr;
+    }();
+    return (void (*)(const char*, const char*, const int*, const int*, const int*, const T*, const T*, const int*, const T*,
+                     const int*, const T*, T*, const int*, size_t, size_t))found;
+}
 
 template <class T> void gemm(T alpha, const offlow_matrices& a, const offlow_matrices& b, T beta, const offlow_matrices& c) {
     // The innermost loop runs down the columns of `c`.
     if (std::abs(c.strides[1]) > std::abs(c.strides[2])) return gemm(alpha, transposed(b), transposed(a), beta, transposed(c));
     const offlow_int batches = c.extents[0], rows = c.extents[1], columns = c.extents[2], depth = a.extents[2];
-#ifdef OFFLOW_WITH_BLAS
     const bool flip_a = !leading_dimension(a), flip_b = !leading_dimension(b);
     const int lda = leading_dimension(flip_a ? transposed(a) : a), ldb = leading_dimension(flip_b ? transposed(b) : b);
     const int ldc = leading_dimension(c), m = int(rows), n = int(columns), k = int(depth);
-    if (lda && ldb && ldc && m == rows && n == columns && k == depth) {
+    if (blas_gemm<T>() && lda && ldb && ldc && m == rows && n == columns && k == depth) {
         for (offlow_int batch = 0; batch < batches; ++batch) {
-            blas_gemm(T())(flip_a ? "T" : "N", flip_b ? "T" : "N", &m, &n, &k, &alpha, &at<T>(a, batch, 0, 0), &lda,
+            blas_gemm<T>()(flip_a ? "T" : "N", flip_b ? "T" : "N", &m, &n, &k, &alpha, &at<T>(a, batch, 0, 0), &lda,
                            &at<T>(b, batch, 0, 0), &ldb, &beta, &at<T>(c, batch, 0, 0), &ldc, 1, 1);
         }
         return;
     }
-#endif
 #pragma omp parallel for collapse(2) if (double(batches) * rows * columns * depth > 1e5)
     for (offlow_int batch = 0; batch < batches; ++batch) {
         for (offlow_int j = 0; j < columns; ++j) {

@@ -18,7 +18,7 @@ const TAKEN: &str =
     "state stream arguments int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t complex I";
 
 /// What an interface is made from.
-pub struct Source<'a> {
+pub struct InterfaceParts<'a> {
     /// As its callers know it, before any pass.
     pub graph: &'a Sdfg,
     /// After the passes, with structures taken apart. It is the program's.
@@ -73,8 +73,8 @@ pub struct Interface {
 }
 
 impl Interface {
-    pub fn new(source: &Source<'_>) -> Result<Self> {
-        let &Source { graph, signature, program, constants } = source;
+    pub fn new(parts: &InterfaceParts<'_>) -> Result<Self> {
+        let &InterfaceParts { graph, signature, program, constants } = parts;
         let printer = Printer::new(program, &[]);
         let name: String = Printer::new(program, &[]).fresh(&program.name).chars().take(100).collect();
         TAKEN.split(' ').for_each(|taken| drop(printer.fresh(taken)));
