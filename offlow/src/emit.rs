@@ -64,7 +64,7 @@ impl Graph {
 }
 
 /// Code that is to run elsewhere must be told its target.
-fn standalone_target(options: &CompileOptions) -> Result<Target> {
+pub(crate) fn standalone_target(options: &CompileOptions) -> Result<Target> {
     match options.target {
         Target::Cuda | Target::Cpu => Ok(options.target),
         other => Err(Diagnostic::new(Fault::Option, format!("the target must be `cuda` or `cpu`, and not `{other}`"))),
