@@ -1,7 +1,7 @@
 //! Questions about a state: its scopes, its order, its memlet paths and what its views point at.
 
 use super::{Digraph, Edge, EdgeId, Link, Node, NodeId, NodeKind};
-use crate::{Diagnostic, Name, Result, Subset};
+use crate::{Container, Diagnostic, Name, Result, Sdfg, Subset};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// An acyclic dataflow graph. Any topological order is a legal execution.
@@ -175,6 +175,12 @@ impl State {
         let (viewed, memlet) = (self[target].data()?, link.edge.memlet.as_ref()?);
         let region = if is_incoming { memlet.ends(viewed, name).0 } else { memlet.ends(name, viewed).1 };
         Some(ViewBinding { edge: link.id, target, region: region.cloned() })
+    }
+
+    /// Whether the node is an access node of a view, and this edge binds it.
+    pub fn binds_view(&self, edge: EdgeId, node: NodeId, sdfg: &Sdfg) -> bool {
+        self[node].data().and_then(|name| sdfg.container(name)).is_some_and(Container::is_view)
+            && self.view_binding(node).is_some_and(|binding| binding.edge == edge)
     }
 
     /// Renames a node's input or output, on the node and on its edges.

@@ -3,7 +3,7 @@
 use super::{Item, contents, list, quoted, statements, when, words};
 use crate::expr::{Code, Combiner};
 use crate::graph::{Edge, LibraryOp, Link, Memlet, Node, NodeId, NodeKind, Schedule, Scopes, State};
-use crate::{Container, Expr, Name, Sdfg, Subset};
+use crate::{Expr, Name, Sdfg, Subset};
 use std::collections::HashMap;
 
 struct Printer<'a> {
@@ -148,10 +148,7 @@ impl Printer<'_> {
         let (first, last) = (state.path_start(link.id), state.path_end(link.id));
         let (from, to) = memlet.ends(state[first.src].data()?, state[last.dst].data()?);
         let (source, target) = (self.place(first.src, memlet, from), self.place(last.dst, memlet, to));
-        let binds = |node: NodeId, edge| {
-            self.sdfg.container(state.label(node)).is_some_and(Container::is_view)
-                && state.view_binding(node).is_some_and(|binding| binding.edge == edge)
-        };
+        let binds = |node, edge| state.binds_view(edge, node, self.sdfg);
         Some(if last.edge.dst_connector.as_deref() == Some("set") {
             Item::new(format!("aim {} at", self.name(last.dst)), source)
         } else if binds(last.dst, last.id) {

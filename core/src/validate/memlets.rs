@@ -1,7 +1,7 @@
 //! The rules for edges and their memlets.
 
 use super::Checker;
-use crate::graph::{Edge, Link, Memlet, Node, NodeId, NodeKind, State};
+use crate::graph::{Edge, Link, Memlet, Node, NodeKind, State};
 use crate::{Container, ContainerKind, DataType, Diagnostic, Expr, Fault, Result, Subset};
 
 impl Checker<'_> {
@@ -36,10 +36,7 @@ impl Checker<'_> {
                 memlet.data
             )));
         }
-        let binds = |node: NodeId, edge| {
-            state[node].data().and_then(|name| self.sdfg.container(name)).is_some_and(Container::is_view)
-                && state.view_binding(node).is_some_and(|binding| binding.edge == edge)
-        };
+        let binds = |node, edge| state.binds_view(edge, node, self.sdfg);
         let is_nested = |node: &Node| matches!(node.kind, NodeKind::Nested(_));
         let only_points = is_nested(src)
             || is_nested(dst)

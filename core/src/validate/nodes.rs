@@ -33,9 +33,8 @@ impl Checker<'_> {
                 inner = Checker { sdfg: &nested.sdfg, outer: Some(self) }.graph();
             }
             NodeKind::Library(library) if !matches!(library.op, LibraryOp::Unknown { .. }) => {
-                if state.outgoing(id).iter().all(|link| link.edge.memlet.is_none()) {
-                    messages.push("the result of this library node goes nowhere".into());
-                }
+                let is_lost = state.outgoing(id).iter().all(|link| link.edge.memlet.is_none());
+                messages.extend(is_lost.then(|| "the result of this library node goes nowhere".into()));
             }
             _ => {}
         }

@@ -86,7 +86,7 @@ fn complete_copies(state: &mut State, sdfg: &Sdfg) {
     for link in state.links() {
         let Some(memlet) = link.edge.memlet.as_ref().filter(|memlet| memlet.other_subset.is_none()) else { continue };
         let (src, dst) = (&state[link.src], &state[link.dst]);
-        if !((src.data().is_some() && !dst.is_entry()) || (dst.data().is_some() && !src.is_exit())) {
+        if (src.data().is_none() || dst.is_entry()) && (dst.data().is_none() || src.is_exit()) {
             continue;
         }
         let (first, last) = (state.path_start(link.id), state.path_end(link.id));
@@ -95,10 +95,7 @@ fn complete_copies(state: &mut State, sdfg: &Sdfg) {
         let Some(container) = sdfg.container(other) else { continue };
         let is_stream =
             |name: &Name| sdfg.container(name).is_some_and(|c| matches!(c.kind, ContainerKind::Stream { .. }));
-        let binds = |node, edge| {
-            state[node].data().and_then(|name| sdfg.container(name)).is_some_and(Container::is_view)
-                && state.view_binding(node).is_some_and(|binding| binding.edge == edge)
-        };
+        let binds = |node, edge| state.binds_view(edge, node, sdfg);
         let moves_nothing =
             last.edge.dst_connector.as_deref() == Some("set") || binds(first.src, first.id) || binds(last.dst, last.id);
         let region = match moves_nothing || is_stream(source) || is_stream(destination) {
