@@ -4,7 +4,7 @@ use crate::builtins::{self, WARP};
 use crate::memory::Home;
 use crate::{CudaOptions, plan};
 use offlow_loops::Team;
-use offlow_loops::analysis::{Scope, has_map, size};
+use offlow_loops::analysis::{Scope, has_map};
 use offlow_loops::edit::{numbered, sequential};
 use offlow_loops::ir::{Axis, BufferId, Expr, For, Map, Origin, Program, Stmt, Type, Var};
 use std::collections::HashMap;
@@ -190,16 +190,13 @@ impl<'a> Builder<'a> {
             }
             None => {
                 let teams = builtins::blocks() * self.teams_in_block(team);
-                self.strided(&map.axes, first, teams.simplified(), body, self.has_few_blocks && team == Team::Thread)
+                self.strided(&map.axes, first, teams.simplified(), body, 1.0)
             }
         }
     }
 
-    /// A loop over every `step`th point of the axes, from point number `first`.
-    pub fn strided(&mut self, axes: &[Axis], first: Expr, step: Expr, body: Vec<Stmt>, unroll: bool) -> Vec<Stmt> {
-        // Unrolling puts several loads in flight at once.
-        let is_light = size(&body) < 60 && body.iter().all(|stmt| stmt.axes().is_empty());
-        let unroll = Some(if unroll && is_light { 4 } else { 1 });
+    /// A loop over every `step`th point of the axes, from point number `first`. It has about this many `rounds`.
+    pub fn strided(&mut self, axes: &[Axis], first: Expr, step: Expr, body: Vec<Stmt>, rounds: f64) -> Vec<Stmt> {
         let (axis, body) = match axes {
             [axis] => (Axis { start: (axis.start.clone() + first).simplified(), ..axis.clone() }, body),
             _ => {
@@ -208,8 +205,9 @@ impl<'a> Builder<'a> {
                 (Axis { var: number, start: first, end: count }, [coordinates, body].concat())
             }
         };
-        self.code.steps.insert(axis.var, step);
-        vec![Stmt::For(For { axis, body, origin: Origin::default(), unroll })]
+        let (body, copies) = self.in_flight(&axis, &step, body, rounds.ceil());
+        self.code.steps.insert(axis.var, (step * copies).simplified());
+        vec![Stmt::For(For { axis, body, origin: Origin::default(), unroll: Some(1) })]
     }
 
     fn most_blocks(&self) -> Expr {

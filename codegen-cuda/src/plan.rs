@@ -2,7 +2,7 @@
 
 use crate::builtins::WARP;
 use crate::memory::{SHARED_IN_BLOCK, sizing_axes};
-use offlow_loops::analysis::{Cost, Effects, Scope, accesses, axes_by_stride, size};
+use offlow_loops::analysis::{Cost, Effects, Scope, accesses, axes_by_stride, has_map, size};
 use offlow_loops::ir::{Expr, Map, Program, Stmt};
 use offlow_loops::reduction::is_shareable;
 use offlow_loops::{Strategy, Team};
@@ -25,7 +25,7 @@ struct Phase<'a> {
 
 fn phases<'a>(program: &Program, scope: &Scope, body: &'a [Stmt], times: f64) -> Vec<Phase<'a>> {
     let of_statement = |stmt: &'a Stmt| match stmt {
-        Stmt::Map(map) => {
+        Stmt::Map(map) if !is_wrapper(map) => {
             let work = Cost::of(program, scope, std::slice::from_ref(stmt)).total();
             vec![Phase { map, scope: scope.clone(), times, work }]
         }
@@ -34,6 +34,15 @@ fn phases<'a>(program: &Program, scope: &Scope, body: &'a [Stmt], times: f64) ->
             .collect(),
     };
     body.iter().flat_map(of_statement).collect()
+}
+
+/// Whether the map only groups other maps, with the code between them.
+pub fn is_wrapper(map: &Map) -> bool {
+    map.axes.is_empty() && has_map(&map.body) && is_shareable(&map.body)
+}
+
+pub fn suits_one_block(program: &Program, scope: &Scope, map: &Map) -> bool {
+    scope.knows_sizes(&map.body) && Cost::of(program, scope, &map.body).total() * MULTIPROCESSORS < 3.0 * GRID_BARRIER
 }
 
 /// `suggested` comes from the strategy that made the map. A map that is not outermost is inside a kernel for the grid.

@@ -7,8 +7,9 @@ use crate::builtins;
 use crate::hazards::{Owner, Stretch, Touches};
 use crate::kernel::{Builder, evaluate, evaluate_bounds};
 use crate::plan;
+use crate::strategies::loads::LIGHT_SIZE;
 use offlow_loops::Team;
-use offlow_loops::analysis::{Effects, Memory, Scope, accesses, escapes, has_map, offset_from, walk};
+use offlow_loops::analysis::{Effects, Memory, Scope, accesses, escapes, has_map, offset_from, size, walk};
 use offlow_loops::edit::{fresh_like, nest_of_loops, reduced_vars, sequential, walk_mut};
 use offlow_loops::ir::{Axis, Combine, Element, Expr, Map, Origin, Reduction, Stmt, Target, UnaryOp, Var};
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,13 @@ impl Builder<'_> {
         self.place_buffers(Team::Thread, scope, &body);
         let mut body = as_loops(body);
         walk_mut(&mut body, &mut |stmt| {
+            // An array stays in registers only if all its subscripts become constants.
+            if let Stmt::For(repeated) = stmt
+                && let Some(trips @ 1..=8) = repeated.axis.extent().as_int()
+                && size(&repeated.body) <= LIGHT_SIZE
+            {
+                repeated.unroll = repeated.unroll.or(Some(trips as u32));
+            }
             let is_private = || Effects::of_one(self.program, stmt).writes.is_subset(&private);
             if matches!(stmt, Stmt::Update(_))
                 && is_private()
@@ -92,6 +100,13 @@ struct Sharing<'b, 'a> {
 impl Sharing<'_, '_> {
     fn list(&mut self, scope: &Scope, list: Vec<Stmt>) -> Stretch {
         let mut stretch = Stretch::default();
+        let mut list = self.unwrapped(scope, list);
+        if has_map(&list) && size(&list) <= 2 * LIGHT_SIZE {
+            // What the code after a map reads of unchanging arrays can be on its way while the map runs.
+            let is_unchanging = |element: &Element| !self.effects.writes.contains(&Memory::Buffer(element.buffer));
+            let (first, rest) = self.builder.loads_first(list, &is_unchanging);
+            list = [first, rest].concat();
+        }
         for stmt in list {
             for part in self.with_plain_header(stmt) {
                 let next = self.statement(scope, part);
@@ -99,6 +114,20 @@ impl Sharing<'_, '_> {
             }
         }
         stretch
+    }
+
+    /// Opens each map that has no axes and holds other maps, unless it is work for one block of a grid.
+    fn unwrapped(&self, scope: &Scope, list: Vec<Stmt>) -> Vec<Stmt> {
+        let open = |stmt| match stmt {
+            Stmt::Map(map)
+                if plan::is_wrapper(&map)
+                    && !(self.team == Team::Grid && plan::suits_one_block(self.builder.program, scope, &map)) =>
+            {
+                self.unwrapped(scope, map.body)
+            }
+            _ => vec![stmt],
+        };
+        list.into_iter().flat_map(open).collect()
     }
 
     /// Moves loads out of a statement's bounds or condition, so that a barrier can follow them.
@@ -243,7 +272,9 @@ impl Sharing<'_, '_> {
         }
         plan::order_by_stride(builder.program, scope, &mut map);
         // When the fastest axis can occupy the team alone, each member keeps to its own columns from map to map.
-        let enough = if self.team == Team::Grid { 32768.0 } else { 0.75 * scope.guess(&builder.members(self.team)) };
+        let members =
+            scope.typical(&builder.members(self.team)).unwrap_or(plan::MULTIPROCESSORS * f64::from(builder.threads()));
+        let enough = (0.75 * members).min(32768.0);
         let is_wide = map.axes.last().is_some_and(|axis| scope.trips(axis) >= enough);
         let shared = map.axes.split_off(if is_wide { map.axes.len() - 1 } else { 0 });
         let touches = self.touches(&map.body, |element| match (shared.as_slice(), element) {
@@ -253,10 +284,12 @@ impl Sharing<'_, '_> {
         });
         let builder = &mut *self.builder;
         let body = builder.alone(&scope.about(&map.axes).about(&shared), map.body);
-        let is_long = scope.count(&shared) > scope.guess(&builder.members(self.team));
+        // An extent that varies is often well above its typical value.
+        let is_fixed = shared.iter().all(|axis| axis.extent().as_int().is_some());
+        let rounds = scope.count(&shared) * if is_fixed { 1.0 } else { 1.5 } / members;
         let code = match shared.as_slice() {
             [] => vec![Stmt::when(builder.member(self.team).equals(0), body)],
-            _ => builder.strided(&shared, builder.member(self.team), builder.members(self.team), body, is_long),
+            _ => builder.strided(&shared, builder.member(self.team), builder.members(self.team), body, rounds),
         };
         Stretch::new(nest_of_loops(map.axes, code, &Origin::default()), touches)
     }
@@ -295,7 +328,7 @@ impl Sharing<'_, '_> {
         let (member, members) = (builder.member(Team::Block), builder.members(Team::Block));
         let mut gather: Vec<_> =
             part.ty.scalar().map(|ty| Stmt::set(part, Expr::identity(reduction, ty))).into_iter().collect();
-        gather.extend(builder.strided(&[Axis::upto(other, builtins::blocks())], member, members, vec![add], false));
+        gather.extend(builder.strided(&[Axis::upto(other, builtins::blocks())], member, members, vec![add], 1.0));
         gather.push(across_block);
         stretch.then(Stretch::new(gather, touch(false)), &self.barrier);
         stretch

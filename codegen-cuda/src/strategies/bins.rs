@@ -58,7 +58,7 @@ impl Builder<'_> {
                 let axes: Vec<_> =
                     shape.iter().map(|extent| Axis::upto(self.index_var("bin"), extent.clone())).collect();
                 let work = work(axes.iter().map(|axis| axis.var.into()).collect());
-                self.strided(&axes, self.member(Team::Block), self.members(Team::Block), vec![work], false)
+                self.strided(&axes, self.member(Team::Block), self.members(Team::Block), vec![work], 1.0)
             };
             before.push(Stmt::Declare(copy));
             before.extend(each_bin(&|indices| Stmt::store(Element { buffer: copy, indices }, identity.clone())));

@@ -1,6 +1,7 @@
 //! Several iterations side by side in one thread. Their loads are in flight together, and those that they have in
 //! common are made once: a stencil marches along its slow axis in registers.
 
+use super::loads::LIGHT_SIZE;
 use crate::kernel::Builder;
 use crate::plan::{MULTIPROCESSORS, power_of_two};
 use offlow_loops::Team;
@@ -10,7 +11,7 @@ use offlow_loops::ir::{Axis, Combine, Element, Expr, For, Map, Origin, Stmt, Var
 use std::collections::{BTreeSet, HashMap};
 
 /// Beyond this size, the compiler's time and the use of registers cost more than the rows gain.
-const MOST_SIZE: f64 = 1600.0;
+const MOST_SIZE: f64 = 2400.0;
 
 impl Builder<'_> {
     /// Needs the axes ordered by stride. Also gives the axis that the rows lie along.
@@ -79,16 +80,21 @@ impl Builder<'_> {
     fn best_rows(&self, scope: &Scope, map: &Map, team: Team, axis: usize, reuse: f64) -> u32 {
         let size = size(usual_path(&map.body).1) as f64;
         let has_loops = any(&map.body, |stmt| !stmt.axes().is_empty());
+        let elements: Vec<_> = accesses(self.program, &map.body).iter().filter_map(|access| access.element).collect();
+        let narrow = elements.iter().all(|element| element.buffer.ty.bytes() <= 4);
         let wanted: f64 = match team {
             _ if any(&map.body, |stmt| matches!(stmt, Stmt::Declare(_))) => 1.0,
-            Team::Thread if reuse >= 0.5 => 8.0,
-            Team::Thread if reuse > 0.0 || (size < 60.0 && !has_loops) => 4.0,
+            // Gathers have many addresses to hold.
+            Team::Thread if elements.iter().any(|at| at.indices.iter().any(Expr::has_load)) => 2.0,
+            Team::Thread if reuse >= 0.9 => 16.0,
+            Team::Thread if reuse >= 0.5 && (size < 70.0 || narrow) => 8.0,
+            Team::Thread if reuse > 0.0 || (size <= LIGHT_SIZE as f64 && !has_loops) => 4.0,
             Team::Lanes(_) | Team::Block if reuse > 0.6 => 4.0,
             _ => 1.0,
         };
         let teams_wanted = MULTIPROCESSORS * if team == Team::Thread { 2048.0 } else { 16.0 };
         let spare = scope.count(&map.axes) / teams_wanted;
-        power_of_two(wanted.min(spare).min(MOST_SIZE / size).min(scope.trips(&map.axes[axis]) / 4.0), 1, 8)
+        power_of_two(wanted.min(spare).min(MOST_SIZE / size).min(scope.trips(&map.axes[axis]) / 4.0), 1, 16)
     }
 
     fn side_by_side(&mut self, mut map: Map, axis: usize, rows: i64, spacing: i64) -> Map {
@@ -104,7 +110,12 @@ impl Builder<'_> {
         let first = fresh_like(self.program, var);
         let at = |row: Expr| (Expr::from(first) + row * spacing).simplified();
         let (condition, usual) = usual_path(&map.body);
-        let copies = (0..rows).map(|row| instance(self.program, usual, [(var, at(row.into()))])).collect();
+        let mut usual = usual.to_vec();
+        if size(&usual) <= LIGHT_SIZE {
+            let (first, rest) = self.loads_first(usual, &|_| true);
+            usual = [first, rest].concat();
+        }
+        let copies = (0..rows).map(|row| instance(self.program, &usual, [(var, at(row.into()))])).collect();
         let mut body = self.interleaved(copies);
         offlow_loops::tidy_body(self.program, &mut body);
         let is_ragged = extent.as_int().is_none_or(|extent| extent % (rows * spacing) != 0);

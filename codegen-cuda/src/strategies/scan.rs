@@ -85,7 +85,7 @@ impl Stretches {
             member,
             members,
             add_total(earlier),
-            true,
+            8.0,
         ));
         body.push(Stmt::set(carry, builder.reduce_block(self.scan.reduction, carry.into())));
         let in_block = Axis { var: own, start: first_warp, end: builder.team_in_grid(Team::Lanes(WARP)) };
@@ -125,7 +125,7 @@ impl Stretches {
         }
         let start = scan.axis.start.clone() + builder.team_in_grid(Team::Lanes(WARP)) * self.len;
         let stretch = Axis { var: round, end: (start.clone() + self.len).at_most(scan.axis.end.clone()), start };
-        builder.strided(&[stretch], 0.into(), ROUND.into(), [loads, uses].concat(), false)
+        builder.strided(&[stretch], 0.into(), ROUND.into(), [loads, uses].concat(), 1.0)
     }
 
     fn add(&self, total: Var, value: Expr) -> Stmt {

@@ -22,7 +22,7 @@ impl Builder<'_> {
         // Along rows, a block's threads read side by side in one chunk. Down columns, each thread has a chunk.
         let is_along_rows = map.axes.last() == reduced.last() || scope.count(&kept) < 8.0;
         let threads = (2.0 * MULTIPROCESSORS) as i64 * i64::from(RESIDENT_THREADS);
-        let (teams, least) = if is_along_rows { (threads / 256, 1024) } else { (threads, 16) };
+        let (teams, least) = if is_along_rows { (threads / 64, 2048) } else { (threads, 16) };
         let count = |axes: &[Axis]| numbered(axes, &Expr::index(0)).0;
         let total = count(&reduced);
         let chunks = match self.options.strategy.chunks {

@@ -12,6 +12,9 @@ impl Builder<'_> {
             return map;
         }
         plan::order_by_stride(self.program, scope, &mut map);
+        if team == Team::Thread {
+            self.walk_in_stretches(&mut map);
+        }
         if let Some(block) = map.block_size {
             return if team == Team::Thread && map.axes.len() > 1 { self.tiled(map, &block) } else { map };
         }

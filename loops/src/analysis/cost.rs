@@ -78,15 +78,16 @@ fn operations(expr: &Expr) -> f64 {
     own * if is_narrow { 0.5 } else { 1.0 } + expr.children().into_iter().map(operations).sum::<f64>()
 }
 
-/// The number of statements and operators, which is what a compiler's time grows with.
+/// The number of statements, operators and loads, which is what a compiler's time grows with. Arithmetic in subscripts
+/// does not count: nearly all of it is shared or folded.
 pub fn size(body: &[Stmt]) -> usize {
+    fn nodes(expr: &Expr, in_subscript: bool) -> usize {
+        let (is_load, children) = (matches!(expr, Expr::Load(_)), expr.children().into_iter());
+        let below = children.map(|child| nodes(child, in_subscript || is_load)).reduce(|a, b| a + b);
+        below.map_or(0, |below| below + usize::from(is_load || !in_subscript))
+    }
     let mut size = 0;
-    super::walk(body, &mut |stmt| {
-        size += 1;
-        for expr in stmt.exprs() {
-            expr.walk(&mut |expr| size += usize::from(!expr.children().is_empty()));
-        }
-    });
+    super::walk(body, &mut |stmt| size += 1 + stmt.exprs().into_iter().map(|expr| nodes(expr, false)).sum::<usize>());
     size
 }
 

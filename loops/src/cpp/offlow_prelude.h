@@ -46,7 +46,11 @@ OFFLOW_UNARY(tan) OFFLOW_UNARY(asin) OFFLOW_UNARY(acos) OFFLOW_UNARY(atan) OFFLO
 OFFLOW_UNARY(tanh) OFFLOW_UNARY(asinh) OFFLOW_UNARY(acosh) OFFLOW_UNARY(atanh) OFFLOW_UNARY(erf) OFFLOW_UNARY(erfc)
 OFFLOW_UNARY(tgamma) OFFLOW_UNARY(lgamma) OFFLOW_UNARY(floor) OFFLOW_UNARY(ceil) OFFLOW_UNARY(trunc) OFFLOW_UNARY(round)
 OFFLOW_BINARY(atan2) OFFLOW_BINARY(hypot) OFFLOW_BINARY(fmin) OFFLOW_BINARY(fmax) OFFLOW_BINARY(fmod)
-OFFLOW_BINARY(copysign) OFFLOW_BINARY(nextafter) OFFLOW_BINARY(pow)
+OFFLOW_BINARY(copysign) OFFLOW_BINARY(nextafter)
+
+// A square is exact either way, and the test folds away when the exponent is a literal.
+OFFLOW_INLINE float pow(float x, float y) { return y == 2 ? x * x : OFFLOW_MATH(powf)(x, y); }
+OFFLOW_INLINE double pow(double x, double y) { return y == 2 ? x * x : OFFLOW_MATH(pow)(x, y); }
 
 OFFLOW_INLINE float ldexp(float x, float n) { return OFFLOW_MATH(ldexpf)(x, int(n)); }
 OFFLOW_INLINE double ldexp(double x, double n) { return OFFLOW_MATH(ldexp)(x, int(n)); }

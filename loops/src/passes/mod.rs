@@ -9,6 +9,7 @@ mod distribute;
 mod forward;
 mod fuse;
 mod gather;
+mod invariants;
 mod matrix_products;
 mod ordered_sums;
 mod privatise;
@@ -17,6 +18,7 @@ mod recompute;
 mod registers;
 mod resident;
 mod scalars;
+mod scan_inputs;
 mod single_use;
 mod sink;
 mod time_steps;
@@ -60,6 +62,7 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
         ordered_sums::order_sums(program);
     }
     collapse_maps(program);
+    invariants::hoist_invariants(program);
     distribute::distribute_maps(program, context);
     collapse_maps(program);
     recompute_temporaries(program, context, Which::Copies);
@@ -78,6 +81,8 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
     on_body(program, |program, body| clear_needless_atomics(program, body));
     ragged::flatten_ragged_blocks(program, context);
     collapse_maps(program);
+    scan_inputs::fuse_scan_inputs(program);
+    invariants::hoist_invariants(program);
     time_steps::fuse_time_steps(program, context);
     gather::gather_small_maps(program, context);
     tidy(program, context);
@@ -88,8 +93,8 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
         clear_needless_atomics(program, body);
         registers::keep_in_registers(program, body, false);
     });
-    resident::keep_loops_on_device(program, context);
     tidy(program, context);
+    resident::keep_loops_on_device(program, context);
     std::mem::take(&mut context.notes)
 }
 
@@ -134,7 +139,8 @@ fn tidy(program: &mut Program, context: &mut Context) {
 
 /// Forwards values and removes dead code in the body of a map.
 pub fn tidy_body(program: &mut Program, body: &mut Vec<Stmt>) {
-    tidy_list(program, body, true);
+    forward::forward(program, body, true);
+    dead_code::remove_dead_code(program, body);
 }
 
 fn tidy_list(program: &mut Program, body: &mut Vec<Stmt>, in_map: bool) {

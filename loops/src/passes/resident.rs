@@ -6,7 +6,7 @@ use super::Context;
 use crate::analysis::{Cost, Effects, Memory, Scope, Uses, size};
 use crate::edit::{fresh_like, rewrite, substitute, walk_mut};
 use crate::ir::{
-    Buffer, BufferId, BufferKind, Element, Expr, Map, Origin, Program, Side, Slab, Stmt, Target, Update, Var,
+    Buffer, BufferId, BufferKind, Element, Expr, Map, Origin, Parameter, Program, Side, Slab, Stmt, Target, Update, Var,
 };
 use crate::reduction::is_shareable;
 use std::collections::{BTreeMap, HashMap};
@@ -50,6 +50,13 @@ impl Resident<'_> {
         let buffer = &self.program[id];
         let is_plain = matches!(buffer.kind, BufferKind::Temporary | BufferKind::Argument { may_alias: false });
         buffer.side == Side::Host && is_plain && buffer.len.is_number(1) && id.ty.scalar().is_some()
+    }
+
+    fn is_parameter(&self, var: Var) -> bool {
+        self.program
+            .parameters
+            .iter()
+            .any(|parameter| matches!(parameter, Parameter::Value { var: own, .. } if *own == var))
     }
 
     fn can_move(&self, stmt: &Stmt) -> bool {
@@ -116,7 +123,7 @@ impl Resident<'_> {
         for &memory in effects.reads.union(&effects.writes) {
             let (is_written, is_confined) = (effects.writes.contains(&memory), self.uses.are_all_in(&inside, memory));
             let (original, own) = match memory {
-                Memory::Var(var) if is_written && !is_confined => {
+                Memory::Var(var) if is_written && (!is_confined || self.is_parameter(var)) => {
                     let own = fresh_like(self.program, var);
                     renamed.insert(var, own.into());
                     kernel.body.push(Stmt::set(own, var));

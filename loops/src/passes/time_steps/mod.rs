@@ -7,10 +7,10 @@
 mod evaluate;
 mod stages;
 
-use super::{Context, tidy_body};
+use super::{Context, tidy_list};
 use crate::analysis::{Cost, Scope, Uses, accesses, size};
 use crate::edit::{each_list, edit_elements};
-use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, For, Map, Program, Stmt, Type};
+use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, For, Map, Program, Stmt, Target, Type};
 use evaluate::Pass;
 use stages::Stages;
 use std::collections::{BTreeMap, BTreeSet};
@@ -94,7 +94,7 @@ fn as_map(program: &mut Program, scope: &Scope, pass: &Pass<'_>, is_large: bool)
         });
         body = vec![Stmt::If(tests.reduce(Expr::and)?, pass.at(program, scope, &interior)?.0, body)];
     }
-    tidy_body(program, &mut body);
+    tidy_list(program, &mut body, true);
     Some(pass.stages.template.with(axes, body))
 }
 
@@ -103,7 +103,7 @@ fn best_steps(program: &mut Program, scope: &Scope, stages: &Stages, time: &For)
     let maps = time.body.iter().filter_map(|stmt| if let Stmt::Map(map) = stmt { Some(map) } else { None });
     let mut best = (0, 0.9 * maps.map(|map| duration(program, &inside, map)).sum::<f64>());
     let in_place = stages.carried.iter().map(|array| (*array, *array)).collect();
-    for steps in [1, 2, 4].into_iter().filter(|steps| scope.trips(&time.axis) >= f64::from(4 * steps)) {
+    for steps in [1, 2, 4, 6].into_iter().filter(|steps| scope.trips(&time.axis) >= f64::from(4 * steps)) {
         let Some(map) =
             as_map(program, &inside, &Pass { stages, twins: &in_place, first: time.axis.var.into(), steps }, false)
         else {
@@ -128,8 +128,16 @@ fn duration(program: &Program, scope: &Scope, map: &Map) -> f64 {
         .filter(|(buffer, _)| is_streamed(buffer))
         .collect();
     let traffic: f64 = streams.iter().map(|(buffer, _)| Cost::traffic(*buffer)).sum();
-    // Rows that run side by side share about half of their loads and their intermediate values.
-    let arithmetic = 0.5 * Cost::of(program, &scope.about(&map.axes), &map.body).total();
+    // Rows that run side by side share about half of their values, and nearly all that are the same in every row.
+    let mut varying: Vec<_> = map.axes.iter().take(1).map(|axis| axis.var).collect();
+    let (own, common): (Vec<_>, Vec<_>) = map.body.iter().cloned().partition(|stmt| {
+        let Stmt::Assign(Target::Var(var), value) = stmt else { return true };
+        let varies = varying.iter().any(|var| value.uses(*var));
+        varying.extend(varies.then_some(var));
+        varies
+    });
+    let cost = |part: &[Stmt]| Cost::of(program, &scope.about(&map.axes), part).total();
+    let arithmetic = 0.5 * cost(&own) + 0.1 * cost(&common);
     let busy_threads = points.max(Cost::MULTIPROCESSORS * 512.0);
     2.0 * Cost::MICROSECOND + (points * traffic).hypot(busy_threads * arithmetic)
 }
