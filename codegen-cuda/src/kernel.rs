@@ -1,12 +1,12 @@
 //! Turns a map into the statements that each thread runs, and the shape of their launch.
 
 use crate::builtins::{self, WARP};
-use crate::memory::Home;
+use crate::memory::{Home, SHARED_IN_BLOCK};
 use crate::{CudaOptions, plan};
 use offlow_loops::Team;
 use offlow_loops::analysis::{Scope, has_map};
 use offlow_loops::edit::{numbered, sequential};
-use offlow_loops::ir::{Axis, BufferId, Expr, For, Map, Origin, Program, Stmt, Type, Var};
+use offlow_loops::ir::{Axis, BufferId, Expr, Map, Origin, Program, Stmt, Type, Var};
 use std::collections::HashMap;
 
 /// The most threads that a multiprocessor holds at once.
@@ -47,7 +47,7 @@ pub struct Builder<'a> {
 impl KernelCode {
     pub fn of_map(program: &mut Program, options: &CudaOptions, scope: &Scope, map: Map) -> Self {
         let mut builder = Builder::new(program, options, scope, &map.origin, [WARP, 1, 1]);
-        let (map, team) = builder.planned(scope, map, true);
+        let (mut map, team) = builder.planned(scope, map, true);
         builder.code.block = plan::block(builder.program, scope, &map, team, &options.strategy);
         builder.effects = offlow_loops::analysis::Effects::of_one(builder.program, &Stmt::Map(map.clone()));
         if team == Team::Grid {
@@ -57,8 +57,12 @@ impl KernelCode {
             let body = builder.team_code(Team::Grid, scope, sequential(map));
             return builder.finish(body, blocks);
         }
-        let mut map = builder.arranged(scope, map, team);
         let bins = builder.gather_in_bins(scope, &mut map, team);
+        // Few blocks with that much shared memory fit on a multiprocessor, so they had better be large.
+        if builder.code.shared_bytes > SHARED_IN_BLOCK / 2 && map.block_size.is_none() {
+            builder.code.block[0] = options.strategy.threads.unwrap_or(512);
+        }
+        let map = builder.arranged(scope, map, team);
         let teams = numbered(&map.axes, &Expr::index(0)).0;
         let body = builder.over_grid(team, scope, map);
         let needed = teams.ceil_div(builder.teams_in_block(team));
@@ -197,17 +201,12 @@ impl<'a> Builder<'a> {
 
     /// A loop over every `step`th point of the axes, from point number `first`. It has about this many `rounds`.
     pub fn strided(&mut self, axes: &[Axis], first: Expr, step: Expr, body: Vec<Stmt>, rounds: f64) -> Vec<Stmt> {
-        let (axis, body) = match axes {
-            [axis] => (Axis { start: (axis.start.clone() + first).simplified(), ..axis.clone() }, body),
-            _ => {
-                let number = self.index_var("iteration");
-                let (count, coordinates) = numbered(axes, &number.into());
-                (Axis { var: number, start: first, end: count }, [coordinates, body].concat())
-            }
-        };
-        let (body, copies) = self.in_flight(&axis, &step, body, rounds.ceil());
-        self.code.steps.insert(axis.var, (step * copies).simplified());
-        vec![Stmt::For(For { axis, body, origin: Origin::default(), unroll: Some(1) })]
+        if let [axis] = axes {
+            return self.in_flight(axis.clone(), first, step, body, rounds.ceil());
+        }
+        let number = self.index_var("iteration");
+        let (count, coordinates) = numbered(axes, &number.into());
+        self.in_flight(Axis::upto(number, count), first, step, [coordinates, body].concat(), rounds.ceil())
     }
 
     fn most_blocks(&self) -> Expr {

@@ -11,8 +11,8 @@ use std::collections::BTreeSet;
 pub const SHARED_IN_MULTIPROCESSOR: u32 = 200 << 10;
 /// What every GPU gives a block unasked.
 pub const SHARED_IN_BLOCK: u32 = 48 << 10;
-/// The start of shared memory is for reductions across a block: the widest number, for each of 32 warps.
-const REDUCTION_BYTES: u32 = 16 * 32;
+/// The start of shared memory is for reductions across a block: the widest number, for the result and 32 warps.
+const REDUCTION_BYTES: u32 = 16 * 33;
 const MOST_LOCAL_BYTES: i64 = 8 << 10;
 
 #[derive(Clone, Debug)]

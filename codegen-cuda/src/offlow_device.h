@@ -62,33 +62,39 @@ template <class T, class Move> OFFLOW_DEVICE T by_words(T value, Move move) {
     return value;
 }
 
-// Both partners combine in the same order, so that all lanes agree even where NaN makes the order matter.
+template <class Op> constexpr bool has_order = false;
+template <> constexpr bool has_order<Min> = true;
+template <> constexpr bool has_order<Max> = true;
+
+// Where NaN makes the order matter, both partners combine in the same order, so that all lanes agree.
 template <int Lanes, class T, class Op> OFFLOW_DEVICE T reduce_lanes(T value, Op op) {
     const unsigned mask = team_mask<Lanes>();
 #pragma unroll
     for (int gap = Lanes / 2; gap > 0; gap /= 2) {
         const T other = by_words(value, [=](unsigned word) { return __shfl_xor_sync(mask, word, gap); });
-        const bool is_upper = threadIdx.x & gap;
-        value = op(is_upper ? other : value, is_upper ? value : other);
+        const bool swaps = has_order<Op> && (threadIdx.x & gap);
+        value = op(swaps ? other : value, swaps ? value : other);
     }
     return value;
 }
 
-// It takes the start of shared memory, one value for each warp.
+// It takes the start of shared memory: the result, and then one value for each warp.
 template <int Threads, class T, class Op> OFFLOW_DEVICE T reduce_block(T value, Op op) {
     constexpr int warps = Threads / 32;
-    T* parts = (T*)shared();
+    T *result = (T*)shared(), *parts = (T*)(shared() + 16);
     value = reduce_lanes<32>(value, op);
     if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32] = value;
     __syncthreads();
-    if (warps > 8 && (warps & (warps - 1)) == 0) {
-        value = reduce_lanes<warps>(parts[threadIdx.x % warps], op);
-    } else {
-        value = parts[0];
-        for (int warp = 1; warp < warps; ++warp) value = op(value, parts[warp]);
+    if (threadIdx.x < 32) {
+        if constexpr ((warps & (warps - 1)) == 0) {
+            value = reduce_lanes<warps>(parts[threadIdx.x % warps], op);
+        } else {
+            for (int warp = 1; warp < warps; ++warp) value = op(value, parts[warp]);
+        }
+        if (threadIdx.x == 0) *result = value;
     }
     __syncthreads();
-    return value;
+    return *result;
 }
 
 template <class T, class Op> OFFLOW_DEVICE T scan_warp(T value, Op op) {

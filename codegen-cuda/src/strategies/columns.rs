@@ -1,8 +1,11 @@
 //! A thread that walks along memory of its own, as in a sweep down a contiguous column, shares no cache lines with its
-//! neighbours. It therefore takes a whole stretch into registers at once, and writes it back at once.
+//! neighbours. It therefore takes a whole stretch into registers at once, and writes it back at once. So does any
+//! thread that sweeps a column when there are too few threads to hide the wait for each element.
 
+use super::loads::LIGHT_SIZE;
 use crate::kernel::Builder;
-use offlow_loops::analysis::{Footprint, Memory, offset_from};
+use crate::plan::MULTIPROCESSORS;
+use offlow_loops::analysis::{Footprint, Memory, Scope, offset_from, size};
 use offlow_loops::edit::{rewrite, substitute};
 use offlow_loops::ir::{Axis, BinaryOp, BufferId, Element, Expr, For, Map, Stmt, Target, Update, Var};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -13,11 +16,12 @@ const MOST_BUFFERS: usize = 8;
 
 impl Builder<'_> {
     /// Needs the axes ordered by stride.
-    pub fn walk_in_stretches(&mut self, map: &mut Map) {
+    pub fn walk_in_stretches(&mut self, scope: &Scope, map: &mut Map) {
+let are_few = scope.count(&map.axes) < 512.0 * MULTIPROCESSORS;
         let Some(thread) = map.axes.last().map(|axis| axis.var) else { return };
         for stmt in std::mem::take(&mut map.body) {
             match &stmt {
-                Stmt::For(walk) if let Some((buffers, lead)) = self.walked(walk, thread) => {
+                Stmt::For(walk) if let Some((buffers, lead)) = self.walked(walk, thread, are_few) => {
                     self.note("columns go through registers in stretches");
                     map.body.extend(self.stretches(walk, &buffers, lead));
                 }
@@ -27,7 +31,7 @@ impl Builder<'_> {
     }
 
     /// The buffers that the loop walks along, and the iterations before the first of them reaches a stretch's start.
-    fn walked(&self, walk: &For, thread: Var) -> Option<(BTreeSet<BufferId>, i64)> {
+    fn walked(&self, walk: &For, thread: Var, are_few: bool) -> Option<(BTreeSet<BufferId>, i64)> {
         let is_lazy = |part: &Expr| {
             matches!(part, Expr::Select(..) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..)) && part.has_load()
         };
@@ -38,13 +42,14 @@ impl Builder<'_> {
         let footprint = Footprint::of_body(self.program, std::slice::from_ref(&walk.axis), &walk.body);
         let is_steady = |expr: &Expr| footprint.effects.keeps(self.program, expr);
         let is_long = walk.axis.extent().as_int().is_none_or(|extent| extent >= 2 * STRETCH);
-        (is_long && is_steady(&walk.axis.start) && is_steady(&walk.axis.end) && walk.body.iter().all(is_plain))
+        (is_long && is_steady(&walk.axis.start) && is_steady(&walk.axis.end) && size(&walk.body) <= LIGHT_SIZE && walk.body.iter().all(is_plain))
             .then_some(())?;
 
         let mut lead = None;
         let mut is_walked = |memory: Memory| {
             let Memory::Buffer(buffer) = memory else { return None };
-            let along = self.program[buffer].strides.iter().position(|stride| stride.is_number(1))?;
+            let along = footprint.accesses[&memory].first()?.element?.indices.iter().position(|index| index.uses(walk.axis.var))?;
+(are_few || self.program[buffer].strides[along].is_number(1)).then_some(())?;
             let others = (0..self.program[buffer].shape.len()).filter(|dimension| *dimension != along);
             let column: Vec<_> =
                 others.map(|dimension| footprint.common_index(memory, dimension)).collect::<Option<_>>()?;

@@ -4,7 +4,7 @@
 use crate::kernel::Builder;
 use offlow_loops::analysis::{Effects, Memory, Uses, size};
 use offlow_loops::edit::{fresh_like, instance};
-use offlow_loops::ir::{Axis, BinaryOp, Element, Expr, Stmt, Target, Type};
+use offlow_loops::ir::{Axis, BinaryOp, Element, Expr, For, Origin, Stmt, Target, Type};
 
 /// Loads that a thread can hold in registers without crowding out other threads.
 const MOST_IN_FLIGHT: f64 = 12.0;
@@ -64,32 +64,69 @@ impl Builder<'_> {
         }
     }
 
-    /// The body for several points of a strided loop at once, and how many. A point past the end loads what the first
-    /// one does, and does no more.
-    pub fn in_flight(&mut self, axis: &Axis, step: &Expr, body: Vec<Stmt>, rounds: f64) -> (Vec<Stmt>, i64) {
-        if rounds <= 1.0 || size(&body) > LIGHT_SIZE || body.iter().any(|stmt| !stmt.axes().is_empty()) {
-            return (body, 1);
-        }
-        let (first, rest) = self.loads_first(body, &|_| true);
-        let moves = |stmt: &&Stmt| {
-            stmt.exprs().iter().any(|value| value.has_load() && (value.uses(axis.var) || first.len() > 4))
+    /// A loop over every `step`th point of the axis, from its point number `first`, which is less than `step`. It has
+    /// about this many `rounds`, and takes several at once if they are light.
+    pub fn in_flight(&mut self, axis: Axis, first: Expr, step: Expr, body: Vec<Stmt>, rounds: f64) -> Vec<Stmt> {
+        let (size, is_straight) = (size(&body), body.iter().all(|stmt| stmt.axes().is_empty()));
+        let (loads, work) =
+            if is_straight && size <= 3 * LIGHT_SIZE { self.loads_first(body, &|_| true) } else { (vec![], body) };
+        let is_moving = |stmt: &&Stmt| stmt.exprs().iter().any(|value| value.has_load());
+        let count = loads.iter().filter(is_moving).count() as f64;
+        let most = if size > LIGHT_SIZE || count == 0.0 { 1.0 } else { (MOST_IN_FLIGHT / count).floor().max(1.0) };
+        let copies = (rounds / (rounds / most).ceil()).ceil().max(1.0) as i64;
+        let round = Round { axis: &axis, step: &step, split: loads.len(), body: [loads, work].concat() };
+        let start = (axis.start.clone() + first).simplified();
+        let mut code = vec![];
+        let mut repeat = |builder: &mut Self, end: Expr, body| {
+            builder.code.steps.insert(axis.var, (step.clone() * copies).simplified());
+            let axis = Axis { var: axis.var, start: start.clone(), end };
+            code.push(Stmt::For(For { axis, body, origin: Origin::default(), unroll: Some(1) }));
         };
-        let most = (MOST_IN_FLIGHT / first.iter().filter(moves).count().max(1) as f64).floor().max(1.0);
-        let copies = (rounds / (rounds / most).ceil()).ceil() as i64;
-        let (split, whole) = (first.len(), [first, rest].concat());
-        if copies == 1 || split == 0 {
-            return (whole, 1);
+        match axis.extent().as_int().zip(step.as_int()) {
+            _ if copies == 1 => repeat(self, axis.end.clone(), round.body),
+            // With known sizes, only the very last round can lack points.
+            Some((extent, step)) => {
+                let covered = extent / (step * copies) * (step * copies);
+                if covered > 0 {
+                    let body = self.side_by_side_rounds(&round, axis.var.into(), copies, copies);
+                    repeat(self, (axis.start.clone() + covered).simplified(), body);
+                }
+                let (whole, rest) = ((extent - covered) / step, (extent - covered) % step);
+                let last = self.side_by_side_rounds(&round, start.clone() + covered, whole + i64::from(rest > 0), whole);
+                let has_point = (start + covered).simplified().less(axis.end.clone());
+                code.extend(if whole > 0 || rest == 0 { last } else { vec![Stmt::when(has_point, last)] });
+            }
+            None => {
+                let body = self.side_by_side_rounds(&round, axis.var.into(), copies, 1);
+                repeat(self, axis.end.clone(), body);
+            }
         }
+        code
+    }
+
+    /// All the loads of some rounds, and then their work. The first round and the `certain` ones have a point. Another
+    /// that has none loads what the first does, and does no more.
+    fn side_by_side_rounds(&mut self, round: &Round<'_>, first: Expr, copies: i64, certain: i64) -> Vec<Stmt> {
         let (mut loads, mut work) = (vec![], vec![]);
         for copy in 0..copies {
-            let (point, at) = (fresh_like(self.program, axis.var), (step.clone() * copy + axis.var).simplified());
-            let exists = if copy == 0 { Expr::bool(true) } else { at.clone().less(axis.end.clone()) };
-            loads.push(Stmt::set(point, Expr::select(exists.clone(), at, axis.var.into()).simplified()));
-            let mut own = instance(self.program, &whole, [(axis.var, point.into())]);
-            let rest = own.split_off(split);
+            let (point, at) = (fresh_like(self.program, round.axis.var), round.step.clone() * copy + first.clone());
+            let is_certain = copy < certain.max(1);
+            let exists = if is_certain { Expr::bool(true) } else { at.clone().less(round.axis.end.clone()).simplified() };
+            loads.push(Stmt::set(point, Expr::select(exists.clone(), at, first.clone()).simplified()));
+            let mut own = instance(self.program, &round.body, [(round.axis.var, point.into())]);
+            let rest = own.split_off(round.split);
             loads.extend(own);
-            work.extend(if copy == 0 { rest } else { vec![Stmt::when(exists, rest)] });
+            work.extend(if is_certain { rest } else { vec![Stmt::when(exists, rest)] });
         }
-        ([loads, work].concat(), copies)
+        [loads, work].concat()
     }
+}
+
+/// One round of a strided loop.
+struct Round<'a> {
+    axis: &'a Axis,
+    step: &'a Expr,
+    /// The loads, and from `split` on the rest.
+    body: Vec<Stmt>,
+    split: usize,
 }

@@ -13,7 +13,7 @@ impl Builder<'_> {
         }
         plan::order_by_stride(self.program, scope, &mut map);
         if team == Team::Thread {
-            self.walk_in_stretches(&mut map);
+            self.walk_in_stretches(scope, &mut map);
         }
         if let Some(block) = map.block_size {
             return if team == Team::Thread && map.axes.len() > 1 { self.tiled(map, &block) } else { map };

@@ -29,7 +29,14 @@ pub fn accumulate_in_variables(program: &mut Program) {
     });
 }
 
+/// Whether the map sums values that neighbouring results share.
 fn has_two_factors(map: &Map) -> bool {
-    let lacks_an_axis = |factor: &&Expr| factor.has_load() && !map.axes.iter().all(|axis| factor.uses(axis.var));
-    matches!(&map.body[0], Stmt::Update(update) if update.value.factors().into_iter().filter(lacks_an_axis).count() >= 2)
+    let mut shared = 0;
+    for expr in map.body[0].exprs() {
+        expr.walk(&mut |part| {
+            let lacks_an_axis = || !map.axes.iter().all(|axis| part.uses(axis.var));
+            shared += usize::from(matches!(part, Expr::Load(element) if element.indices.len() > 1) && lacks_an_axis());
+        });
+    }
+    shared >= 2
 }

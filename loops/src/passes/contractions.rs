@@ -7,7 +7,7 @@ use super::Context;
 use crate::analysis::{Effects, Scope, offset_from};
 use crate::edit::{each_list, fresh_like};
 use crate::ir::{
-    Axis, Buffer, Call, CallKind, Combine, Element, Expr, Map, Program, Reduction, Slab, SlabAxis, Stmt, Update,
+    Axis, BinaryOp, Buffer, Call, CallKind, Combine, Element, Expr, Map, Program, Reduction, Slab, SlabAxis, Stmt, Update,
 };
 use offlow_core::Scalar;
 
@@ -41,7 +41,7 @@ struct Search<'a> {
 impl Search<'_> {
     fn within(&mut self, stmt: &mut Stmt, around: &[Axis]) {
         let Stmt::Map(map) = stmt else { return };
-        if let Some(update) = self.product(map, around) {
+        if let Some(update) = self.update(map, around) {
             *stmt = Stmt::Update(update);
         } else {
             let around = [around, &map.axes].concat();
@@ -49,17 +49,27 @@ impl Search<'_> {
         }
     }
 
-    /// An update by one element of a product that does the same as this map.
-    fn product(&mut self, sum: &Map, around: &[Axis]) -> Option<Update> {
+    /// An update by elements of products that does the same as this map.
+    fn update(&mut self, sum: &Map, around: &[Axis]) -> Option<Update> {
         let ([depth], [Stmt::Update(update)]) = (sum.axes.as_slice(), sum.body.as_slice()) else { return None };
-        let ty = update.value.ty().scalar().filter(|ty| update.value.ty().is_inexact() && *ty != Scalar::F16)?;
-        if update.combine != Combine::Known(Reduction::Sum)
-            || update.to.indices().iter().any(|index| index.uses(depth.var))
-        {
-            return None;
+        let is_one_sum = update.combine == Combine::Known(Reduction::Sum)
+            && !update.to.indices().iter().any(|index| index.uses(depth.var));
+        let before = self.products.len();
+        let value = is_one_sum.then(|| self.product(sum, &update.value, around)).flatten();
+        if value.is_none() {
+            self.products.truncate(before);
         }
-        let factors = update.value.factors();
-        let used: Vec<_> = around.iter().filter(|axis| update.value.uses(axis.var)).collect();
+        Some(Update { value: value?, ..update.clone() })
+    }
+
+    /// The sum of `value` over the map's axis, with a product for each of its terms.
+    fn product(&mut self, sum: &Map, value: &Expr, around: &[Axis]) -> Option<Expr> {
+        if let Expr::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b) = value {
+            return Some(Expr::binary(*op, self.product(sum, a, around)?, self.product(sum, b, around)?));
+        }
+        let ty = value.ty().scalar().filter(|ty| value.ty().is_inexact() && *ty != Scalar::F16)?;
+        let (depth, factors) = (sum.axes.first()?, value.factors());
+        let used: Vec<_> = around.iter().filter(|axis| value.uses(axis.var)).collect();
         let is_apart = |a: &Axis, b: &Axis| !factors.iter().any(|factor| factor.uses(a.var) && factor.uses(b.var));
         let (batch, row, column) = match used[..] {
             [row, column] => (None, row, column),
@@ -75,7 +85,7 @@ impl Search<'_> {
         let is_large = [row, &columns, depth].iter().all(|axis| self.outside.trips(axis) >= LEAST_EXTENT);
         if !is_large
             || !boxed.iter().all(|axis| self.is_steady(axis))
-            || !self.is_safe(&update.value, &scope, &boxed, columns == *column)
+            || !self.is_safe(value, &scope, &boxed, columns == *column)
         {
             return None;
         }
@@ -91,7 +101,7 @@ impl Search<'_> {
             side: sum.side,
             origin: sum.origin.clone(),
         }));
-        Some(Update { value: Expr::Load(element), ..update.clone() })
+        Some(Expr::Load(element))
     }
 
     fn is_steady(&self, axis: &Axis) -> bool {

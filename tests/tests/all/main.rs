@@ -5,6 +5,7 @@ mod dace;
 mod dependence;
 mod files;
 mod interpreter;
+mod kernels;
 mod library_nodes;
 mod loop_to_map;
 mod lowering;

@@ -92,13 +92,14 @@ impl Evaluator<'_> {
         let mut point = Point { step, axes: definition.placement.axes_at(&element.indices) };
         point.axes =
             point.axes.iter().map(|(var, value)| (*var, self.index(value, &Point { step, axes: vec![] }))).collect();
-        let inside = self.is_inside(element, number, &point);
+        // A subscript outside the array gives a value that is never used.
+        let fills = definition.placement.fills(self.program);
+        let inside = if fills { Expr::bool(true) } else { self.is_inside(element, number, &point) };
         let is_carried = stages.carried.contains(&element.buffer);
         let is_first = stages.definitions[..number].iter().all(|earlier| earlier.placement.buffer != element.buffer);
         if !is_carried && is_first {
             // Nothing in the loop changes what lies outside the box, and it is seldom needed: the load stays lazy.
             let value = self.value(&definition.value, &point, number)?;
-            let fills = definition.placement.fills(self.program);
             return Some(if fills { value } else { Expr::select(inside, value, self.load(element)).simplified() });
         }
         if let Some(source) = self.only_source(number) {

@@ -1,0 +1,152 @@
+//! Each optimisation applies to its kind of program at a large size, and is right at small odd sizes in the emulator.
+
+use offlow::{Arguments, Array, Arrays, CompileOptions, Graph, Number, OffloadOptions, Scalar, Target};
+use offlow_loops::LowerOptions;
+use offlow_runtime::{compare, interpret};
+use offlow_tests::program::program;
+
+const SIZES: [&str; 3] = ["N", "M", "K"];
+
+/// What the optimiser and the kernel generator say that they did, and the number of kernels.
+fn plan(text: &str, sizes: [i64; 3]) -> (String, usize) {
+    let mut sdfg = program(text);
+    offlow_transforms::offload(&mut sdfg, &OffloadOptions { device_args: true, ..OffloadOptions::default() }).unwrap();
+    let constants = SIZES.into_iter().map(Into::into).zip(sizes).collect();
+    let mut lowered = offlow_loops::lower(&sdfg, &LowerOptions { constants, host_only: false }).unwrap();
+    let notes = offlow_loops::optimize(&mut lowered, &Default::default());
+    let module = offlow_codegen_cuda::generate(&mut lowered, &Default::default()).unwrap();
+    ([notes, module.notes].concat().join("\n"), module.kernels.len())
+}
+
+#[track_caller]
+fn plans(text: &str, sizes: [i64; 3], kernels: usize, phrases: &[&str]) {
+    let (notes, count) = plan(text, sizes);
+    assert_eq!(count, kernels, "{notes}");
+    phrases.iter().for_each(|phrase| assert!(notes.contains(phrase), "no `{phrase}` in:\n{notes}"));
+}
+
+#[track_caller]
+fn agrees(text: &str, sizes: [i64; 3], strategy: &str) {
+    let graph = Graph::from(program(text));
+    let size = |(name, size): (&str, i64)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size)));
+    let given: Arrays = SIZES.into_iter().zip(sizes).map(size).collect();
+    let mut actual = Arguments::made_up(&graph.signature(), given, 1).unwrap();
+    let mut expected = actual.clone();
+    interpret(graph.sdfg(), &mut expected).unwrap();
+    let (constants, strategy) = (actual.symbols().clone(), Some(strategy.into()));
+    let options = CompileOptions { target: Target::Emulated, constants, strategy, ..CompileOptions::default() };
+    graph.compile(&options).unwrap().run(&mut actual, 1).unwrap();
+    compare(&actual.into_outputs(), &expected.into_outputs(), |_| 1e-9).unwrap();
+}
+
+#[test]
+fn a_chain_of_stencils_is_one_kernel() {
+    let text = "
+        in A, B: float64[N, M]
+        tmp across: float64[N, M - 1]
+        map i=0:N, j=0:M-1 | across[i, j] = A[i, j + 1] - A[i, j]
+        map i=1:N, j=1:M-1 | B[i, j] = across[i, j] - across[i - 1, j - 1]";
+    plans(text, [4000, 4000, 1], 1, &["side by side"]);
+    agrees(text, [11, 37, 1], "rows=4,tile=8,threads=32");
+}
+
+#[test]
+fn a_dear_value_that_many_read_is_stored() {
+    let text = "
+        in A: float64[N]
+        in B: float64[N, M]
+        tmp wave: float64[N]
+        map i=0:N | wave[i] = exp(sin(A[i]))
+        map i=0:N, j=0:M | B[i, j] = B[i, j] * wave[i]";
+    plans(text, [4000, 4000, 1], 2, &[]);
+}
+
+const RELAXATION: &str = "
+    in A, S: float64[N, M]
+    in pulse: float64[K]
+    tmp next: float64[N, M]
+    for t in 0..K:
+      map i=1:N-1, j=1:M-1 | next[i, j] = 0.25 * (A[i - 1, j] + A[i + 1, j] + A[i, j - 1] + A[i, j + 1]) + S[i, j]
+      map i=1:N-1, j=1:M-1 | A[i, j] = next[i, j] + pulse[t]
+      map j=0:M | A[0, j] = -A[1, j]";
+
+#[test]
+fn time_steps_share_a_pass_over_memory() {
+    plans(RELAXATION, [4000, 4000, 41], 5, &["takes 2 of its steps"]);
+    agrees(RELAXATION, [19, 13, 7], "steps=2,rows=3,resident=false");
+}
+
+#[test]
+fn a_loop_of_small_steps_is_one_launch() {
+    plans(RELAXATION, [100, 100, 1001], 4, &["stays on the device", "barriers across the grid"]);
+    agrees(RELAXATION, [9, 13, 9], "steps=1,team=grid,threads=32,resident=true");
+}
+
+#[test]
+fn a_row_is_reduced_and_used_in_one_kernel() {
+    let text = "
+        in A, B: float64[N, M]
+        tmp total: float64[N]
+        map i=0:N | total[i] = 1.0
+        map i=0:N, j=0:M | total[i] += A[i, j] * A[i, j]
+        map i=0:N, j=0:M | B[i, j] = A[i, j] / total[i]";
+    plans(text, [50_000, 3000, 1], 1, &["a block for each"]);
+    plans(text, [500_000, 20, 1], 1, &["8 lanes for each"]);
+    agrees(text, [5, 301, 1], "team=block,threads=64");
+}
+
+#[test]
+fn columns_are_summed_in_chunks() {
+    let text = "
+        in A: float64[N, M]
+        in total: float64[M]
+        map i=0:N, j=0:M | total[j] += A[i, j]";
+    plans(text, [50_000, 1000, 1], 1, &["split into chunks", "a thread for each"]);
+    agrees(text, [23, 37, 1], "chunks=4");
+}
+
+#[test]
+fn scattered_updates_meet_in_shared_memory() {
+    let text = "
+        in A: float64[N]
+        in bins: float64[M]
+        map i=0:N | bins[(7 * i) % M] += A[i]";
+    plans(text, [50_000_000, 500, 1], 1, &["gathered in shared memory"]);
+    agrees(text, [1001, 11, 1], "bins=true,threads=64");
+}
+
+#[test]
+fn a_sweep_has_a_thread_for_each_column() {
+    let text = "
+        in A, X: float64[N, M]
+        for k in 1..M:
+          map i=0:N | X[i, k] = A[i, k] - 0.5 * X[i, k - 1]
+        for k in M-2..-1 step -1:
+          map i=0:N | X[i, k] = X[i, k] + 0.25 * X[i, k + 1]";
+    plans(text, [400_000, 80, 1], 1, &["runs inside map", "in stretches"]);
+    agrees(text, [5, 29, 1], "");
+}
+
+#[test]
+fn a_triangle_of_sums_goes_to_the_library() {
+    let text = "
+        in A, B: float64[N, K]
+        in C: float64[N, N]
+        for i in 0..N:
+          for j in 0..i+1:
+            for k in 0..K:
+              C[i, j] = C[i, j] + (A[i, k] * B[j, k] - B[i, k] * A[j, k])";
+    plans(text, [3000, 1, 3000], 1, &["is a matrix product"]);
+    agrees(text, [19, 1, 17], "");
+}
+
+#[test]
+fn a_scan_computes_its_own_inputs() {
+    let text = "
+        in A, sums: float64[N]
+        sums[0] = 1.0
+        for i in 1..N:
+          sums[i] = sums[i - 1] + 2.0 * A[i]";
+    plans(text, [5_000_000, 1, 1], 3, &["a scan of each"]);
+    agrees(text, [2501, 1, 1], "");
+}
