@@ -28,7 +28,8 @@ fn phases<'a>(program: &Program, scope: &Scope, body: &'a [Stmt], times: f64) ->
         Stmt::Map(map) if !is_wrapper(map) => {
             // Neighbouring threads that share no cache line cost an access each.
             let scattered = axes_by_stride(program, scope, &map.axes, &map.body).into_iter().reduce(f64::min);
-            let scattered = scattered.filter(|_| !has_map(&map.body)).unwrap_or(0.0) * scope.count(&map.axes) * Cost::ACCESS;
+            let scattered =
+                scattered.filter(|_| !has_map(&map.body)).unwrap_or(0.0) * scope.count(&map.axes) * Cost::ACCESS;
             let work = Cost::of(program, scope, std::slice::from_ref(stmt)).total() + scattered;
             vec![Phase { map, scope: scope.clone(), times, work }]
         }

@@ -17,7 +17,7 @@ const MOST_BUFFERS: usize = 8;
 impl Builder<'_> {
     /// Needs the axes ordered by stride.
     pub fn walk_in_stretches(&mut self, scope: &Scope, map: &mut Map) {
-let are_few = scope.count(&map.axes) < 512.0 * MULTIPROCESSORS;
+        let are_few = scope.count(&map.axes) < 512.0 * MULTIPROCESSORS;
         let Some(thread) = map.axes.last().map(|axis| axis.var) else { return };
         for stmt in std::mem::take(&mut map.body) {
             match &stmt {
@@ -42,14 +42,23 @@ let are_few = scope.count(&map.axes) < 512.0 * MULTIPROCESSORS;
         let footprint = Footprint::of_body(self.program, std::slice::from_ref(&walk.axis), &walk.body);
         let is_steady = |expr: &Expr| footprint.effects.keeps(self.program, expr);
         let is_long = walk.axis.extent().as_int().is_none_or(|extent| extent >= 2 * STRETCH);
-        (is_long && is_steady(&walk.axis.start) && is_steady(&walk.axis.end) && size(&walk.body) <= LIGHT_SIZE && walk.body.iter().all(is_plain))
-            .then_some(())?;
+        (is_long
+            && is_steady(&walk.axis.start)
+            && is_steady(&walk.axis.end)
+            && size(&walk.body) <= LIGHT_SIZE
+            && walk.body.iter().all(is_plain))
+        .then_some(())?;
 
         let mut lead = None;
         let mut is_walked = |memory: Memory| {
             let Memory::Buffer(buffer) = memory else { return None };
-            let along = footprint.accesses[&memory].first()?.element?.indices.iter().position(|index| index.uses(walk.axis.var))?;
-(are_few || self.program[buffer].strides[along].is_number(1)).then_some(())?;
+            let along = footprint.accesses[&memory]
+                .first()?
+                .element?
+                .indices
+                .iter()
+                .position(|index| index.uses(walk.axis.var))?;
+            (are_few || self.program[buffer].strides[along].is_number(1)).then_some(())?;
             let others = (0..self.program[buffer].shape.len()).filter(|dimension| *dimension != along);
             let column: Vec<_> =
                 others.map(|dimension| footprint.common_index(memory, dimension)).collect::<Option<_>>()?;

@@ -92,7 +92,8 @@ impl Builder<'_> {
                     repeat(self, (axis.start.clone() + covered).simplified(), body);
                 }
                 let (whole, rest) = ((extent - covered) / step, (extent - covered) % step);
-                let last = self.side_by_side_rounds(&round, start.clone() + covered, whole + i64::from(rest > 0), whole);
+                let last =
+                    self.side_by_side_rounds(&round, start.clone() + covered, whole + i64::from(rest > 0), whole);
                 let has_point = (start + covered).simplified().less(axis.end.clone());
                 code.extend(if whole > 0 || rest == 0 { last } else { vec![Stmt::when(has_point, last)] });
             }
@@ -111,7 +112,8 @@ impl Builder<'_> {
         for copy in 0..copies {
             let (point, at) = (fresh_like(self.program, round.axis.var), round.step.clone() * copy + first.clone());
             let is_certain = copy < certain.max(1);
-            let exists = if is_certain { Expr::bool(true) } else { at.clone().less(round.axis.end.clone()).simplified() };
+            let exists =
+                if is_certain { Expr::bool(true) } else { at.clone().less(round.axis.end.clone()).simplified() };
             loads.push(Stmt::set(point, Expr::select(exists.clone(), at, first.clone()).simplified()));
             let mut own = instance(self.program, &round.body, [(round.axis.var, point.into())]);
             let rest = own.split_off(round.split);

@@ -7,7 +7,8 @@ use super::Context;
 use crate::analysis::{Effects, Scope, offset_from};
 use crate::edit::{each_list, fresh_like};
 use crate::ir::{
-    Axis, BinaryOp, Buffer, Call, CallKind, Combine, Element, Expr, Map, Program, Reduction, Slab, SlabAxis, Stmt, Update,
+    Axis, BinaryOp, Buffer, Call, CallKind, Combine, Element, Expr, Map, Program, Reduction, Slab, SlabAxis, Stmt,
+    Update,
 };
 use offlow_core::Scalar;
 
