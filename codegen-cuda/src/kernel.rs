@@ -16,6 +16,8 @@ pub const RESIDENT_THREADS: u32 = 2048;
 pub struct KernelCode {
     pub origin: Origin,
     pub body: Vec<Stmt>,
+    /// A condition on the host, without which this kernel would be wrong.
+    pub requires: Expr,
     /// Host code that must run before the launch.
     pub preparation: Vec<Stmt>,
     pub blocks: Expr,
@@ -45,7 +47,8 @@ pub struct Builder<'a> {
 }
 
 impl KernelCode {
-    pub fn of_map(program: &mut Program, options: &CudaOptions, scope: &Scope, map: Map) -> Self {
+    /// Only if it `may_guess` does the kernel require anything.
+    pub fn of_map(program: &mut Program, options: &CudaOptions, scope: &Scope, map: Map, may_guess: bool) -> Self {
         let mut builder = Builder::new(program, options, scope, &map.origin, [WARP, 1, 1]);
         let (mut map, team) = builder.planned(scope, map, true);
         builder.code.block = plan::block(builder.program, scope, &map, team, &options.strategy);
@@ -57,7 +60,7 @@ impl KernelCode {
             let body = builder.team_code(Team::Grid, scope, sequential(map));
             return builder.finish(body, blocks);
         }
-        let bins = builder.gather_in_bins(scope, &mut map, team);
+        let bins = builder.gather_in_bins(scope, &mut map, team, may_guess);
         // Few blocks with that much shared memory fit on a multiprocessor, so they had better be large.
         if builder.code.shared_bytes > SHARED_IN_BLOCK / 2 && map.block_size.is_none() {
             builder.code.block[0] = options.strategy.threads.unwrap_or(512);
@@ -83,6 +86,7 @@ impl<'a> Builder<'a> {
         let code = KernelCode {
             origin: origin.clone(),
             body: vec![],
+            requires: Expr::bool(true),
             preparation: vec![],
             blocks: Expr::index(0),
             block,

@@ -18,6 +18,7 @@ use kernel::KernelCode;
 use offlow_core::Result;
 use offlow_loops::analysis::{Scope, bytes_moved};
 use offlow_loops::cpp::{PRELUDE, preamble};
+use offlow_loops::edit::instance;
 use offlow_loops::ir::{Map, Program, Scan, Side, Stmt};
 
 const DEVICE_PRELUDE: &str = include_str!("offlow_device.h");
@@ -105,8 +106,17 @@ impl Generator<'_> {
     fn map(&mut self, scope: &Scope, mut map: Map, host: &mut Vec<Stmt>) -> Result<()> {
         host.extend(kernel::evaluate_bounds(self.program, &mut map.axes));
         map.block_size = map.block_size.or(self.options.block_size);
-        let code = KernelCode::of_map(self.program, self.options, scope, map);
-        self.launch(code, host)
+        let body = instance(self.program, &map.body, []);
+        let guess = KernelCode::of_map(self.program, self.options, scope, map.with(map.axes.clone(), body), true);
+        if guess.requires.is_number(1) {
+            return self.launch(guess, host);
+        }
+        let (requires, mut then, mut otherwise) = (guess.requires.clone(), vec![], vec![]);
+        self.launch(guess, &mut then)?;
+        let general = KernelCode::of_map(self.program, self.options, scope, map, false);
+        self.launch(general, &mut otherwise)?;
+        host.push(Stmt::If(requires, then, otherwise));
+        Ok(())
     }
 
     fn launch(&mut self, code: KernelCode, host: &mut Vec<Stmt>) -> Result<()> {

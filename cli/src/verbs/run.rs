@@ -65,6 +65,9 @@ pub struct Run {
     /// First search for the fastest kernels on these inputs; later runs with the same sizes use them too
     #[arg(long)]
     tune: bool,
+    /// Keep the sizes symbolic, as `emit` and `build` do, so that one build serves all sizes
+    #[arg(long)]
+    any_size: bool,
     /// Time each kernel and copy, in one more run
     #[arg(long)]
     profile: bool,
@@ -82,7 +85,7 @@ impl Run {
             (self.verify || self.check_bounds).then(|| graph.reference_outputs(arguments.clone())).transpose()?;
 
         let mut options = CompileOptions {
-            constants: arguments.symbols().clone(),
+            constants: if self.any_size { Default::default() } else { arguments.symbols().clone() },
             profile: self.profile,
             ..self.flags.options(self.target)
         };

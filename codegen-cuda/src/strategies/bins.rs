@@ -5,12 +5,14 @@ use crate::kernel::Builder;
 use crate::memory::Home;
 use crate::plan::MULTIPROCESSORS;
 use offlow_loops::Team;
-use offlow_loops::analysis::{Footprint, Memory, Mode, Scope};
+use offlow_loops::analysis::{Footprint, Memory, Mode, Scope, has_map};
 use offlow_loops::edit::{edit_elements, walk_mut};
 use offlow_loops::ir::{Axis, Buffer, BufferId, Element, Expr, Map, Reduction, Side, Stmt, Target, UnaryOp, Update};
 
 /// Every GPU that offlow supports gives a block this much on request.
 const MOST_SHARED_BYTES: u32 = 64 << 10;
+/// Room for an array whose size is not known until the program runs.
+const GUESSED_LEN: i64 = 2048;
 
 pub struct Bins {
     array: BufferId,
@@ -19,15 +21,20 @@ pub struct Bins {
 }
 
 impl Builder<'_> {
-    /// Redirects the map's updates to copies in shared memory, where that pays.
-    pub fn gather_in_bins(&mut self, scope: &Scope, map: &mut Map, team: Team) -> Vec<Bins> {
+    /// Redirects the map's updates to copies in shared memory, where that pays. If it `may_guess`, the kernel can come
+    /// to require that an array of unknown size is small.
+    pub fn gather_in_bins(&mut self, scope: &Scope, map: &mut Map, team: Team, may_guess: bool) -> Vec<Bins> {
         let mut all = vec![];
         let is_one_dimensional = self.code.block[1..] == [1, 1];
         for (array, reduction) in self.scattered(map).into_iter().filter(|_| is_one_dimensional) {
             let shape = self.program[array].shape.clone();
-            let Some(len) = Expr::product(shape.iter().cloned()).as_int() else { continue };
+            let true_len = Expr::product(shape.iter().cloned());
+            let guessed =
+                (may_guess && !true_len.has_load() && self.is_chosen_by_data(map, array)).then_some(GUESSED_LEN);
+            let Some(len) = true_len.as_int().or(guessed) else { continue };
             let updates = updates_of(scope, array, &[Stmt::Map(map.clone())]);
-            let pays = self.options.strategy.bins.unwrap_or(updates > 16.0 * MULTIPROCESSORS * len.max(32) as f64);
+            let are_many = updates > 16.0 * MULTIPROCESSORS * len.max(32) as f64;
+            let pays = self.options.strategy.bins.unwrap_or(are_many || (updates > 0.0 && true_len.as_int().is_none()));
             let bytes = len.saturating_mul(array.ty.bytes() as i64);
             let Some(start) = pays.then(|| self.take_shared(bytes, MOST_SHARED_BYTES)).flatten() else { continue };
             let name = format!("{}_bins", self.program[array].name);
@@ -42,6 +49,7 @@ impl Builder<'_> {
                 self.drop_needless_atomics(map, copy);
             }
             self.has_few_blocks = true;
+            self.code.requires = self.code.requires.clone().and(true_len.less_or_equal(len)).simplified();
             self.note(format!("`{}` is gathered in shared memory", self.program[array].name));
             all.push(Bins { array, copy, reduction });
         }
@@ -75,6 +83,14 @@ impl Builder<'_> {
         self.code.synchronises = true;
         let barrier: Vec<_> = builtins::barrier(Team::Block).into_iter().collect();
         [before, barrier.clone(), body, barrier, after].concat()
+    }
+
+    fn is_chosen_by_data(&self, map: &Map, array: BufferId) -> bool {
+        let footprint = Footprint::of(self.program, map);
+        let mut elements = footprint.accesses[&Memory::Buffer(array)].iter().filter_map(|access| access.element);
+        !has_map(&map.body)
+            && elements
+                .any(|at| at.indices.iter().any(Expr::has_load) || !footprint.is_fixed_by(&at.indices, &map.axes))
     }
 
     /// The arrays that the map does nothing to but update atomically, each in one way.

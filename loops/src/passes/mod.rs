@@ -12,6 +12,7 @@ mod gather;
 mod invariants;
 mod matrix_products;
 mod ordered_sums;
+mod oversized;
 mod privatise;
 mod ragged;
 mod recompute;
@@ -94,6 +95,7 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
         registers::keep_in_registers(program, body, false);
     });
     tidy(program, context);
+    oversized::cut_oversized_kernels(program, context);
     resident::keep_loops_on_device(program, context);
     std::mem::take(&mut context.notes)
 }

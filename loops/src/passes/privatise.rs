@@ -15,7 +15,9 @@ const MOST_BYTES: i64 = 40 << 10;
 pub fn privatise_temporaries(program: &mut Program, context: &mut Context) {
     let uses = Uses::of(program, &program.body);
     each_list(program, &mut |program, _, list| {
-        let declared: Vec<_> = list.iter().filter_map(Stmt::declared).collect();
+        // A jump back to a label could bring values from an earlier run.
+        let has_labels = list.iter().any(|stmt| matches!(stmt, Stmt::Label(_)));
+        let declared: Vec<_> = list.iter().filter_map(Stmt::declared).filter(|_| !has_labels).collect();
         for stmt in list {
             let inside = if matches!(stmt, Stmt::Map(_)) { Uses::of(program, from_ref(stmt)) } else { continue };
             let Stmt::Map(map) = stmt else { continue };

@@ -14,7 +14,6 @@ use std::slice::from_ref;
 
 /// Above this much work in an average map, launches no longer matter, and kernels of their own are laid out better.
 const MOST_WORK: f64 = 5.0 * Cost::MICROSECOND;
-const MOST_SIZE: usize = 40_000;
 
 pub fn keep_loops_on_device(program: &mut Program, context: &mut Context) {
     let mut body = std::mem::take(&mut program.body);
@@ -96,7 +95,7 @@ impl Resident<'_> {
     fn pays(&self, scope: &Scope, stmt: &Stmt) -> bool {
         let launches = launches(scope, stmt);
         let work = Cost::of(self.program, scope, from_ref(stmt)).total();
-        let pays = launches >= 8.0 && work <= launches * MOST_WORK && size(from_ref(stmt)) <= MOST_SIZE;
+        let pays = launches >= 8.0 && work <= launches * MOST_WORK && size(from_ref(stmt)) <= super::oversized::BUDGET;
         launches > 0.0 && self.context.options.strategy.resident.unwrap_or(pays) && self.has_known_buffers(stmt)
     }
 

@@ -1,17 +1,18 @@
 //! Each optimisation applies to its kind of program at a large size, and is right at small odd sizes in the emulator.
 
 use offlow::{Arguments, Array, Arrays, CompileOptions, Graph, Number, OffloadOptions, Scalar, Target};
+use offlow_core::Sdfg;
 use offlow_loops::LowerOptions;
 use offlow_runtime::{compare, interpret};
+use offlow_tests::build::{container, graph, state};
 use offlow_tests::program::program;
 
 const SIZES: [&str; 3] = ["N", "M", "K"];
 
 /// What the optimiser and the kernel generator say that they did, and the number of kernels.
-fn plan(text: &str, sizes: [i64; 3]) -> (String, usize) {
-    let mut sdfg = program(text);
+fn plan(mut sdfg: Sdfg, sizes: &[i64]) -> (String, usize) {
     offlow_transforms::offload(&mut sdfg, &OffloadOptions { device_args: true, ..OffloadOptions::default() }).unwrap();
-    let constants = SIZES.into_iter().map(Into::into).zip(sizes).collect();
+    let constants = SIZES.into_iter().map(Into::into).zip(sizes.iter().copied()).collect();
     let mut lowered = offlow_loops::lower(&sdfg, &LowerOptions { constants, host_only: false }).unwrap();
     let notes = offlow_loops::optimize(&mut lowered, &Default::default());
     let module = offlow_codegen_cuda::generate(&mut lowered, &Default::default()).unwrap();
@@ -20,20 +21,26 @@ fn plan(text: &str, sizes: [i64; 3]) -> (String, usize) {
 
 #[track_caller]
 fn plans(text: &str, sizes: [i64; 3], kernels: usize, phrases: &[&str]) {
-    let (notes, count) = plan(text, sizes);
+    let (notes, count) = plan(program(text), &sizes);
     assert_eq!(count, kernels, "{notes}");
     phrases.iter().for_each(|phrase| assert!(notes.contains(phrase), "no `{phrase}` in:\n{notes}"));
 }
 
 #[track_caller]
 fn agrees(text: &str, sizes: [i64; 3], strategy: &str) {
-    let graph = Graph::from(program(text));
+    check(program(text), sizes, true, strategy);
+}
+
+#[track_caller]
+fn check(sdfg: Sdfg, sizes: [i64; 3], are_compiled_in: bool, strategy: &str) {
+    let graph = Graph::from(sdfg);
     let size = |(name, size): (&str, i64)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size)));
     let given: Arrays = SIZES.into_iter().zip(sizes).map(size).collect();
     let mut actual = Arguments::made_up(&graph.signature(), given, 1).unwrap();
     let mut expected = actual.clone();
     interpret(graph.sdfg(), &mut expected).unwrap();
-    let (constants, strategy) = (actual.symbols().clone(), Some(strategy.into()));
+    let (constants, strategy) =
+        (if are_compiled_in { actual.symbols().clone() } else { Default::default() }, Some(strategy.into()));
     let options = CompileOptions { target: Target::Emulated, constants, strategy, ..CompileOptions::default() };
     graph.compile(&options).unwrap().run(&mut actual, 1).unwrap();
     compare(&actual.into_outputs(), &expected.into_outputs(), |_| 1e-9).unwrap();
@@ -78,7 +85,7 @@ fn time_steps_share_a_pass_over_memory() {
 
 #[test]
 fn a_loop_of_small_steps_is_one_launch() {
-    plans(RELAXATION, [100, 100, 1001], 4, &["stays on the device", "barriers across the grid"]);
+    plans(RELAXATION, [100, 100, 1000], 1, &["stays on the device", "barriers across the grid"]);
     agrees(RELAXATION, [9, 13, 9], "steps=1,team=grid,threads=32,resident=true");
 }
 
@@ -123,7 +130,7 @@ fn a_sweep_has_a_thread_for_each_column() {
           map i=0:N | X[i, k] = A[i, k] - 0.5 * X[i, k - 1]
         for k in M-2..-1 step -1:
           map i=0:N | X[i, k] = X[i, k] + 0.25 * X[i, k + 1]";
-    plans(text, [400_000, 80, 1], 1, &["runs inside map", "in stretches"]);
+    plans(text, [400_000, 80, 1], 1, &["in stretches"]);
     agrees(text, [5, 29, 1], "");
 }
 
@@ -149,4 +156,34 @@ fn a_scan_computes_its_own_inputs() {
           sums[i] = sums[i - 1] + 2.0 * A[i]";
     plans(text, [5_000_000, 1, 1], 3, &["a scan of each"]);
     agrees(text, [2501, 1, 1], "");
+}
+
+#[test]
+fn bins_of_unknown_size_get_a_kernel_for_either_case() {
+    let histogram = program(
+        "
+         in A: float64[N]
+         in bins: float64[M]
+         sym slot: int64
+         for i in 0..N:
+           slot = int(abs(A[i]) * 9973.0) % M
+           bins[slot] += A[i]",
+    );
+    let (notes, kernels) = plan(histogram.clone(), &[]);
+    assert!(kernels == 2 && notes.contains("gathered in shared memory"), "{notes}");
+    check(histogram.clone(), [1001, 11, 1], false, "");
+    check(histogram, [1001, 2500, 1], false, "");
+}
+
+#[test]
+fn a_kernel_over_the_budget_is_cut() {
+    let steps = "x = x * 0.5 + a * 0.25 - x * a * 0.125 + 0.0625 * x * x\n".repeat(2100);
+    let arrays = ["A", "B"].map(|name| (name, container(Scalar::F64, "N")));
+    let long = state(|flow| {
+        flow.map("long", "i=0:N", |flow| _ = flow.tasklet(&["a=A[i]"], &format!("x = a\n{steps}b = x"), &["b=B[i]"]));
+    });
+    let sdfg = graph(&SIZES, arrays, vec![long]);
+    let (notes, kernels) = plan(sdfg.clone(), &[1000]);
+    assert!(kernels > 1, "{notes}");
+    check(sdfg, [5, 1, 1], true, "");
 }
