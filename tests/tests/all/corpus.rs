@@ -7,9 +7,9 @@ use offlow_runtime::{Kernel, Kernels, Nvrtc, Toolchain};
 use offlow_tests::corpus::*;
 use offlow_tests::{Outcome, skip};
 
-/// Its millions of elements matter to launches, not to passes.
+/// Their millions of elements matter to launches, not to passes.
 fn is_small(fixture: &Fixture) -> bool {
-    fixture.case.name != "report_tall_grid"
+    !matches!(fixture.case.name.as_str(), "report_tall_grid" | "report_scratch_per_iteration")
 }
 
 fn run(fixture: &Fixture, target: Target) -> Outcome {

@@ -116,6 +116,25 @@ fn an_extremum_may_be_written_as_a_test() {
 }
 
 #[test]
+fn stores_of_one_literal_need_no_order() {
+    check("found = 0\nfor i in 0..N:\n if x[i] > 0.7:\n  found = 1\nout[0] = found", "map i");
+    check("for i in 0..N:\n k = where[i] % N\n y[k] = -1", "map i");
+    check("for i in 0..N:\n if x[i] > 0.5:\n  out[0] = 1\n if x[i] < 0.3:\n  out[0] = 2", "for i");
+}
+
+#[test]
+fn an_update_through_a_temporary_shows_beside_a_map() {
+    check("for i in 0..N:\n map j=0:M | B[i, j] = 1; t[0] = out[0] + B[i, 0]; out[0] = t[0]", "map i { map j }");
+}
+
+#[test]
+fn a_loop_is_split_at_the_trip_that_the_others_read() {
+    let paths = "in S: float64[N, N]\nfor k in 0..N:\n for i in 0..N:\n  for j in 0..N:\n   S[i, j] = min(S[i, j], S[i, k] + S[k, j] - 0.2)";
+    check(paths, "for k { map i { map j; map j }; map j; map j; map i { map j; map j } }");
+    check("for i in 0..N:\n y[i] = y[i] / y[0]", "map i");
+}
+
+#[test]
 fn strict_order_keeps_floating_point_sums_only() {
     let text = format!("{DATA}for i in 0..N:\n out[0] += x[i]\nfor j in 1..N:\n where[0] = where[0] + j");
     let (sdfg, reports) = checked(&program(&text), "loop-to-map:reorder=false");
@@ -170,6 +189,12 @@ fn running_sums_become_scans() {
     check("for i in 1..N:\n y[i] = y[i - 1] + 2 * x[i]", "map i; scan");
     check("for i in 0..N - 1:\n A[i + 1, 0] = max(A[i + 1, 0], A[i, 0])", "map i; scan");
     check("s[0] = 3\nfor i in 1..N:\n s[0] = s[0] * x[i]\n y[i] = s[0]\nout[0] = s[0]", "map i; scan");
+    check("s[0] = 3\nfor i in 0..N:\n y[i] = s[0]\n s[0] += x[i] * i\nout[0] = s[0]", "map i; scan");
+    check(
+        "sym n, m: int32\nn = 1\nfor i in 1..N:\n m = where[i]\n n = n + m\n where[i] = n\nout[0] = n",
+        "map i; scan",
+    );
+    check("s[0] = 3\nfor i in 0..N:\n y[i] = s[0]\n s[0] = s[0] + y[i]", "for i");
     check("for i in 2..N:\n y[i] = y[i - 1] + y[i - 2]", "for i");
 }
 

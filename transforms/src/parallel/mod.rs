@@ -11,6 +11,7 @@ mod effects;
 pub(crate) mod facts;
 mod liveness;
 mod outline;
+mod pivot;
 mod plan;
 mod scan;
 mod updates;
@@ -239,8 +240,10 @@ impl Search<'_> {
                 return Outcome::Done(outliner.finish(&plan, effects, setting));
             }
         };
-        // Inside a map there is parallelism enough, and no way to wait for other threads.
-        let rewritten = if setting.in_map {
+        // Scans and fronts wait for other threads, which cannot be done inside a map.
+        let rewritten = if let Some(steps) = candidate.split_at_pivot(&block.label, &counted, &repeated.body) {
+            Some(steps)
+        } else if setting.in_map {
             None
         } else if let Some(steps) =
             goals.scans.then(|| candidate.scan(&block.label, &counted, &repeated.body)).flatten()

@@ -53,7 +53,9 @@ impl<'a> Outliner<'a> {
         effects.private.iter().for_each(|name| self.own(name, name));
         for (name, sharing) in plan {
             match (sharing, self.outer.containers.contains_key(name)) {
-                (Sharing::Reduced(combiner), false) => self.reduce_symbol(name, combiner),
+                (Sharing::Reduced(combiner), false) => self.stand_in_for(name, Some(combiner)),
+                (Sharing::Flagged, false) => self.stand_in_for(name, None),
+                (Sharing::Flagged, true) => self.pass_out(name, None),
 
                 (_, false) => {}
                 (Sharing::Shared, true) => {
@@ -169,27 +171,27 @@ impl<'a> Outliner<'a> {
         if inwards { self.pass_in(name) } else { self.pass_out(name, None) }
     }
 
-    /// A symbol cannot be combined into, so a scalar stands in for it while the map runs.
-    fn reduce_symbol(&mut self, name: &Name, combiner: &Combiner) {
+    /// A map cannot set a symbol, so a scalar stands in for it while the map runs.
+    fn stand_in_for(&mut self, name: &Name, combiner: Option<&Combiner>) {
         let dtype = self.outer.symbols[name].clone();
         let (total, term) = (self.fresh_name(&format!("{name}_total")), self.fresh_name(&format!("{name}_term")));
         self.outer.containers.insert(total.clone(), Container::scalar(dtype.clone()).transient());
         self.inner.symbols.insert(term.clone(), dtype);
         let outer = &*self.outer;
-        let add = Formula { wcr: Some(combiner.clone()), ..Formula::scalar(&total, Expr::Name(term.clone())) };
+        let add = Formula { wcr: combiner.cloned(), ..Formula::scalar(&total, Expr::Name(term.clone())) };
         edit_chains(&mut self.inner.body, &mut |steps| {
-            let rewritten = steps.into_iter().flat_map(|step| match &step {
-                Step::Set(target, value) if target == name => Update::of_symbol(name, value, outer)
-                    .map_or(vec![step], |update| {
-                        vec![Step::Set(term.clone(), update.term), add.clone().into_step(outer)]
-                    }),
-                _ => vec![step],
+            let rewritten = steps.into_iter().flat_map(|step| match step {
+                Step::Set(target, value) if target == *name => {
+                    let value = Update::of_symbol(name, &value, outer).map_or(value, |update| update.term);
+                    vec![Step::Set(term.clone(), value), add.clone().into_step(outer)]
+                }
+                step => vec![step],
             });
             (rewritten.collect(), true)
         });
         self.before.push(Formula::scalar(&total, Expr::Name(name.clone())).into_step(outer));
         self.after.push(Step::Set(name.clone(), Expr::Name(total.clone())));
-        self.pass_out(&total, Some(combiner.clone()));
+        self.pass_out(&total, combiner.cloned());
     }
 
     fn into_steps(self, setting: &Setting) -> Vec<Step> {

@@ -4,6 +4,7 @@ use super::Goals;
 use super::effects::{Access, Effects, Kind, Setting, is_counter, is_invariant};
 use super::facts::{at_most, linear_in};
 use super::liveness::Later;
+use crate::simplify::formula::is_index_arithmetic;
 use indexmap::IndexMap;
 use offlow_core::expr::polynomial::Polynomial;
 use offlow_core::expr::{Combiner, Reduction};
@@ -22,6 +23,8 @@ pub enum Sharing {
     /// Each trip has its own part of an array: one index in this dimension.
     Slice(usize),
     Reduced(Combiner),
+    /// Trips only ever store one and the same literal, so their order cannot show.
+    Flagged,
 }
 
 pub type Plan = IndexMap<Name, Sharing>;
@@ -39,6 +42,12 @@ pub struct Candidate<'a> {
 impl Candidate<'_> {
     pub fn is_needed_later(&self, name: &Name) -> bool {
         self.later.reads(name, self.sdfg, self.setting)
+    }
+
+    /// Whether a value is integer arithmetic on symbols that the loop leaves alone.
+    pub fn is_fixed(&self, value: &Expr) -> bool {
+        is_index_arithmetic(value, self.sdfg)
+            && value.names().into_iter().all(|name| !self.effects.changed.contains_key(name))
     }
 
     pub fn is_scalar(&self, name: &str) -> bool {
@@ -71,7 +80,7 @@ impl Candidate<'_> {
         Ok(())
     }
 
-    fn sharing(&self, name: &Name) -> Result<Sharing, String> {
+    pub fn sharing(&self, name: &Name) -> Result<Sharing, String> {
         let (effects, sdfg) = (self.effects, self.sdfg);
         let (is_scalar, is_symbol) = (self.is_scalar(name), sdfg.container(name).is_none());
         if let Some(dimension) = effects.own_dimension(name, &|access| Some((access.counters().next()?, Expr::Int(0))))
@@ -83,6 +92,11 @@ impl Candidate<'_> {
         }
         if let Some(combiner) = self.only_combiner(name) {
             return self.check_reduction(name, &combiner).map(|()| Sharing::Reduced(combiner));
+        }
+        let is_flag =
+            |literal: &Expr| effects.accesses(name).iter().all(|access| access.literal.as_ref() == Some(literal));
+        if effects.accesses(name)[0].literal.as_ref().is_some_and(is_flag) && self.is_needed_later(name) {
+            return Ok(Sharing::Flagged);
         }
         let is_argument = sdfg.container(name).is_some_and(|container| !container.transient);
         if is_argument && !is_scalar {

@@ -7,7 +7,6 @@ use super::counted::Counted;
 use super::effects::{Access, primed};
 use super::facts::{at_most, both, equal};
 use super::plan::Candidate;
-use crate::simplify::formula::is_index_arithmetic;
 use crate::simplify::steps::{Escapes, Step, chain, into_steps, is_empty_state};
 use offlow_core::expr::BinaryOp;
 use offlow_core::graph::{Block, BlockKind, Loop, Region};
@@ -32,14 +31,9 @@ impl Candidate<'_> {
         let is_variable = |name: &Name| loops.iter().any(|counted| counted.variable == *name);
         let is_inside =
             |access: &Access| access.counters().take(depth).map(|counter| counter.site).eq((0..depth).map(Some));
-        let is_fixed = |bound: &Expr| {
-            is_index_arithmetic(bound, self.sdfg)
-                && bound.names().into_iter().all(|name| !effects.changed.contains_key(name))
-        };
-        if !loops
-            .iter()
-            .all(|counted| counted.stride == Expr::Int(1) && is_fixed(&counted.start) && is_fixed(&counted.limit))
-        {
+        if !loops.iter().all(|counted| {
+            counted.stride == Expr::Int(1) && self.is_fixed(&counted.start) && self.is_fixed(&counted.limit)
+        }) {
             return None;
         }
         let mut shared = vec![];

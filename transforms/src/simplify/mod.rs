@@ -7,6 +7,7 @@ pub(crate) mod formula;
 pub(crate) mod homes;
 mod inline;
 mod raise;
+mod relays;
 mod specialize;
 mod statements;
 mod states;
@@ -45,6 +46,7 @@ fn tidy(sdfg: &mut Sdfg, is_nested: bool) -> bool {
         let assigned = sdfg.assigned_symbols();
         let edited = views::dissolve(sdfg)
             | statements::join(sdfg, is_nested)
+            | relays::bypass(sdfg)
             | extrema::recognise(sdfg)
             | (!is_nested && constants::read_bounds_into_symbols(sdfg))
             | constants::propagate(sdfg)

@@ -1,6 +1,6 @@
 //! Walks control flow in the order in which it runs.
 
-use super::values::{Frame, Walker};
+use super::values::{Frame, Walker, as_literal};
 use super::{Counter, Kind, Site, written_by};
 use crate::parallel::counted::Counted;
 use crate::parallel::facts::{at_most, both, equal, not};
@@ -39,7 +39,9 @@ impl Walker<'_> {
         }
         let value = self.value(source, frame);
         let value = self.stored(sdfg.symbols.get(name).and_then(|dtype| dtype.scalar()), source, value, sdfg);
+        self.literal = as_literal(source);
         self.set(name, value, frame);
+        self.literal = None;
     }
 
     fn set(&mut self, name: &Name, value: Expr, frame: &mut Frame<'_>) {

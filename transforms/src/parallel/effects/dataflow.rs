@@ -1,6 +1,6 @@
 //! Walks a state, and reads its accesses off the innermost memlets.
 
-use super::values::{Frame, Place, Walker, is_one_element};
+use super::values::{Frame, Place, Walker, as_literal, is_one_element};
 use super::{Kind, sole_map};
 use crate::parallel::counted::Counted;
 use crate::parallel::updates::Update;
@@ -127,7 +127,9 @@ impl Walker<'_> {
                 Some(update) => Kind::Combine(Combiner::Known(update.reduction)),
                 None => write_kind(memlet, mode == Mode::Value || formula.is_some()),
             };
+            self.literal = formula.as_ref().and_then(|one| as_literal(&one.value));
             self.at_connector(state, link, false, kind, frame);
+            self.literal = None;
         }
         frame.values.extend(value);
     }

@@ -87,6 +87,8 @@ pub struct Access {
     pub defined_within: Option<usize>,
     /// It goes through a view or a nested graph.
     pub indirect: bool,
+    /// What a write stores, if that is a literal.
+    pub literal: Option<Expr>,
 }
 
 /// A counted loop of the graph itself, or a state that is one map of one parameter, in the order of the text.

@@ -52,6 +52,8 @@ pub struct Walker<'a> {
     pub defined: HashMap<Name, usize>,
     /// The loops, maps and library nodes met so far.
     pub repetitions: usize,
+    /// What the next access stores, if that is a literal.
+    pub literal: Option<Expr>,
     root: &'a Sdfg,
     changing: BTreeSet<Name>,
     locals: &'a BTreeSet<Name>,
@@ -61,7 +63,7 @@ pub struct Walker<'a> {
 impl<'a> Walker<'a> {
     pub fn new(root: &'a Sdfg, changing: BTreeSet<Name>, locals: &'a BTreeSet<Name>) -> Self {
         let (effects, levels, defined) = Default::default();
-        Self { effects, levels, defined, repetitions: 0, root, changing, locals, names_made: 0 }
+        Self { effects, levels, defined, repetitions: 0, literal: None, root, changing, locals, names_made: 0 }
     }
 
     pub fn finish(mut self) -> Effects {
@@ -139,6 +141,7 @@ impl<'a> Walker<'a> {
     }
 
     pub fn record(&mut self, name: &Name, kind: Kind, ranges: Vec<[Expr; 2]>, indirect: bool) {
+        let literal = self.literal.take_if(|_| kind != Kind::Read).filter(|_| kind == Kind::Write);
         if !self.changing.contains(name) {
             if kind != Kind::Read {
                 self.obstruct(|| format!("`{name}` is written through a connector that is only an input"));
@@ -153,11 +156,13 @@ impl<'a> Walker<'a> {
             self.defined.insert(name.clone(), self.levels.len());
         }
         let accesses = self.effects.changed.entry(name.clone()).or_default();
-        let access = Access { kind, ranges, levels: self.levels.clone(), defined_within, indirect };
+        let access = Access { kind, ranges, levels: self.levels.clone(), defined_within, indirect, literal };
         let repeats = |last: &Access| {
             let same_levels =
                 last.levels.len() == access.levels.len() && last.shared_levels(&access) == last.levels.len();
-            same_levels && (&last.kind, &last.ranges, last.indirect) == (&access.kind, &access.ranges, indirect)
+            same_levels
+                && (&last.kind, &last.ranges, &last.literal, last.indirect)
+                    == (&access.kind, &access.ranges, &access.literal, indirect)
         };
         if !accesses.last().is_some_and(repeats) {
             accesses.push(access);
@@ -295,6 +300,10 @@ pub fn as_written(mut value: Expr, sdfg: &Sdfg) -> Expr {
         _ => {}
     });
     value
+}
+
+pub fn as_literal(value: &Expr) -> Option<Expr> {
+    (!holds_any(value, |part| matches!(part, Expr::Name(_) | Expr::Call(..)))).then(|| value.clone())
 }
 
 pub fn is_one_element(container: &Container) -> bool {

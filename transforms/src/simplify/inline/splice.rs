@@ -29,6 +29,10 @@ pub fn splice(state: &mut State, id: NodeId, outer: &mut Outer<'_>) -> Result<()
         return Err("it is empty".into());
     };
 
+    if inner.node_count() == 0 {
+        return Err("it is empty".into());
+    }
+
     // For each container, the node and the connector that it comes from, and those that it goes to.
     let mut ports: [BTreeMap<&Name, (NodeId, Option<Name>)>; 2] = Default::default();
     let inputs = state
