@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -144,6 +145,7 @@ def main() -> int:
     parser.add_argument("--only", default="*", help="case names, as globs with commas between")
     parser.add_argument("--repeat", type=int, default=7)
     parser.add_argument("--build", action="store_true", help="only make DaCe's builds")
+    parser.add_argument("--jobs", type=int, default=1, help="builds to make side by side")
     parser.add_argument("--step", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     match options.step:
@@ -155,8 +157,10 @@ def main() -> int:
             return 0
     cases = [case for case in SIZES if any(fnmatch(case, glob) for glob in options.only.split(","))]
     if options.build:
-        for case in cases:
-            print(case, *(pipeline for pipeline in PIPELINES if built(case, pipeline, options.folder)), flush=True)
+        jobs = [(case, pipeline) for case in cases for pipeline in PIPELINES]
+        with ThreadPoolExecutor(options.jobs) as pool:
+            for job, made in zip(jobs, pool.map(lambda job: built(job[0], job[1], options.folder), jobs), strict=True):
+                print(*job, "built" if made else "FAILED", flush=True)
         return 0
     ratios, wrong = [], 0
     print(f"{'case':30}{'offlow ms':>11}{'DaCe ms':>11}{'speed-up':>10}")

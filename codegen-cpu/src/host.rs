@@ -6,7 +6,7 @@ use crate::slots::{Home, Slots};
 use crate::threads;
 use offlow_core::{Diagnostic, Fault, Result};
 use offlow_loops::cpp::{Backend, Printer};
-use offlow_loops::ir::{BufferId, BufferKind, Expr, Program, Side, Stmt};
+use offlow_loops::ir::{BufferId, BufferKind, Expr, Program, Side, Stmt, Type};
 
 pub struct Host<'a> {
     roles: &'a Roles,
@@ -72,7 +72,7 @@ pub fn bytes(printer: &Printer<'_>, id: BufferId) -> Expr {
         Some(_) => Expr::index(id.ty.bytes() as i64),
         None => {
             let text = format!("offlow_int(sizeof({}))", printer.type_name(id.ty));
-            Expr::Intrinsic(text.into(), offlow_loops::ir::Type::INDEX, vec![])
+            Expr::Intrinsic(text.into(), Type::INDEX, vec![])
         }
     };
     Expr::product([printer.program[id].len.clone(), size])

@@ -7,6 +7,7 @@
 mod lanes;
 mod sweeps;
 mod team;
+mod unroll;
 mod vectors;
 mod work;
 
@@ -85,12 +86,12 @@ impl Scheduler<'_> {
         scheduled
     }
 
-    fn outermost(&mut self, map: Map, scope: &Scope) -> Vec<Stmt> {
-        let is_narrow = scope.count(&map.axes) < 4.0 && !(self.options.always_threads && !map.axes.is_empty());
-        if is_narrow {
+    fn outermost(&mut self, mut map: Map, scope: &Scope) -> Vec<Stmt> {
+        if map.axes.is_empty() || self.is_better_divided_inside(&map, scope) {
             let body = self.main_thread(map.body, &scope.about(&map.axes));
             return nest_of_loops(map.axes, body, &map.origin);
         }
+        self.straighten(&mut map.body);
         let condition = self.worth_threads(&map.axes, &map.body, scope);
         // An exception cannot leave a thread.
         let throws = any(&map.body, |stmt| matches!(stmt, Stmt::Raw(raw) if raw.code.contains("throw")));

@@ -6,7 +6,7 @@
 use super::vectors::{is_leaf, sink_short_axis};
 use super::{Role, Scheduler, clear_atomic, host_map};
 use offlow_loops::analysis::{Footprint, Memory, Mode, Scope, any, offset_from, walk};
-use offlow_loops::edit::{edit_elements, reduced_vars, walk_mut};
+use offlow_loops::edit::{edit_elements, nest_of_loops, reduced_vars, walk_mut};
 use offlow_loops::ir::{
     Axis, Buffer, BufferId, Combine, Element, Expr, Map, Origin, Reduction, Scan, Side, Stmt, Target, Type, Update, Var,
 };
@@ -95,7 +95,7 @@ impl Scheduler<'_> {
             Some(width) => {
                 self.in_lanes(&mut map, width);
                 let inner = map.axes.split_off(wanted);
-                offlow_loops::edit::nest_of_loops(inner, map.body, &Origin::default())
+                nest_of_loops(inner, map.body, &Origin::default())
             }
             None if wanted <= innermost || !is_leaf(&map.body) => {
                 let inner = map.axes.split_off(wanted);

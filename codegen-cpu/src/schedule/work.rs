@@ -2,10 +2,11 @@
 
 use super::Scheduler;
 use offlow_loops::analysis::{Cost, Effects, Memory, Scope, any};
-use offlow_loops::ir::{Axis, Expr, Stmt};
+use offlow_loops::ir::{Axis, Expr, Map, Stmt};
 
 /// About five microseconds on one core, in the unit of [`Cost`].
 const WORTH_THREADS: i64 = 400_000;
+const FEW_ITERATIONS: f64 = 32.0;
 
 impl Scheduler<'_> {
     /// A condition that can be evaluated before the map. It is a constant where the sizes are.
@@ -37,6 +38,13 @@ impl Scheduler<'_> {
             }
         });
         Expr::product(axes.iter().map(trips).chain([each]))
+    }
+
+    /// Whether the map has too few iterations to keep a team busy, and the maps inside it will do better.
+    pub(super) fn is_better_divided_inside(&self, map: &Map, scope: &Scope) -> bool {
+        let (count, inner) = (scope.count(&map.axes), scope.about(&map.axes));
+        let is_worth = |stmt: &Stmt| matches!(stmt, Stmt::Map(map) if self.worth_threads(&map.axes, &map.body, &inner) == Expr::bool(true));
+        !self.options.always_threads && (count < 2.0 || (count < FEW_ITERATIONS && any(&map.body, is_worth)))
     }
 
     /// Whether some iterations may take much longer than others.

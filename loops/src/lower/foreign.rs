@@ -7,7 +7,7 @@ use super::frame::Named;
 use super::tasklet::Plug;
 use super::types::identifier;
 use crate::cpp::{GRAPH_CODE_SUPPORT, is_reserved};
-use crate::ir::{Binding, Combine, Expr, Function, Origin, Raw, Side, Stmt};
+use crate::ir::{Binding, Combine, Expr, Function, Origin, Parameter, Raw, Side, Stmt};
 use indexmap::IndexSet;
 use offlow_core::connectors::Mode;
 use offlow_core::expr::cpp_text::identifiers;
@@ -90,9 +90,7 @@ impl<'g> Lowerer<'g> {
             let mut bindings = self.free_bindings(code, &[]);
             bindings.retain(|(_, binding)| match binding {
                 Binding::Value(value) => is_at_hand(value) && !value.any(&|part| matches!(part, Expr::Load(_))),
-                Binding::Pointer { at, .. } => {
-                    self.program.parameters.contains(&crate::ir::Parameter::Buffer(at.buffer))
-                }
+                Binding::Pointer { at, .. } => self.program.parameters.contains(&Parameter::Buffer(at.buffer)),
                 Binding::Variable(_) => false,
             });
             (!code.trim().is_empty()).then(|| self.raw(code, bindings, true, origin.clone(), Side::Host))
