@@ -25,6 +25,10 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
     ("diff", "See what offload changed", "model.sdfgz gpu.sdfgz"),
     ("cutout", "Save one map, with the values that reach it", "model.sdfgz advect_map -o cut.sdfgz --inputs in.npz"),
     ("reduce", "Shrink a graph that gives a wrong result", "model.sdfgz -o small.sdfgz -- offlow run {} --verify"),
+    ("analyze", "Count flops and bytes, as formulas", "model.sdfgz"),
+    ("analyze", "Count what your data really does", "model.sdfgz --inputs in.npz --json"),
+    ("kernel", "Lay a loop over the GPU, and see its code", "scale.kernel --type x=float32 --split i:128:g.0:l.0 --code device"),
+    ("kernel", "Run a kernel", "scale.kernel --inputs in.npz --outputs out.npz"),
     ("cache", "Drop all compiled code", "clear"),
     ("completions", "Complete commands in Bash", "bash > ~/.local/share/bash-completion/completions/offlow"),
 ];

@@ -19,6 +19,7 @@ mod function;
 mod generate;
 mod graph;
 mod library;
+pub mod kernels;
 mod options;
 pub mod passes;
 mod program;
@@ -27,6 +28,13 @@ mod stack;
 mod summary;
 mod trial;
 mod tune;
+
+/// Array expressions, which [`Program::to_sdfg`](arrays::Program::to_sdfg) turns into a graph.
+pub mod arrays {
+    pub use offlow_core::Expr;
+    pub use offlow_core::expr::Reduction;
+    pub use offlow_frontend::array::{ArrayId, Operation, Program, Selector, Tags};
+}
 
 pub use analyze::AnalyzeOptions;
 pub use debug::{Cutout, verify};

@@ -3,10 +3,10 @@
 import json
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from . import _native
+from . import _analysis, _native
 from ._errors import Error
 
 #: A path, a `Graph`, a `dace.SDFG` or a `@dace.program`.
@@ -99,6 +99,29 @@ class Graph:
             _warn(report["warnings"])
         self.explanation = "\n".join(lines)
         return self
+
+    def analyze(
+        self,
+        inputs: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        *,
+        sizes: Mapping[str, int] | None = None,
+        costs: Mapping[str, int] | None = None,
+        table: Mapping[str, int] | None = None,
+    ) -> _analysis.Record:
+        """Operations, bytes and depth, with the keys of `offlow analyze --json`. Keys are also attributes.
+
+        :param inputs: arguments by name, or an ``.npz`` file of them, for the `exact` counts.
+        :param sizes: values of symbols. The others stay in the formulas.
+        :param costs: changes to the table of costs, such as ``{"div": 4}``.
+        :param table: a whole table, in the place of the default one.
+        """
+        return _analysis.analyze(self._native, sizes or {}, inputs, costs, table)
+
+    def code(
+        self, target: str = "cuda", *, sizes: Mapping[str, int] | None = None, device_args: bool = False
+    ) -> _analysis.Code:
+        """The source for ``"cuda"`` or ``"cpu"``, with `sizes` compiled in."""
+        return _analysis.Code(self._native, target, sizes or {}, device_args)
 
     def save(self, path: str | os.PathLike[str], *, dace: int | None = None) -> None:
         """Compression follows the suffix. `dace` is the generation to write for, 1 or 2; by default the one read."""

@@ -2,9 +2,12 @@
 
 #![allow(unsafe_code, reason = "arrays arrive as C structures")]
 
+mod analysis;
 mod arrays;
+mod expressions;
 mod function;
 mod graph;
+mod kernels;
 
 use offlow::Diagnostic;
 use pyo3::prelude::*;
@@ -58,6 +61,11 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("version", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<graph::Graph>()?;
     module.add_class::<function::Function>()?;
+    module.add_class::<kernels::Kernel>()?;
+    module.add_class::<expressions::Operation>()?;
+    module.add_class::<expressions::Program>()?;
+    module.add_function(wrap_pyfunction!(analysis::analyze, module)?)?;
+    module.add_function(wrap_pyfunction!(analysis::code, module)?)?;
     module.add_function(wrap_pyfunction!(configure, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(doctor, module)?)

@@ -10,6 +10,7 @@ mod diff;
 mod doctor;
 mod emit;
 mod info;
+mod kernel;
 mod offload;
 mod passes;
 mod reduce;
@@ -55,6 +56,8 @@ pub enum Verb {
     Reduce(reduce::Reduce),
     /// Count operations, bytes and depth
     Analyze(analyze::Analyze),
+    /// Transform a loop kernel, and print it, generate its code, save its graph or run it
+    Kernel(kernel::Kernel),
     /// List or clear the cache of compiled code
     #[command(subcommand)]
     Cache(cache::Cache),
@@ -82,6 +85,7 @@ impl Verb {
             Self::Run(verb) => verb.run(output),
             Self::Analyze(verb) => verb.run(output),
             Self::Build(verb) => verb.run(output),
+            Self::Kernel(verb) => verb.run(output),
             Self::Cache(verb) => verb.run(output),
             Self::Doctor => doctor::run(output),
             Self::Completions(verb) => verb.run(output),

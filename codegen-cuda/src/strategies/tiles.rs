@@ -8,7 +8,7 @@ use offlow_loops::ir::{Axis, Expr, Map, Stmt};
 
 impl Builder<'_> {
     pub fn arranged(&mut self, scope: &Scope, mut map: Map, team: Team) -> Map {
-        if team == Team::Thread && ends_in_its_block(&map) {
+        if team == Team::Thread && map.ends_in_its_block() {
             return map;
         }
         plan::order_by_stride(self.program, scope, &mut map);
@@ -54,9 +54,3 @@ impl Builder<'_> {
     }
 }
 
-/// Whether the map's last axes are its block's, so that it is already laid out.
-fn ends_in_its_block(map: &Map) -> bool {
-    let mut extents = map.axes.iter().rev().map(|axis| axis.extent().as_int()).filter(|extent| *extent != Some(1));
-    let is_next = |size: u32| size == 1 || extents.next() == Some(Some(size.into()));
-    map.block_size.is_some_and(|block| block.into_iter().all(is_next))
-}

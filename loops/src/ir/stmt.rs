@@ -209,6 +209,13 @@ impl Map {
     pub fn with(&self, axes: Vec<Axis>, body: Vec<Stmt>) -> Self {
         Self { axes, body, side: self.side, origin: self.origin.clone(), block_size: self.block_size }
     }
+
+    /// Whether its last axes are those of its block, so that it is already laid out.
+    pub fn ends_in_its_block(&self) -> bool {
+        let mut extents = self.axes.iter().rev().map(|axis| axis.extent().as_int()).filter(|extent| *extent != Some(1));
+        let is_next = |size: u32| size == 1 || extents.next() == Some(Some(size.into()));
+        self.block_size.is_some_and(|block| block.into_iter().all(is_next))
+    }
 }
 
 impl Origin {

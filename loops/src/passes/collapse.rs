@@ -13,7 +13,7 @@ pub fn collapse_maps(program: &mut Program) {
                 map.origin.add(&inner.origin);
                 map.body = inner.body;
             }
-            if map.axes.len() > 1 {
+            if map.axes.len() > 1 && !map.ends_in_its_block() {
                 let penalties = axes_by_stride(program, &site.scope, &map.axes, &map.body);
                 let mut axes: Vec<_> = penalties.into_iter().zip(map.axes.drain(..)).collect();
                 axes.sort_by(|(a, _), (b, _)| b.total_cmp(a));

@@ -1,0 +1,209 @@
+//! Checks that a schedule gives the kernel one meaning, and adds the barriers that the threads of a block need.
+
+use super::accesses::Access;
+use super::bounds::{Bound, at_most, less, may_hold, proves, substituted};
+use super::hardware::Axes;
+use super::schedule::{Step, between, launches, positions};
+use super::{Home, Kernel, Names, Role, Tag};
+use offlow_core::{Diagnostic, Expr, Fault, Name, Result};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Two accesses to one variable that may touch the same element, of which at least one writes.
+struct Meeting<'a> {
+    kernel: &'a Kernel,
+    positions: [usize; 2],
+    accesses: [&'a Access; 2],
+    /// When they meet. The second's inames and temporaries have primes.
+    facts: Vec<Bound>,
+}
+
+/// The pairs of instructions that a barrier must keep apart, in both orders.
+type Hazards = BTreeSet<[usize; 2]>;
+
+impl<'a> Meeting<'a> {
+    fn of(kernel: &'a Kernel, positions: [usize; 2], accesses: [&'a Access; 2]) -> Result<Option<Self>> {
+        let [own, other] = [kernel.facts_at(accesses[0])?, kernel.facts_at(accesses[1])?];
+        let mut meeting = Self { kernel, positions, accesses, facts: own.clone() };
+        meeting.facts.extend(other.iter().map(|bound| substituted(bound, &|name| kernel.primed(name))));
+        for (a, b) in accesses[0].subscripts.iter().zip(&accesses[1].subscripts).filter(|(a, b)| kernel.is_index(a) && kernel.is_index(b)) {
+            let rows = kernel.variables.keys().filter(|name| kernel.is_parameter(name));
+            let in_rows = rows.into_iter().find_map(|width| row_and_column(a, width, &own).zip(row_and_column(b, width, &other)));
+            let pairs = in_rows.map_or_else(|| vec![(a.clone(), b.clone())], |(a, b)| a.into_iter().zip(b).collect());
+            pairs.into_iter().for_each(|(a, b)| meeting.require_same(&a, b));
+        }
+        Ok(may_hold(&meeting.facts).then_some(meeting))
+    }
+
+    fn require_same(&mut self, own: &Expr, mut other: Expr) {
+        other.substitute(&|name| self.kernel.primed(name));
+        self.facts.extend([at_most(own, &other), at_most(&other, own)]);
+    }
+
+    fn may_differ(&self, own: &Expr, mut other: Expr) -> bool {
+        other.substitute(&|name| self.kernel.primed(name));
+        [less(own, &other), less(&other, own)].into_iter().any(|apart| may_hold(&[&self.facts[..], &[apart]].concat()))
+    }
+
+    /// An iname along which the two may be on different blocks, or else on different threads.
+    fn apart_on(&self, axes: &Axes, blocks: bool) -> Option<Name> {
+        let [own, other] = self.accesses.map(|access| &access.inames);
+        let mut axes = axes.iter().filter(|(tag, _)| matches!(tag, Tag::Block(_)) == blocks);
+        let (_, axis) = axes.find(|(_, axis)| self.may_differ(&axis.position(own), axis.position(other)))?;
+        axis.inames.iter().map(|(name, _)| name).find(|name| own.contains(*name)).cloned()
+    }
+
+    fn fault(&self, fault: Fault, message: String) -> Diagnostic {
+        let [own, other] = self.positions.map(|at| &self.kernel.instructions[at].span);
+        let first = if self.positions[0] == self.positions[1] { String::new() } else { own.word(&self.accesses[0].variable).excerpt() };
+        other.word(&self.accesses[1].variable).fault(fault, format!("{message}{first}"))
+    }
+
+    fn race(&self, iname: &Name) -> Diagnostic {
+        let (name, tag) = (&self.accesses[0].variable, self.kernel.inames[iname].tag);
+        let verb = if self.accesses.iter().all(|access| access.is_write) { "writes" } else { "reads" };
+        let message = format!("a race on `{name}`: with `{iname}` tagged `{tag}`, one thread may write an element that another {verb}");
+        let is_indirect = self.accesses.iter().flat_map(|it| &it.subscripts).any(|it| !self.kernel.is_index(it));
+        self.fault(Fault::Race, message).help(match self.positions[0] == self.positions[1] {
+            true if is_indirect => "if no two threads get the same subscript, promise that with `{unique}`",
+            true => "leave the loop serial, write to another array, or use a reduction such as `sum`",
+            false => "put a `... gbarrier` between the two instructions",
+        })
+    }
+}
+
+/// `[row, column]`, if the subscript is `width * row + column` with the column inside the row.
+fn row_and_column(subscript: &Expr, width: &Name, facts: &[Bound]) -> Option<[Expr; 2]> {
+    let width = Expr::Name(width.clone());
+    let (row, column) = Bound::from(subscript).divide(&Bound::atom(width.clone()));
+    let is_inside = || proves(facts, &column) && proves(facts, &less(&column.to_expr(), &width));
+    (row.as_constant().is_none() && is_inside()).then(|| [row.to_expr(), column.to_expr()])
+}
+
+/// The serial loops around each instruction, each with a number that tells it from other loops over that iname.
+fn loops_around(steps: &[Step], around: &mut Vec<(Name, usize)>, found: &mut BTreeMap<usize, Vec<(Name, usize)>>) {
+    for step in steps {
+        match step {
+            Step::Run(at) => _ = found.insert(*at, around.clone()),
+            Step::Loop(iname, body) => {
+                around.push((iname.clone(), found.len()));
+                loops_around(body, around, found);
+                around.pop();
+            }
+            Step::BlockBarrier | Step::GridBarrier => {}
+        }
+    }
+}
+
+impl Kernel {
+    fn primed(&self, name: &Name) -> Option<Expr> {
+        (!self.is_parameter(name)).then(|| Expr::name(format!("{name}'")))
+    }
+
+    /// A temporary is shared as widely as the subscripts of its writes say.
+    pub(super) fn home(&self, name: &Name) -> Home {
+        let variable = &self.variables[name];
+        let Role::Temporary(home) = variable.role else { return Home::Global };
+        let writers = || self.instructions.iter().filter(|it| it.written() == Some(name));
+        let is_parallel = || writers().flat_map(|it| &it.inames).any(|iname| self.inames[iname].tag.is_parallel());
+        match home {
+            Some(home) => home,
+            None if variable.shape.is_empty() => Home::Thread,
+            None if !is_parallel() => Home::Global,
+            None => {
+                let inames = self.inames_in(writers().filter_map(|it| Some(it.assignment()?.0)));
+                match inames.iter().map(|iname| self.inames[iname].tag).max() {
+                    Some(Tag::Block(_)) => Home::Global,
+                    Some(Tag::Thread(_)) => Home::Block,
+                    _ => Home::Thread,
+                }
+            }
+        }
+    }
+
+    pub(super) fn made_safe(&self, steps: Vec<Step>) -> Result<Vec<Step>> {
+        let (ancestors, mut loops, mut hazards) = (self.ancestors()?, BTreeMap::new(), Hazards::new());
+        loops_around(&steps, &mut vec![], &mut loops);
+        let launches = launches(&steps, &Names::new());
+        let axes = launches.iter().map(|(steps, outer)| self.axes(&self.instructions_of(steps), outer)).collect::<Result<Vec<_>>>()?;
+        let mut uses = BTreeMap::<Name, Vec<(usize, usize, Access)>>::new();
+        for (launch, at) in launches.iter().enumerate().flat_map(|(launch, (steps, _))| positions(steps).into_iter().map(move |at| (launch, at))) {
+            self.points(&self.instructions[at].inames)?;
+            self.accesses(&self.instructions[at]).into_iter().for_each(|it| uses.entry(it.variable.clone()).or_default().push((launch, at, it)));
+        }
+        for (name, uses) in &uses {
+            let home = self.home(name);
+            let pairs = uses.iter().enumerate().flat_map(|(start, first)| uses[start..].iter().map(move |second| (first, second)));
+            for ((launch, own, a), (other_launch, other, b)) in pairs.filter(|(a, b)| a.2.is_write || b.2.is_write) {
+                let is_ordered = own == other || ancestors[*other].contains(own);
+                let reopened: Vec<_> = loops[own].iter().filter(|it| !loops[other].contains(it) && b.inames.contains(&it.0)).collect();
+                let is_private = home == Home::Thread || axes[*launch].is_empty();
+                if is_ordered && reopened.is_empty() && launch == other_launch && is_private {
+                    continue;
+                }
+                let Some(mut meeting) = Meeting::of(self, [*own, *other], [a, b])? else { continue };
+                if !is_ordered {
+                    let fault = meeting.fault(Fault::Invalid, format!("nothing orders these two uses of `{name}`, and one of them writes it"));
+                    return Err(fault.help("the order of the text means nothing: give one an `{id=...}` and the other a `{dep=...}`"));
+                }
+                if launch != other_launch && home != Home::Global {
+                    let fault = meeting.fault(Fault::Invalid, format!("the temporary `{name}` does not outlive a `... gbarrier`"));
+                    return Err(fault.help("make it an array with an element for each thread"));
+                }
+                if launch != other_launch {
+                    continue;
+                }
+                let differs = |iname: &Name| meeting.may_differ(&Expr::Name(iname.clone()), Expr::Name(iname.clone()));
+                if let Some((iname, _)) = reopened.into_iter().find(|(iname, _)| differs(iname)) {
+                    let message = format!("these two uses of `{name}` must share one loop over `{iname}`, but work outside it comes between them");
+                    return Err(meeting.fault(Fault::Invalid, message).help("give one of them an iname of its own"));
+                }
+                let is_promised = own == other && self.instructions[*own].is_unique;
+                if is_private || is_promised {
+                    continue;
+                }
+                let (axes, outer) = (&axes[*launch], &launches[*launch].1);
+                outer.iter().for_each(|iname| meeting.require_same(&Expr::Name(iname.clone()), Expr::Name(iname.clone())));
+                if let Some(iname) = meeting.apart_on(axes, true).filter(|_| home == Home::Global) {
+                    return Err(meeting.race(&iname));
+                }
+                for (_, axis) in axes.iter().filter(|(tag, _)| matches!(tag, Tag::Block(_))) {
+                    meeting.require_same(&axis.position(&a.inames), axis.position(&b.inames));
+                }
+                if meeting.apart_on(axes, false).is_none() {
+                    continue;
+                }
+                hazards.extend([[*own, *other], [*other, *own]]);
+                loops[own].iter().for_each(|(iname, _)| meeting.require_same(&Expr::Name(iname.clone()), Expr::Name(iname.clone())));
+                if let Some(iname) = meeting.apart_on(axes, false).filter(|_| own == other) {
+                    return Err(meeting.race(&iname));
+                }
+            }
+        }
+        Ok(if hazards.is_empty() { steps } else { with_barriers(steps, &hazards) })
+    }
+}
+
+fn with_barriers(steps: Vec<Step>, hazards: &Hazards) -> Vec<Step> {
+    let clashes = |earlier: &[usize], later: &[usize]| earlier.iter().any(|a| later.iter().any(|b| hazards.contains(&[*a, *b])));
+    let (mut safe, mut pending) = (vec![], vec![]);
+    for mut step in steps {
+        let own = positions(std::slice::from_ref(&step));
+        if let Step::Loop(_, body) = &mut step {
+            *body = with_barriers(std::mem::take(body), hazards);
+            // One trip's last stretch meets the next trip's first.
+            let stretches: Vec<_> = body.split(|step| *step == Step::BlockBarrier).map(positions).collect();
+            if between(body, &Step::GridBarrier).count() == 1 && clashes(&stretches[stretches.len() - 1], &stretches[0]) {
+                body.push(Step::BlockBarrier);
+            }
+        }
+        if step == Step::GridBarrier {
+            pending.clear();
+        } else if clashes(&pending, &own) {
+            safe.push(Step::BlockBarrier);
+            pending.clear();
+        }
+        pending.extend(own);
+        safe.push(step);
+    }
+    safe
+}

@@ -1,0 +1,332 @@
+"""NumPy's functions, for the arrays of one context."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+import operator
+import string
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
+
+from .._native import Operation
+from . import _elementwise
+from ._array import Array
+
+if TYPE_CHECKING:
+    from ._context import Context
+
+Method = TypeVar("Method", bound=Callable[..., Array])
+Axes = int | Sequence[int] | None
+LETTERS = string.ascii_letters
+
+
+def _one_operation(method: Method) -> Method:
+    """However many steps it takes, it is one kernel in eager mode and one target for tags."""
+
+    @functools.wraps(method)
+    def whole(self: Functions, *args: Any, **kwargs: Any) -> Array:
+        return self._context._as_one_operation(lambda: method(self, *args, **kwargs))
+
+    return cast(Method, whole)
+
+
+def _kind(value: Any) -> Any:
+    """A type for NumPy's promotion. Python's numbers have no precision of their own."""
+    if isinstance(value, Array):
+        return float if value._is_weak else value.dtype
+    return type(value) if type(value) in (int, float, complex) else np.asarray(value).dtype
+
+
+def _common_type(*values: Any) -> np.dtype[Any]:
+    return np.result_type(*(kind(0) if isinstance(kind, type) else kind for kind in map(_kind, values)))
+
+
+def _axes(axes: Axes, rank: int) -> list[int]:
+    given = range(rank) if axes is None else [operator.index(axis) for axis in np.atleast_1d(axes)]
+    for axis in given:
+        if not -rank <= axis < rank:
+            raise np.exceptions.AxisError(axis, rank)
+    if len({axis % rank for axis in given}) != len(given):
+        raise ValueError("an axis is given twice")
+    return [axis % rank for axis in given]
+
+
+def _shape(shape: Any) -> list[int]:
+    return [operator.index(extent) for extent in (shape if isinstance(shape, Iterable) else [shape])]
+
+
+class Functions:
+    """`context.np`. Besides these methods it has NumPy's universal functions, such as `sin` and `maximum`."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Callable[..., Array]:
+        name = _elementwise.ALIASES.get(name, name)
+        if name not in _elementwise.FORMULAS:
+            raise AttributeError(f"array contexts have no function `{name}`")
+        return functools.partial(self._universal, getattr(np, name))
+
+    def asarray(self, value: Any, dtype: Any = None) -> Array:
+        array = self._context._operand(value, dtype)
+        return array if dtype is None else self.astype(array, dtype)
+
+    def _formula(self, formula: str, operands: Sequence[Any], types: Sequence[Any], dtype: Any) -> Array:
+        arrays = [self._context._operand(operand, own) for operand, own in zip(operands, types)]
+        typed = [(array._operation, np.dtype(own).name) for array, own in zip(arrays, types)]
+        return self._context._make(Operation.elementwise(formula, typed, np.dtype(dtype).name), arrays)
+
+    def _universal(self, ufunc: np.ufunc, *operands: Any) -> Array:
+        kinds = [_kind(operand) for operand in operands]
+        *types, dtype = ufunc.resolve_dtypes((*kinds, None))
+        formula = _elementwise.formula(ufunc.__name__, types[0])
+        if ufunc is np.power and kinds[1] in (int, float) and not isinstance(operands[1], Array):
+            if types[0].kind in "iub" and operands[1] < 0:
+                raise ValueError("integers cannot be raised to negative powers")
+            if operands[1] in (-2, -1, 0.5, *range(1, 9)):
+                formula, operands = f"a ** {operands[1]}", operands[:1]
+        result = self._formula(formula, operands, types, dtype)
+        result._is_weak = dtype.kind == "f" and builtins.all(isinstance(kind, type) for kind in kinds)
+        return result
+
+    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Array:
+        """What only one arm needs is computed only where that arm is chosen."""
+        dtype = _common_type(chosen, otherwise)
+        return self._formula("b if a else c", [condition, chosen, otherwise], [bool, dtype, dtype], dtype)
+
+    def astype(self, array: Array, dtype: Any) -> Array:
+        return array if array.dtype == dtype and not array._is_weak else self._formula("a", [array], [dtype], dtype)
+
+    def real(self, array: Array) -> Array:
+        dtype = np.zeros(0, array.dtype).real.dtype
+        return array if dtype == array.dtype else self._formula("real(a)", [array], [array.dtype], dtype)
+
+    def imag(self, array: Array) -> Array:
+        dtype = np.zeros(0, array.dtype).real.dtype
+        return (
+            self.zeros_like(array) if dtype == array.dtype else self._formula("imag(a)", [array], [array.dtype], dtype)
+        )
+
+    @_one_operation
+    def clip(self, array: Array, low: Any, high: Any) -> Array:
+        raised = array if low is None else self.maximum(array, low)
+        return raised if high is None else self.minimum(raised, high)
+
+    def full(self, shape: Any, value: Any, dtype: Any = None) -> Array:
+        return self.broadcast_to(self.asarray(value, dtype), shape)
+
+    def zeros(self, shape: Any, dtype: Any = float) -> Array:
+        return self.full(shape, 0, dtype)
+
+    def ones(self, shape: Any, dtype: Any = float) -> Array:
+        return self.full(shape, 1, dtype)
+
+    def full_like(self, array: Array, value: Any, dtype: Any = None) -> Array:
+        return self.full(array.shape, value, array.dtype if dtype is None else dtype)
+
+    def zeros_like(self, array: Array, dtype: Any = None) -> Array:
+        return self.full_like(array, 0, dtype)
+
+    def ones_like(self, array: Array, dtype: Any = None) -> Array:
+        return self.full_like(array, 1, dtype)
+
+    def arange(self, *args: Any, **kwargs: Any) -> Array:
+        return self._context.from_numpy(np.arange(*args, **kwargs))
+
+    def broadcast_to(self, array: Any, shape: Any) -> Array:
+        array = self.asarray(array)
+        return self._context._make(array._operation.broadcast(_shape(shape)), [array])
+
+    def reshape(self, array: Array, shape: Any) -> Array:
+        extents = _shape(shape)
+        if extents.count(-1) == 1 and 0 not in extents:
+            extents[extents.index(-1)] = array.size // -math.prod(extents)
+        result = self._context._make(array._operation.reshape(extents), [array])
+        result._range = array._range
+        return result
+
+    def ravel(self, array: Array) -> Array:
+        return self.reshape(array, array.size)
+
+    def expand_dims(self, array: Array, axis: int) -> Array:
+        (at,) = _axes(axis, array.ndim + 1)
+        return self.reshape(array, (*array.shape[:at], 1, *array.shape[at:]))
+
+    def squeeze(self, array: Array, axis: Axes = None) -> Array:
+        dropped = [at for at in _axes(axis, array.ndim) if axis is not None or array.shape[at] == 1]
+        return self.reshape(array, [extent for at, extent in enumerate(array.shape) if at not in dropped])
+
+    def _contracted(self, operands: Sequence[tuple[Array, str]], result: str, reduction: str, dtype: Any) -> Array:
+        labelled = [(array._operation, letters) for array, letters in operands]
+        operation = Operation.einsum(labelled, result, reduction, np.dtype(dtype).name)
+        return self._context._make(operation, [array for array, _ in operands])
+
+    def transpose(self, array: Array, axes: Axes = None) -> Array:
+        order = _axes(axes, array.ndim)[:: -1 if axes is None else 1]
+        if len(order) != array.ndim:
+            raise ValueError(f"the axes {axes} do not match an array with {array.ndim}")
+        return self._contracted(
+            [(array, LETTERS[: array.ndim])], "".join(LETTERS[at] for at in order), "sum", array.dtype
+        )
+
+    def swapaxes(self, array: Array, one: int, other: int) -> Array:
+        order = list(range(array.ndim))
+        order[one], order[other] = order[other], order[one]
+        return self.transpose(array, order)
+
+    def concatenate(self, arrays: Iterable[Any], axis: int = 0) -> Array:
+        pieces = [self.asarray(array) for array in arrays]
+        if not pieces:
+            raise ValueError("there are no arrays to join")
+        (along,), dtype = _axes(axis, pieces[0].ndim), _common_type(*pieces)
+        return self._context._make(Operation.concatenate([it._operation for it in pieces], along, dtype.name), pieces)
+
+    @_one_operation
+    def stack(self, arrays: Iterable[Any], axis: int = 0) -> Array:
+        pieces = [self.asarray(array) for array in arrays]
+        return self.concatenate([self.expand_dims(piece, axis) for piece in pieces], axis)
+
+    @_one_operation
+    def roll(self, array: Array, shift: int, axis: int | None = None) -> Array:
+        if axis is None:
+            return self.reshape(self.roll(self.ravel(array), shift, 0), array.shape)
+        (at,) = _axes(axis, array.ndim)
+        before, cut = (slice(None),) * at, -shift % (array.shape[at] or 1)
+        return self.concatenate([array[(*before, slice(cut, None))], array[(*before, slice(cut))]], at)
+
+    def _subscripted(self, array: Array, subscript: Any) -> Array:
+        parts: list[Any] = []
+        for part in subscript if isinstance(subscript, tuple) else (subscript,):
+            part = np.asarray(part, None if len(part) else int) if isinstance(part, list | tuple) else part
+            if isinstance(part, bool | np.bool_):
+                raise IndexError("a single truth value cannot be a subscript")
+            if isinstance(part, Array | np.ndarray) and part.dtype == bool:
+                parts.extend(map(_Mask, np.nonzero(np.asarray(part)), part.shape))
+            else:
+                parts.append(part)
+        gaps = [at for at, part in enumerate(parts) if part is Ellipsis]
+        spare = array.ndim - builtins.sum(part is not None and part is not Ellipsis for part in parts)
+        if spare < 0 or len(gaps) > 1:
+            raise IndexError(f"too many subscripts for an array of the shape {array.shape}")
+        at = gaps[0] if gaps else len(parts)
+        parts[at : at + 1] = [slice(None)] * spare
+        extents, operands = iter(array.shape), [array]
+        selectors = [None if part is None else self._selector(part, next(extents), operands) for part in parts]
+        return self._context._make(array._operation.select(selectors), operands)
+
+    def _selector(self, part: Any, extent: int, operands: list[Array]) -> Any:
+        if isinstance(part, slice):
+            chosen = range(extent)[part]
+            return chosen.start, chosen.step, len(chosen)
+        if isinstance(part, _Mask):
+            if part.extent != extent:
+                raise IndexError(f"a mask of {part.extent} elements does not fit an axis of {extent}")
+            part = part.indices
+        if isinstance(part, Array | np.ndarray):
+            operands.append(self.asarray(part))
+            if part.dtype.kind not in "iu":
+                raise IndexError(f"an array of {part.dtype} cannot be a subscript")
+            known = operands[-1]._range
+        else:
+            known = (operator.index(part),) * 2
+        for index in known or ():
+            if not -extent <= index < extent:
+                raise IndexError(f"the index {index} is out of bounds for an axis of {extent} elements")
+        if isinstance(part, Array | np.ndarray):
+            return operands[-1]._operation, known is not None and known[0] >= 0
+        return operator.index(part) % extent
+
+    def einsum(self, subscripts: str, *operands: Any, optimize: Any = False) -> Array:
+        arrays = [self.asarray(operand) for operand in operands]
+        given, arrow, result = subscripts.replace(" ", "").partition("->")
+        if len(given.split(",")) != len(arrays) or set(subscripts) - set(LETTERS + ",.-> "):
+            raise ValueError(f"the subscripts {subscripts!r} do not fit {len(arrays)} operands")
+        spare = "".join(letter for letter in LETTERS if letter not in subscripts)
+        hidden = [array.ndim - len(own) + 3 if "..." in own else 0 for array, own in zip(arrays, given.split(","))]
+        labels = [own.replace("...", spare[:count][::-1]) for own, count in zip(given.split(","), hidden)]
+        if not arrow:
+            result = "..." + "".join(sorted(it for it in given if it in LETTERS and given.count(it) == 1))
+        result = result.replace("...", spare[: builtins.max(hidden)][::-1])
+        return self._contracted(list(zip(arrays, labels)), result, "sum", _common_type(*arrays))
+
+    def matmul(self, left: Any, right: Any) -> Array:
+        left, right = self.asarray(left), self.asarray(right)
+        if not left.ndim or not right.ndim or left.shape[-1] != right.shape[-builtins.min(2, right.ndim)]:
+            raise ValueError(f"arrays of the shapes {left.shape} and {right.shape} have no matrix product")
+        row, column = "i" * (left.ndim > 1), "j" * (right.ndim > 1)
+        return self.einsum(f"...{row}k,...k{column}->...{row}{column}", left, right)
+
+    def dot(self, left: Any, right: Any) -> Array:
+        left, right = self.asarray(left), self.asarray(right)
+        if not left.ndim or not right.ndim:
+            return left * right
+        stacked = string.ascii_uppercase[: builtins.max(right.ndim - 2, 0)]
+        return self.einsum(f"...k,{stacked}kj->...{stacked}j", left, right) if stacked else self.matmul(left, right)
+
+    def outer(self, left: Array, right: Array) -> Array:
+        return self.einsum("i,j->ij", self.ravel(left), self.ravel(right))
+
+    @_one_operation
+    def _reduced(self, reduction: str, array: Array, axis: Axes, dtype: Any, keepdims: bool) -> Array:
+        axes, letters = _axes(axis, array.ndim), LETTERS[: array.ndim]
+        if reduction in ("min", "max") and builtins.any(array.shape[at] == 0 for at in axes):
+            raise ValueError(f"an empty array has no {reduction}")
+        if not array.size:
+            shape = [1 if at in axes else extent for at, extent in enumerate(array.shape) if keepdims or at not in axes]
+            return self.full(shape, reduction in ("product", "and"), dtype)
+        kept = "".join(letter for at, letter in enumerate(letters) if at not in axes)
+        result = self._contracted([(array, letters)], kept, reduction, dtype)
+        if reduction in ("min", "max") and array.dtype.kind == "f":
+            result = self.where(self.any(self.isnan(array), axes), math.nan, result)
+        return (
+            self.reshape(result, [1 if at in axes else it for at, it in enumerate(array.shape)]) if keepdims else result
+        )
+
+    def sum(self, array: Array, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+        return self._reduced("sum", array, axis, np.zeros(1, array.dtype).sum(dtype=dtype).dtype, keepdims)
+
+    def prod(self, array: Array, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+        return self._reduced("product", array, axis, np.zeros(1, array.dtype).prod(dtype=dtype).dtype, keepdims)
+
+    def min(self, array: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        return self._reduced("and" if array.dtype == bool else "min", array, axis, array.dtype, keepdims)
+
+    def max(self, array: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        return self._reduced("or" if array.dtype == bool else "max", array, axis, array.dtype, keepdims)
+
+    amin, amax = min, max
+
+    def any(self, array: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        return self._reduced("or", array, axis, bool, keepdims)
+
+    def all(self, array: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        return self._reduced("and", array, axis, bool, keepdims)
+
+    @_one_operation
+    def mean(self, array: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        total = self.sum(array, axis, np.zeros(1, array.dtype).mean().dtype, keepdims=keepdims)
+        return total / math.prod(array.shape[at] for at in _axes(axis, array.ndim))
+
+    @_one_operation
+    def _position(self, extreme: Callable[..., Array], array: Array, axis: int | None) -> Array:
+        array, (at,) = (self.ravel(array), [0]) if axis is None else (array, _axes(axis, array.ndim))
+        positions = np.arange(array.shape[at]).reshape(-1, *[1] * (array.ndim - at - 1))
+        is_extreme = (array == extreme(array, at, keepdims=True)) | self.isnan(array)
+        return self.min(self.where(is_extreme, positions, array.shape[at]), at)
+
+    def argmin(self, array: Array, axis: int | None = None) -> Array:
+        return self._position(self.min, array, axis)
+
+    def argmax(self, array: Array, axis: int | None = None) -> Array:
+        return self._position(self.max, array, axis)
+
+
+class _Mask:
+    """The indices that a mask picks along one of its axes."""
+
+    def __init__(self, indices: np.ndarray[Any, Any], extent: int) -> None:
+        self.indices, self.extent = indices, extent

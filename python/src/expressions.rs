@@ -1,0 +1,165 @@
+//! Operations on arrays, and the programs that they are joined into.
+
+use crate::graph::Graph;
+use crate::kernels::scalar;
+use crate::{detached, raised};
+use offlow::arrays::{self, ArrayId, Expr, Reduction, Selector};
+use offlow::{Diagnostic, Fault, Name};
+use pyo3::prelude::*;
+use std::collections::BTreeMap;
+
+#[pyclass(frozen, eq, hash, module = "offlow._native")]
+#[derive(PartialEq, Hash)]
+pub struct Operation(arrays::Operation);
+
+#[derive(FromPyObject)]
+enum Subscript<'py> {
+    At(i64),
+    /// Start, step and count.
+    Slice(i64, i64, i64),
+    /// With whether they are in range.
+    Indices(PyRef<'py, Operation>, bool),
+}
+
+fn made(py: Python<'_>, make: impl FnOnce() -> offlow::Result<arrays::Operation>) -> PyResult<Operation> {
+    make().map(Operation).map_err(|fault| raised(py, fault))
+}
+
+#[pymethods]
+impl Operation {
+    #[getter]
+    fn shape(&self) -> &[i64] {
+        self.0.shape()
+    }
+
+    #[getter]
+    fn dtype(&self) -> String {
+        self.0.dtype().to_string()
+    }
+
+    #[getter]
+    fn is_input(&self) -> bool {
+        self.0.is_input()
+    }
+
+    fn kept_axes(&self) -> Vec<(usize, usize, usize)> {
+        self.0.kept_axes()
+    }
+
+    #[staticmethod]
+    fn input(py: Python<'_>, shape: Vec<i64>, dtype: &str) -> PyResult<Self> {
+        made(py, || arrays::Operation::input(shape, scalar(dtype)?))
+    }
+
+    #[staticmethod]
+    fn value(py: Python<'_>, dtype: &str) -> PyResult<Self> {
+        made(py, || arrays::Operation::value(scalar(dtype)?))
+    }
+
+    #[staticmethod]
+    fn integer(py: Python<'_>, value: i64, dtype: &str) -> PyResult<Self> {
+        made(py, || arrays::Operation::literal(Expr::Int(value), scalar(dtype)?))
+    }
+
+    #[staticmethod]
+    fn fraction(py: Python<'_>, value: f64, dtype: &str) -> PyResult<Self> {
+        made(py, || arrays::Operation::literal(Expr::float(value), scalar(dtype)?))
+    }
+
+    #[staticmethod]
+    fn elementwise(py: Python<'_>, formula: &str, operands: Vec<(PyRef<'_, Self>, String)>, dtype: &str) -> PyResult<Self> {
+        let typed = || operands.iter().map(|(it, dtype)| Ok((&it.0, scalar(dtype)?))).collect::<offlow::Result<Vec<_>>>();
+        made(py, || arrays::Operation::elementwise(formula, &typed()?, scalar(dtype)?))
+    }
+
+    #[staticmethod]
+    fn einsum(py: Python<'_>, operands: Vec<(PyRef<'_, Self>, String)>, result: &str, reduction: &str, dtype: &str) -> PyResult<Self> {
+        use Reduction::{And, Max, Min, Or, Product, Sum};
+        let operands: Vec<_> = operands.iter().map(|(it, letters)| (&it.0, letters.as_str())).collect();
+        let known = [Sum, Product, Min, Max, And, Or].into_iter().find(|known| known.to_string() == reduction);
+        let unknown = || Diagnostic::new(Fault::Argument, format!("there is no reduction `{reduction}`"));
+        made(py, || arrays::Operation::einsum(&operands, result, known.ok_or_else(unknown)?, scalar(dtype)?))
+    }
+
+    #[staticmethod]
+    fn concatenate(py: Python<'_>, operands: Vec<PyRef<'_, Self>>, axis: usize, dtype: &str) -> PyResult<Self> {
+        made(py, || arrays::Operation::concatenate(&operands.iter().map(|it| &it.0).collect::<Vec<_>>(), axis, scalar(dtype)?))
+    }
+
+    fn broadcast(&self, py: Python<'_>, shape: Vec<i64>) -> PyResult<Self> {
+        made(py, || self.0.broadcast(shape))
+    }
+
+    fn reshape(&self, py: Python<'_>, shape: Vec<i64>) -> PyResult<Self> {
+        made(py, || self.0.reshape(shape))
+    }
+
+    /// `None` is a new axis.
+    fn select(&self, py: Python<'_>, subscripts: Vec<Option<Subscript<'_>>>) -> PyResult<Self> {
+        let selectors = subscripts.iter().map(|subscript| match subscript {
+            None => Selector::NewAxis,
+            Some(Subscript::At(index)) => Selector::At(*index),
+            &Some(Subscript::Slice(start, step, count)) => Selector::Slice { start, step, count },
+            Some(Subscript::Indices(array, are_in_range)) => Selector::Indices { array: &array.0, are_in_range: *are_in_range },
+        });
+        made(py, || self.0.select(&selectors.collect::<Vec<_>>()))
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Tags {
+    name: Option<String>,
+    block_size: Option<u32>,
+    stored: Option<bool>,
+    roles: Vec<Option<String>>,
+    labels: Vec<String>,
+}
+
+impl From<Tags> for arrays::Tags {
+    fn from(Tags { name, block_size, stored, roles, labels }: Tags) -> Self {
+        Self { name: name.map(Name::from), block_size, stored, roles: roles.into_iter().map(|it| it.map(Name::from)).collect(), labels }
+    }
+}
+
+/// Python knows each array by its number.
+#[pyclass(module = "offlow._native")]
+#[derive(Default)]
+pub struct Program {
+    program: arrays::Program,
+    ids: BTreeMap<usize, ArrayId>,
+}
+
+impl Program {
+    fn ids(&self, numbers: impl IntoIterator<Item = usize>) -> offlow::Result<Vec<ArrayId>> {
+        let id = |number| self.ids.get(&number).copied().ok_or_else(|| Diagnostic::new(Fault::Argument, format!("there is no array {number}")));
+        numbers.into_iter().map(id).collect()
+    }
+}
+
+#[pymethods]
+impl Program {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    fn push(&mut self, py: Python<'_>, operation: &Operation, operands: Vec<usize>, tags: Tags) -> PyResult<usize> {
+        let pushed = self.ids(operands).and_then(|operands| self.program.push(operation.0.clone(), operands, tags.into()));
+        let id = pushed.map_err(|fault| raised(py, fault))?;
+        self.ids.insert(id.index(), id);
+        Ok(id.index())
+    }
+
+    fn kernels(&self, py: Python<'_>, outputs: Vec<usize>) -> PyResult<Vec<(usize, Vec<usize>)>> {
+        let kernels = detached(py, || Ok(self.program.kernels(&self.ids(outputs)?)))?;
+        Ok(kernels.into_iter().map(|(array, members)| (array.index(), members.into_iter().map(ArrayId::index).collect())).collect())
+    }
+
+    fn to_graph(&self, py: Python<'_>, name: &str, outputs: Vec<usize>, retagged: BTreeMap<usize, Tags>) -> PyResult<Graph> {
+        detached(py, || {
+            let retagged = self.ids(retagged.keys().copied())?.into_iter().zip(retagged.into_values().map(Into::into)).collect();
+            Ok(Graph(self.program.to_sdfg(name, &self.ids(outputs)?, &retagged)?.into()))
+        })
+    }
+}
