@@ -27,7 +27,11 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
     ("reduce", "Shrink a graph that gives a wrong result", "model.sdfgz -o small.sdfgz -- offlow run {} --verify"),
     ("analyze", "Count flops and bytes, as formulas", "model.sdfgz"),
     ("analyze", "Count what your data really does", "model.sdfgz --inputs in.npz --json"),
-    ("kernel", "Lay a loop over the GPU, and see its code", "scale.kernel --type x=float32 --split i:128:g.0:l.0 --code device"),
+    (
+        "kernel",
+        "Lay a loop over the GPU, and see its code",
+        "scale.kernel --type x=float32 --split i:128:g.0:l.0 --code device",
+    ),
     ("kernel", "Run a kernel", "scale.kernel --inputs in.npz --outputs out.npz"),
     ("cache", "Drop all compiled code", "clear"),
     ("completions", "Complete commands in Bash", "bash > ~/.local/share/bash-completion/completions/offlow"),

@@ -27,5 +27,6 @@ fn identity(reduction: Reduction, dtype: Scalar) -> Expr {
 }
 
 fn is_identifier(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit()) && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
 }

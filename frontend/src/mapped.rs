@@ -50,7 +50,8 @@ pub(crate) fn mapped(map: Map, extra: Extra, work: NodeKind, ports: Vec<Port>, s
         if is_output { &mut node.outputs } else { &mut node.inputs }.insert(connector.clone(), dtype);
         // Edges are given from the work outwards, and turned round for an input.
         let mut link = |inner, outer, [own, other]: [Option<&str>; 2], memlet: Option<Memlet>| {
-            let (from, to, [src, dst]) = if is_output { (inner, outer, [own, other]) } else { (outer, inner, [other, own]) };
+            let (from, to, [src, dst]) =
+                if is_output { (inner, outer, [own, other]) } else { (outer, inner, [other, own]) };
             state.add_edge(from, to, memlet.map(|memlet| Edge::new(src, dst, memlet)).unwrap_or_default());
         };
         if is_private {

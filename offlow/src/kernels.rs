@@ -49,7 +49,10 @@ impl Runner {
         let (kernel, graph, program) = match self.compiled.entry(types_from(&self.kernel, &inputs)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let typed = self.kernel.add_dtypes(new.key().iter().map(|(name, dtype)| (name.as_str(), *dtype)))?.scheduled()?;
+                let typed = self
+                    .kernel
+                    .add_dtypes(new.key().iter().map(|(name, dtype)| (name.as_str(), *dtype)))?
+                    .scheduled()?;
                 let graph = Graph::from_kernel(&typed)?;
                 let program = graph.compile(&self.options)?;
                 new.insert((typed, graph, program))

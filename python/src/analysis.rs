@@ -31,9 +31,11 @@ pub fn analyze<'py>(
     replaces_table: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let analysis = || {
-        let (mut table, signature) = (if replaces_table { CostTable::empty() } else { CostTable::default() }, graph.0.signature());
+        let (mut table, signature) =
+            (if replaces_table { CostTable::empty() } else { CostTable::default() }, graph.0.signature());
         costs.iter().try_for_each(|(key, cost)| table.set(key, *cost))?;
-        let known = || signature.parameters.iter().map(|it| &it.name).chain(graph.0.sdfg().symbols.keys()).map(Name::as_str);
+        let known =
+            || signature.parameters.iter().map(|it| &it.name).chain(graph.0.sdfg().symbols.keys()).map(Name::as_str);
         if let Some(unknown) = sizes.keys().find(|name| !known().any(|known| known == *name)) {
             return Err(offlow::no_such("symbol", unknown, known()));
         }
@@ -49,7 +51,13 @@ pub fn analyze<'py>(
 }
 
 #[pyfunction]
-pub fn code<'py>(py: Python<'py>, graph: &Graph, target: &str, constants: BTreeMap<String, i64>, device_args: bool) -> PyResult<Bound<'py, PyAny>> {
+pub fn code<'py>(
+    py: Python<'py>,
+    graph: &Graph,
+    target: &str,
+    constants: BTreeMap<String, i64>,
+    device_args: bool,
+) -> PyResult<Bound<'py, PyAny>> {
     let code = || {
         let target = target.parse().map_err(|_| offlow::no_such("target", target, ["cuda", "cpu"]))?;
         let mut options = CompileOptions { target, constants: named(constants), ..CompileOptions::default() };

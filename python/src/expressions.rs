@@ -67,13 +67,25 @@ impl Operation {
     }
 
     #[staticmethod]
-    fn elementwise(py: Python<'_>, formula: &str, operands: Vec<(PyRef<'_, Self>, String)>, dtype: &str) -> PyResult<Self> {
-        let typed = || operands.iter().map(|(it, dtype)| Ok((&it.0, scalar(dtype)?))).collect::<offlow::Result<Vec<_>>>();
+    fn elementwise(
+        py: Python<'_>,
+        formula: &str,
+        operands: Vec<(PyRef<'_, Self>, String)>,
+        dtype: &str,
+    ) -> PyResult<Self> {
+        let typed =
+            || operands.iter().map(|(it, dtype)| Ok((&it.0, scalar(dtype)?))).collect::<offlow::Result<Vec<_>>>();
         made(py, || arrays::Operation::elementwise(formula, &typed()?, scalar(dtype)?))
     }
 
     #[staticmethod]
-    fn einsum(py: Python<'_>, operands: Vec<(PyRef<'_, Self>, String)>, result: &str, reduction: &str, dtype: &str) -> PyResult<Self> {
+    fn einsum(
+        py: Python<'_>,
+        operands: Vec<(PyRef<'_, Self>, String)>,
+        result: &str,
+        reduction: &str,
+        dtype: &str,
+    ) -> PyResult<Self> {
         use Reduction::{And, Max, Min, Or, Product, Sum};
         let operands: Vec<_> = operands.iter().map(|(it, letters)| (&it.0, letters.as_str())).collect();
         let known = [Sum, Product, Min, Max, And, Or].into_iter().find(|known| known.to_string() == reduction);
@@ -83,7 +95,9 @@ impl Operation {
 
     #[staticmethod]
     fn concatenate(py: Python<'_>, operands: Vec<PyRef<'_, Self>>, axis: usize, dtype: &str) -> PyResult<Self> {
-        made(py, || arrays::Operation::concatenate(&operands.iter().map(|it| &it.0).collect::<Vec<_>>(), axis, scalar(dtype)?))
+        made(py, || {
+            arrays::Operation::concatenate(&operands.iter().map(|it| &it.0).collect::<Vec<_>>(), axis, scalar(dtype)?)
+        })
     }
 
     fn broadcast(&self, py: Python<'_>, shape: Vec<i64>) -> PyResult<Self> {
@@ -100,7 +114,9 @@ impl Operation {
             None => Selector::NewAxis,
             Some(Subscript::At(index)) => Selector::At(*index),
             &Some(Subscript::Slice(start, step, count)) => Selector::Slice { start, step, count },
-            Some(Subscript::Indices(array, are_in_range)) => Selector::Indices { array: &array.0, are_in_range: *are_in_range },
+            Some(Subscript::Indices(array, are_in_range)) => {
+                Selector::Indices { array: &array.0, are_in_range: *are_in_range }
+            }
         });
         made(py, || self.0.select(&selectors.collect::<Vec<_>>()))
     }
@@ -118,7 +134,13 @@ struct Tags {
 
 impl From<Tags> for arrays::Tags {
     fn from(Tags { name, block_size, stored, roles, labels }: Tags) -> Self {
-        Self { name: name.map(Name::from), block_size, stored, roles: roles.into_iter().map(|it| it.map(Name::from)).collect(), labels }
+        Self {
+            name: name.map(Name::from),
+            block_size,
+            stored,
+            roles: roles.into_iter().map(|it| it.map(Name::from)).collect(),
+            labels,
+        }
     }
 }
 
@@ -132,7 +154,12 @@ pub struct Program {
 
 impl Program {
     fn ids(&self, numbers: impl IntoIterator<Item = usize>) -> offlow::Result<Vec<ArrayId>> {
-        let id = |number| self.ids.get(&number).copied().ok_or_else(|| Diagnostic::new(Fault::Argument, format!("there is no array {number}")));
+        let id = |number| {
+            self.ids
+                .get(&number)
+                .copied()
+                .ok_or_else(|| Diagnostic::new(Fault::Argument, format!("there is no array {number}")))
+        };
         numbers.into_iter().map(id).collect()
     }
 }
@@ -145,7 +172,8 @@ impl Program {
     }
 
     fn push(&mut self, py: Python<'_>, operation: &Operation, operands: Vec<usize>, tags: Tags) -> PyResult<usize> {
-        let pushed = self.ids(operands).and_then(|operands| self.program.push(operation.0.clone(), operands, tags.into()));
+        let pushed =
+            self.ids(operands).and_then(|operands| self.program.push(operation.0.clone(), operands, tags.into()));
         let id = pushed.map_err(|fault| raised(py, fault))?;
         self.ids.insert(id.index(), id);
         Ok(id.index())
@@ -153,12 +181,22 @@ impl Program {
 
     fn kernels(&self, py: Python<'_>, outputs: Vec<usize>) -> PyResult<Vec<(usize, Vec<usize>)>> {
         let kernels = detached(py, || Ok(self.program.kernels(&self.ids(outputs)?)))?;
-        Ok(kernels.into_iter().map(|(array, members)| (array.index(), members.into_iter().map(ArrayId::index).collect())).collect())
+        Ok(kernels
+            .into_iter()
+            .map(|(array, members)| (array.index(), members.into_iter().map(ArrayId::index).collect()))
+            .collect())
     }
 
-    fn to_graph(&self, py: Python<'_>, name: &str, outputs: Vec<usize>, retagged: BTreeMap<usize, Tags>) -> PyResult<Graph> {
+    fn to_graph(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        outputs: Vec<usize>,
+        retagged: BTreeMap<usize, Tags>,
+    ) -> PyResult<Graph> {
         detached(py, || {
-            let retagged = self.ids(retagged.keys().copied())?.into_iter().zip(retagged.into_values().map(Into::into)).collect();
+            let retagged =
+                self.ids(retagged.keys().copied())?.into_iter().zip(retagged.into_values().map(Into::into)).collect();
             Ok(Graph(self.program.to_sdfg(name, &self.ids(outputs)?, &retagged)?.into()))
         })
     }

@@ -14,7 +14,8 @@ pub struct Kernel(kernels::Kernel);
 type Argument = (String, Option<String>, Option<Vec<String>>, bool, bool);
 
 pub fn scalar(name: &str) -> offlow::Result<Scalar> {
-    name.parse().map_err(|_| offlow::no_such("type", name, ["float32", "float64", "int32", "int64", "complex128", "bool"]))
+    name.parse()
+        .map_err(|_| offlow::no_such("type", name, ["float32", "float64", "int32", "int64", "complex128", "bool"]))
 }
 
 fn texts(items: &[impl ToString]) -> Vec<String> {
@@ -28,7 +29,14 @@ fn named<T>(entries: BTreeMap<String, T>) -> BTreeMap<Name, T> {
 #[pymethods]
 impl Kernel {
     #[new]
-    fn new(py: Python<'_>, name: &str, domain: &str, instructions: &str, declarations: &str, assumptions: &str) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        name: &str,
+        domain: &str,
+        instructions: &str,
+        declarations: &str,
+        assumptions: &str,
+    ) -> PyResult<Self> {
         let text = KernelText { name: Some(name), domain, instructions, declarations, assumptions, origin: None };
         detached(py, || kernels::Kernel::new(text)).map(Self)
     }
@@ -42,7 +50,15 @@ impl Kernel {
     }
 
     fn arguments(&self) -> Vec<Argument> {
-        let plain = |it: kernels::Argument| (it.name.into(), it.dtype.map(|it| it.to_string()), it.shape.as_deref().map(texts), it.is_input, it.is_output);
+        let plain = |it: kernels::Argument| {
+            (
+                it.name.into(),
+                it.dtype.map(|it| it.to_string()),
+                it.shape.as_deref().map(texts),
+                it.is_input,
+                it.is_output,
+            )
+        };
         self.0.arguments().into_iter().map(plain).collect()
     }
 
@@ -54,13 +70,20 @@ impl Kernel {
         Ok(detached(py, || self.0.grids())?.into_iter().map(|grid| (texts(&grid.blocks), grid.threads)).collect())
     }
 
-    fn missing_outputs(&self, py: Python<'_>, shapes: BTreeMap<String, Vec<usize>>, values: BTreeMap<String, i64>) -> PyResult<Vec<(String, Vec<usize>)>> {
+    fn missing_outputs(
+        &self,
+        py: Python<'_>,
+        shapes: BTreeMap<String, Vec<usize>>,
+        values: BTreeMap<String, i64>,
+    ) -> PyResult<Vec<(String, Vec<usize>)>> {
         let missing = detached(py, || self.0.missing_outputs(&named(shapes), named(values)))?;
         Ok(missing.into_iter().map(|(name, shape)| (name.into(), shape)).collect())
     }
 
     fn add_dtypes(&self, py: Python<'_>, dtypes: Vec<(String, String)>) -> PyResult<Self> {
-        let typed = || dtypes.iter().map(|(name, dtype)| Ok((name.as_str(), scalar(dtype)?))).collect::<offlow::Result<Vec<_>>>();
+        let typed = || {
+            dtypes.iter().map(|(name, dtype)| Ok((name.as_str(), scalar(dtype)?))).collect::<offlow::Result<Vec<_>>>()
+        };
         detached(py, || self.0.add_dtypes(typed()?)).map(Self)
     }
 

@@ -53,10 +53,13 @@ struct Steps(Vec<(Transformation, String)>);
 
 impl Args for Steps {
     fn augment_args(command: clap::Command) -> clap::Command {
-        command.next_help_heading("Transformations, which repeat and apply in order").args(TRANSFORMATIONS.map(|(flag, form, help, _)| {
-            let argument = clap::Arg::new(flag).long(flag).value_name(form).help(help).action(clap::ArgAction::Append);
-            if flag == "fix" { argument.short('D') } else { argument }
-        }))
+        command.next_help_heading("Transformations, which repeat and apply in order").args(TRANSFORMATIONS.map(
+            |(flag, form, help, _)| {
+                let argument =
+                    clap::Arg::new(flag).long(flag).value_name(form).help(help).action(clap::ArgAction::Append);
+                if flag == "fix" { argument.short('D') } else { argument }
+            },
+        ))
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -67,7 +70,8 @@ impl Args for Steps {
 impl FromArgMatches for Steps {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = TRANSFORMATIONS.into_iter().flat_map(|(flag, .., apply)| {
-            let values = matches.get_many::<String>(flag).into_iter().flatten().map(move |value| (apply, value.clone()));
+            let values =
+                matches.get_many::<String>(flag).into_iter().flatten().map(move |value| (apply, value.clone()));
             matches.indices_of(flag).into_iter().flatten().zip(values)
         });
         Ok(Self(given.collect::<std::collections::BTreeMap<_, _>>().into_values().collect()))
@@ -106,7 +110,8 @@ fn fix(kernel: &kernels::Kernel, text: &str) -> Result<kernels::Kernel> {
 
 impl Kernel {
     pub fn run(self, output: Output) -> Result<ExitCode> {
-        let (mut kernel, inputs) = (self.read()?, self.inputs.as_deref().map(npz::read).transpose()?.unwrap_or_default());
+        let (mut kernel, inputs) =
+            (self.read()?, self.inputs.as_deref().map(npz::read).transpose()?.unwrap_or_default());
         for (apply, text) in &self.steps.0 {
             kernel = apply(&kernel, text)?;
         }
@@ -114,14 +119,17 @@ impl Kernel {
         kernel = kernel.add_dtypes(types.iter().map(|(name, dtype)| (name.as_str(), *dtype)))?;
         let only_prints = self.output.is_none() && self.outputs.is_none() && self.code.is_none();
         match kernel.scheduled() {
-            Err(fault) if only_prints && fault.fault == Fault::Argument => output::note("note: there is no schedule until the inputs have types"),
+            Err(fault) if only_prints && fault.fault == Fault::Argument => {
+                output::note("note: there is no schedule until the inputs have types")
+            }
             scheduled => kernel = scheduled?,
         }
         if let Some(path) = &self.output {
             Graph::from_kernel(&kernel)?.save(path, None)?;
         }
         let options = |default| CompileOptions { target: self.target.unwrap_or(default), ..CompileOptions::default() };
-        let mut data = serde_json::json!({ "name": kernel.name(), "text": kernel.to_string(), "arguments": arguments(&kernel) });
+        let mut data =
+            serde_json::json!({ "name": kernel.name(), "text": kernel.to_string(), "arguments": arguments(&kernel) });
         if let Ok(grids) = kernel.grids() {
             let grid = |grid: &kernels::Grid| serde_json::json!({ "grid": texts(&grid.blocks), "block": grid.threads });
             data["launches"] = grids.iter().map(grid).collect();
@@ -129,7 +137,10 @@ impl Kernel {
         let mut text = if only_prints { kernel.to_string() } else { String::new() };
         if let Some(part) = &self.code {
             let code = Graph::from_kernel(&kernel)?.code(&options(Target::Cuda))?;
-            for (name, source) in [("device", code.device), ("host", code.host)].into_iter().filter(|(name, _)| part == name || part == "all") {
+            for (name, source) in [("device", code.device), ("host", code.host)]
+                .into_iter()
+                .filter(|(name, _)| part == name || part == "all")
+            {
                 text += &source;
                 data[format!("{name}_code")] = source.into();
             }
@@ -144,10 +155,17 @@ impl Kernel {
 
     fn read(&self) -> Result<kernels::Kernel> {
         let origin = self.path.display().to_string();
-        let text = if origin == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(&self.path) };
+        let text =
+            if origin == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(&self.path) };
         let text = text.map_err(|error| Diagnostic::new(Fault::Io, format!("cannot read `{origin}`: {error}")))?;
         let (name, origin) = (self.name.as_deref(), Some(origin.as_str()));
-        kernels::Kernel::new(KernelText { name, origin, instructions: &text, assumptions: &self.assume, ..KernelText::default() })
+        kernels::Kernel::new(KernelText {
+            name,
+            origin,
+            instructions: &text,
+            assumptions: &self.assume,
+            ..KernelText::default()
+        })
     }
 }
 

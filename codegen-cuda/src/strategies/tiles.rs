@@ -53,4 +53,3 @@ impl Builder<'_> {
         Map { axes: [map.axes, within].concat(), body: [coordinates, body].concat(), ..map }
     }
 }
-

@@ -16,7 +16,12 @@ const DEFAULT_BLOCK: u32 = 256;
 impl Program {
     /// The arrays that get a kernel, in the order that they run, each with the arrays that it computes.
     pub fn kernels(&self, outputs: &[ArrayId]) -> Vec<(ArrayId, Vec<ArrayId>)> {
-        Plan::new(self, outputs).kernels.into_iter().rev().map(|it| (it.array, it.members.into_iter().collect())).collect()
+        Plan::new(self, outputs)
+            .kernels
+            .into_iter()
+            .rev()
+            .map(|it| (it.array, it.members.into_iter().collect()))
+            .collect()
     }
 
     /// The inputs are its arguments, in order, and it returns the outputs, which must be distinct and computed.
@@ -34,7 +39,8 @@ impl Program {
             // A block size keeps the loop optimiser from dissolving a kernel that was asked for.
             let is_asked_for = node.tags.wants_a_kernel() && !outputs.contains(&id);
             let is_kept = is_asked_for && !matches!(node.operation.kind, Kind::Reduction(..));
-            node.tags = retagged.get(&id).map_or(node.tags, |tags| Tags { stored: Some(stored.contains(&id)), ..tags.clone() });
+            node.tags =
+                retagged.get(&id).map_or(node.tags, |tags| Tags { stored: Some(stored.contains(&id)), ..tags.clone() });
             node.tags.block_size = node.tags.block_size.or(is_kept.then_some(DEFAULT_BLOCK));
             // Arrays that their new tags make equal keep their numbers.
             node.tags.labels.push(at.to_string());
@@ -74,10 +80,15 @@ impl Builder<'_> {
             let (shape, dtype) = (node.operation.shape(), node.operation.dtype());
             let container = match node.operation.kind {
                 Kind::Value => Container::scalar(dtype),
-                _ => Container::array(dtype, if shape.is_empty() { &[1] } else { shape }.iter().map(|&it| it.into()).collect()),
+                _ => Container::array(
+                    dtype,
+                    if shape.is_empty() { &[1] } else { shape }.iter().map(|&it| it.into()).collect(),
+                ),
             };
             self.sdfg.arg_names.extend(node.input.map(|_| name.clone()));
-            self.sdfg.containers.insert(name.clone(), Container { transient: node.input.is_none() && output.is_none(), ..container });
+            self.sdfg
+                .containers
+                .insert(name.clone(), Container { transient: node.input.is_none() && output.is_none(), ..container });
             self.names.insert(id, name);
         }
     }
@@ -89,7 +100,8 @@ impl Builder<'_> {
         let block = |label: Name, params: &[(Name, i64)], code, mut ports: Vec<Port>, reduction: Option<_>| {
             let once = [("position".into(), 1)];
             let params = if params.is_empty() { &once } else { params };
-            let params = params.iter().map(|(name, extent)| (name.clone(), Range::sized(0.into(), (*extent).into()))).collect();
+            let params =
+                params.iter().map(|(name, extent)| (name.clone(), Range::sized(0.into(), (*extent).into()))).collect();
             let written = Memlet::new(self.names[&kernel.array].clone(), Subset::point(padded(&kernel.subscripts)));
             ports.push(Port::new(RESULT.into(), Memlet { wcr: reduction.map(Combiner::Known), ..written }, true));
             let mut extra = Extra::default();
@@ -98,7 +110,12 @@ impl Builder<'_> {
             {
                 extra.insert("offlow_tags", labels.into());
             }
-            let map = Map { label: label.clone(), params, block_size: tags.block_size.map(|size| [size, 1, 1]), ..Map::default() };
+            let map = Map {
+                label: label.clone(),
+                params,
+                block_size: tags.block_size.map(|size| [size, 1, 1]),
+                ..Map::default()
+            };
             mapped(map, extra, NodeKind::Tasklet(Tasklet::new(label, Code::Python(code))), ports, &self.sdfg)
         };
         let start = kernel.reduction.map(|reduction| {
@@ -123,7 +140,8 @@ impl Builder<'_> {
                     Definition::Choice(condition, [(_, then), (_, otherwise)]) => vec![condition, then, otherwise],
                 };
                 stack.push((local, true));
-                stack.extend(exprs.into_iter().flat_map(Expr::names).filter_map(local_number).map(|used| (used, false)));
+                stack
+                    .extend(exprs.into_iter().flat_map(Expr::names).filter_map(local_number).map(|used| (used, false)));
             }
         }
         order
@@ -135,19 +153,35 @@ impl Builder<'_> {
         for number in self.in_order(kernel.root) {
             let (local, name) = (&self.plan.locals[number], local_name(number));
             let dtype = self.plan.program.nodes[local.array.0].operation.dtype();
-            let set = |value: Expr| Statement::Assign { target: Expr::Name(name.clone()), declared: Some(dtype.into()), value };
-            let mut ending = |scope: &usize, value| [bodies.remove(scope).unwrap_or_default(), vec![Statement::assign(name.clone(), value)]].concat();
+            let set = |value: Expr| Statement::Assign {
+                target: Expr::Name(name.clone()),
+                declared: Some(dtype.into()),
+                value,
+            };
+            let mut ending = |scope: &usize, value| {
+                [bodies.remove(scope).unwrap_or_default(), vec![Statement::assign(name.clone(), value)]].concat()
+            };
             let statements = match &local.definition {
                 Definition::Load => vec![set(self.load(number, local.scope == top, &mut ports))],
                 Definition::Formula(value) => vec![set(value.clone())],
                 Definition::Choice(condition, arms) => {
                     let [then, otherwise] = arms.each_ref().map(|(scope, value)| ending(scope, value.clone()));
-                    vec![Statement::Declare { name: name.clone(), dtype: dtype.into() }, Statement::If { condition: condition.clone(), then, otherwise }]
+                    vec![
+                        Statement::Declare { name: name.clone(), dtype: dtype.into() },
+                        Statement::If { condition: condition.clone(), then, otherwise },
+                    ]
                 }
                 Definition::Fold(reduction, loops, (scope, value)) => {
-                    let body = ending(scope, Expr::binary(reduction.operator(), Expr::Name(name.clone()), value.clone()));
+                    let body =
+                        ending(scope, Expr::binary(reduction.operator(), Expr::Name(name.clone()), value.clone()));
                     let around = |body, (variable, extent): &(Name, i64)| {
-                        vec![Statement::For { variable: variable.clone(), start: 0.into(), end: (*extent).into(), step: 1.into(), body }]
+                        vec![Statement::For {
+                            variable: variable.clone(),
+                            start: 0.into(),
+                            end: (*extent).into(),
+                            step: 1.into(),
+                            body,
+                        }]
                     };
                     [vec![set(identity(*reduction, dtype))], loops.iter().rev().fold(body, around)].concat()
                 }
@@ -161,10 +195,15 @@ impl Builder<'_> {
     /// An element that the map's parameters pick, and that is always read, has a memlet of its own.
     fn load(&self, number: usize, is_always_read: bool, ports: &mut Vec<Port>) -> Expr {
         let Local { array, subscripts, .. } = &self.plan.locals[number];
-        let (data, is_direct) = (&self.names[array], !subscripts.iter().flat_map(Expr::names).any(|name| name.starts_with("__")));
+        let (data, is_direct) =
+            (&self.names[array], !subscripts.iter().flat_map(Expr::names).any(|name| name.starts_with("__")));
         if subscripts.is_empty() || (is_always_read && is_direct) {
             let connector = Name::from(format!("__in{number}"));
-            ports.push(Port::new(connector.clone(), Memlet::new(data.clone(), Subset::point(padded(subscripts))), false));
+            ports.push(Port::new(
+                connector.clone(),
+                Memlet::new(data.clone(), Subset::point(padded(subscripts))),
+                false,
+            ));
             return Expr::Name(connector);
         }
         let connector = Name::from(format!("__all{}", array.0));

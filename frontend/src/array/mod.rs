@@ -67,11 +67,15 @@ impl Program {
 
 impl Tags {
     fn check(&self) -> Result<()> {
-        if let Some(name) = self.name.iter().chain(self.roles.iter().flatten()).find(|name| !crate::is_identifier(name)) {
+        if let Some(name) = self.name.iter().chain(self.roles.iter().flatten()).find(|name| !crate::is_identifier(name))
+        {
             return Err(Diagnostic::new(Fault::Option, format!("`{name}` cannot be a name in generated code")));
         }
         match self.block_size.filter(|&size| !(1..=crate::MOST_THREADS).contains(&size.into())) {
-            Some(size) => Err(Diagnostic::new(Fault::Option, format!("a block has 1 to {} threads, and not {size}", crate::MOST_THREADS))),
+            Some(size) => Err(Diagnostic::new(
+                Fault::Option,
+                format!("a block has 1 to {} threads, and not {size}", crate::MOST_THREADS),
+            )),
             None => Ok(()),
         }
     }

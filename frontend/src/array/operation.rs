@@ -36,10 +36,17 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Debug)]
 pub enum Selector<'a> {
     At(i64),
-    Slice { start: i64, step: i64, count: i64 },
+    Slice {
+        start: i64,
+        step: i64,
+        count: i64,
+    },
     NewAxis,
     /// Unless they are known to be in range, negative indices count from the end, and stray ones stop at the ends.
-    Indices { array: &'a Operation, are_in_range: bool },
+    Indices {
+        array: &'a Operation,
+        are_in_range: bool,
+    },
 }
 
 /// The index along an axis of the result.
@@ -104,7 +111,12 @@ impl Operation {
         if shape.iter().try_fold(1_i64, |size, &extent| size.checked_mul(extent).filter(|_| extent >= 0)).is_none() {
             return Err(mismatch(format!("an array cannot have the shape {shape:?}")));
         }
-        Ok(Self { form: Form { shape, dtype }, operands: operands.iter().map(|it| it.form.clone()).collect(), kind, value })
+        Ok(Self {
+            form: Form { shape, dtype },
+            operands: operands.iter().map(|it| it.form.clone()).collect(),
+            kind,
+            value,
+        })
     }
 
     pub fn shape(&self) -> &[i64] {
@@ -145,7 +157,8 @@ impl Operation {
     /// `formula` is a tasklet's expression in `a`, `b` and `c`, which are the operands, each converted to its type.
     /// Its `%` is Python's.
     pub fn elementwise(formula: &str, operands: &[(&Self, Scalar)], dtype: Scalar) -> Result<Self> {
-        let (shape, mut value) = (broadcast_shape(operands.iter().map(|(it, _)| it.shape()))?, parse::expression(formula)?);
+        let (shape, mut value) =
+            (broadcast_shape(operands.iter().map(|(it, _)| it.shape()))?, parse::expression(formula)?);
         let position = |name: &Name| ["a", "b", "c"].iter().take(operands.len()).position(|own| own == name);
         if let Some(name) = value.names().into_iter().find(|name| position(name).is_none()) {
             return Err(mismatch(format!("`{name}` in `{formula}` is not an operand")));
@@ -173,18 +186,27 @@ impl Operation {
     /// The product of the operands, each with a letter for each axis, reduced over the letters that `result` lacks.
     pub fn einsum(operands: &[(&Self, &str)], result: &str, reduction: Reduction, dtype: Scalar) -> Result<Self> {
         let mut extents: indexmap::IndexMap<char, i64> = result.chars().map(|letter| (letter, 1)).collect();
-        if extents.len() != result.chars().count() || !result.chars().all(|it| operands.iter().any(|(_, own)| own.contains(it))) {
-            return Err(mismatch(format!("each letter of the result `{result}` must be there once, and belong to an operand")));
+        if extents.len() != result.chars().count()
+            || !result.chars().all(|it| operands.iter().any(|(_, own)| own.contains(it)))
+        {
+            return Err(mismatch(format!(
+                "each letter of the result `{result}` must be there once, and belong to an operand"
+            )));
         }
         let (rank, mut factors) = (extents.len(), vec![]);
         for (position, (operand, letters)) in operands.iter().enumerate() {
             if letters.chars().count() != operand.shape().len() {
-                return Err(mismatch(format!("`{letters}` does not fit an operand of the shape {:?}", operand.shape())));
+                return Err(mismatch(format!(
+                    "`{letters}` does not fit an operand of the shape {:?}",
+                    operand.shape()
+                )));
             }
             let subscript = |(letter, &extent): (char, &i64)| {
                 let entry = extents.entry(letter);
                 let (number, known) = (entry.index(), entry.or_insert(1));
-                let clash = |_| mismatch(format!("the axis `{letter}` has {known} elements in one place and {extent} in another"));
+                let clash = |_| {
+                    mismatch(format!("the axis `{letter}` has {known} elements in one place and {extent} in another"))
+                };
                 *known = broadcast_shape([&[*known][..], &[extent]]).map_err(clash)?[0];
                 Ok(if extent == 1 { 0.into() } else { axis(number) })
             };
@@ -197,7 +219,8 @@ impl Operation {
             _ if factors.len() == 1 => Kind::Rearrangement,
             _ => Kind::Arithmetic,
         };
-        let product = factors.into_iter().reduce(|a, b| a * b).ok_or_else(|| mismatch("there are no operands".into()))?;
+        let product =
+            factors.into_iter().reduce(|a, b| a * b).ok_or_else(|| mismatch("there are no operands".into()))?;
         Self::new(kind, shape, dtype, &operands.iter().map(|(it, _)| *it).collect::<Vec<_>>(), product)
     }
 
@@ -205,7 +228,11 @@ impl Operation {
     pub fn reshape(&self, shape: Vec<i64>) -> Result<Self> {
         let mut reshaped = Self::new(Kind::Rearrangement, shape, self.dtype(), &[self], Expr::None)?;
         if reshaped.size() != self.size() {
-            return Err(mismatch(format!("an array of the shape {:?} cannot take the shape {:?}", self.shape(), reshaped.shape())));
+            return Err(mismatch(format!(
+                "an array of the shape {:?} cannot take the shape {:?}",
+                self.shape(),
+                reshaped.shape()
+            )));
         }
         // Runs of axes with as many elements on both sides are converted apart, which spares divisions.
         let (old, mut subscripts, mut position, mut size) = (self.shape(), vec![], Expr::Int(0), 1);
@@ -224,7 +251,9 @@ impl Operation {
 
     /// The operands are this array and then the arrays of indices. Every axis needs a selector.
     pub fn select(&self, selectors: &[Selector<'_>]) -> Result<Self> {
-        let arrays = selectors.iter().filter_map(|it| if let Selector::Indices { array, .. } = it { Some(*array) } else { None });
+        let arrays = selectors
+            .iter()
+            .filter_map(|it| if let Selector::Indices { array, .. } = it { Some(*array) } else { None });
         let operands: Vec<_> = [self].into_iter().chain(arrays).collect();
         let gathered = broadcast_shape(operands[1..].iter().map(|array| array.shape()))?;
         // The indices' axes take their place if they stand together, and otherwise go first.
@@ -242,15 +271,23 @@ impl Operation {
             let is_inside = |index: i64| (0..extent).contains(&index);
             subscripts.push(match *selector {
                 Selector::At(index) if is_inside(index) => index.into(),
-                Selector::Slice { start, step, count } if count == 0 || (is_inside(start) && is_inside(start + (count - 1) * step)) => {
+                Selector::Slice { start, step, count }
+                    if count == 0 || (is_inside(start) && is_inside(start + (count - 1) * step)) =>
+                {
                     shape.push(count);
                     (axis(shape.len() - 1) * step.into() + start.into()).simplified()
                 }
-                Selector::Indices { array, are_in_range } if array.dtype().is_integer() && (extent > 0 || array.size() == 0) => {
+                Selector::Indices { array, are_in_range }
+                    if array.dtype().is_integer() && (extent > 0 || array.size() == 0) =>
+                {
                     used += 1;
                     let index = element(used, stretched(array.shape(), first + gathered.len())).cast(Scalar::I64);
                     let is_negative = Expr::binary(BinaryOp::Lt, index.clone(), 0.into());
-                    if are_in_range { index } else { clamped(Expr::select(is_negative, index.clone() + extent.into(), index), extent) }
+                    if are_in_range {
+                        index
+                    } else {
+                        clamped(Expr::select(is_negative, index.clone() + extent.into(), index), extent)
+                    }
                 }
                 _ => return Err(mismatch(format!("a subscript does not fit an axis of {extent} elements"))),
             });
@@ -263,18 +300,26 @@ impl Operation {
 
     pub fn concatenate(operands: &[&Self], along: usize, dtype: Scalar) -> Result<Self> {
         let first = operands.first().filter(|first| along < first.shape().len());
-        let mut shape = first.ok_or_else(|| mismatch(format!("there is no axis {along} to join along")))?.shape().to_vec();
+        let mut shape =
+            first.ok_or_else(|| mismatch(format!("there is no axis {along} to join along")))?.shape().to_vec();
         let mut pieces = vec![];
         shape[along] = 0;
         for (position, operand) in operands.iter().enumerate() {
             let own = operand.shape();
             if own.len() != shape.len() || (0..own.len()).any(|at| at != along && own[at] != shape[at]) {
-                return Err(mismatch(format!("the shapes {:?} and {own:?} cannot be joined along axis {along}", operands[0].shape())));
+                return Err(mismatch(format!(
+                    "the shapes {:?} and {own:?} cannot be joined along axis {along}",
+                    operands[0].shape()
+                )));
             }
             // A subscript stays in range even where its piece is not chosen, so it may be read early.
             let mut subscripts = stretched(own, own.len());
-            subscripts[along] = if own[along] == 1 { 0.into() } else { clamped(axis(along) - shape[along].into(), own[along]) };
-            pieces.extend((own[along] > 0).then(|| (shape[along], converted(element(position, subscripts), operand.dtype(), dtype))));
+            subscripts[along] =
+                if own[along] == 1 { 0.into() } else { clamped(axis(along) - shape[along].into(), own[along]) };
+            pieces.extend(
+                (own[along] > 0)
+                    .then(|| (shape[along], converted(element(position, subscripts), operand.dtype(), dtype))),
+            );
             shape[along] += own[along];
         }
         Self::new(Kind::Concatenation, shape, dtype, operands, chosen(&pieces, along))
@@ -299,6 +344,10 @@ impl Operation {
 fn chosen(pieces: &[(i64, Expr)], along: usize) -> Expr {
     match pieces.split_at(pieces.len() / 2) {
         ([], rest) => rest.first().map_or(0.into(), |(_, value)| value.clone()),
-        (low, high) => Expr::select(Expr::binary(BinaryOp::Lt, axis(along), high[0].0.into()), chosen(low, along), chosen(high, along)),
+        (low, high) => Expr::select(
+            Expr::binary(BinaryOp::Lt, axis(along), high[0].0.into()),
+            chosen(low, along),
+            chosen(high, along),
+        ),
     }
 }

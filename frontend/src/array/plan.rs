@@ -82,10 +82,12 @@ impl<'a> Plan<'a> {
         // The operations that computing each array in place would take, if nothing optional were stored.
         let mut weights: Vec<usize> = vec![];
         for Node { operation, operands, .. } in &program.nodes {
-            let inner = operands.iter().filter(|id| !outputs.contains(id) && !program.nodes[id.0].tags.wants_a_kernel());
+            let inner =
+                operands.iter().filter(|id| !outputs.contains(id) && !program.nodes[id.0].tags.wants_a_kernel());
             weights.push(match operation.kind {
                 Kind::Reduction(..) => MOST_REPEATED + 1,
-                _ => inner.fold(usize::from(operation.kind == Kind::Arithmetic), |sum, id| sum.saturating_add(weights[id.0])),
+                _ => inner
+                    .fold(usize::from(operation.kind == Kind::Arithmetic), |sum, id| sum.saturating_add(weights[id.0])),
             });
         }
         for (id, node) in program.nodes.iter().enumerate().rev().map(|(at, node)| (ArrayId(at), node)) {
@@ -120,14 +122,20 @@ impl<'a> Plan<'a> {
             Kind::Rearrangement => uses().len() <= 32,
             _ if uses().len() > 4 => false,
             Kind::Reduction(_, extents) if extents.iter().product::<i64>() > LONGEST_SERIAL => false,
-            _ => !is_repeated || (weight <= MOST_REPEATED && (operation.size() == 1 || !uses().any(|local| local.is_in_reduction))),
+            _ => {
+                !is_repeated
+                    || (weight <= MOST_REPEATED
+                        && (operation.size() == 1 || !uses().any(|local| local.is_in_reduction)))
+            }
         }
     }
 
     fn add_kernel(&mut self, array: ArrayId, node: &Node) {
         let (shape, tags) = (node.operation.shape(), &node.tags);
         let (reduction, reduced) = match &node.operation.kind {
-            Kind::Reduction(reduction, extents) if extents.iter().product::<i64>() > LONGEST_SERIAL => (Some(*reduction), &extents[..]),
+            Kind::Reduction(reduction, extents) if extents.iter().product::<i64>() > LONGEST_SERIAL => {
+                (Some(*reduction), &extents[..])
+            }
             _ => (None, &[][..]),
         };
         let extents = [shape, reduced].concat();
@@ -141,10 +149,19 @@ impl<'a> Plan<'a> {
             params = vec![("position".into(), extents.iter().product())];
             indices = unflattened(&Expr::name("position"), &extents);
         }
-        let (subscripts, root, count) = (indices[..shape.len()].to_vec(), self.locals.len(), extents.iter().product::<i64>() as f64);
+        let (subscripts, root, count) =
+            (indices[..shape.len()].to_vec(), self.locals.len(), extents.iter().product::<i64>() as f64);
         let (kernel, scope, is_in_reduction) = (self.kernels.len(), self.open(None), reduction.is_some());
         self.kernels.push(Kernel { array, params, subscripts, reduction, root, members: BTreeSet::new(), locals: 0 });
-        self.locals.push(Local { array, subscripts: indices, scope, definition: Definition::Load, kernel, count, is_in_reduction });
+        self.locals.push(Local {
+            array,
+            subscripts: indices,
+            scope,
+            definition: Definition::Load,
+            kernel,
+            count,
+            is_in_reduction,
+        });
         self.define(root, node, reduction.is_none());
     }
 
@@ -159,7 +176,11 @@ impl<'a> Plan<'a> {
         self.kernels[kernel].members.insert(array);
         let (mut indices, mut loops) = (self.locals[local].subscripts.clone(), vec![]);
         if let (Kind::Reduction(_, extents), true) = (&node.operation.kind, folds) {
-            loops = extents.iter().enumerate().map(|(at, extent)| (Name::from(format!("__k{local}_{at}")), *extent)).collect();
+            loops = extents
+                .iter()
+                .enumerate()
+                .map(|(at, extent)| (Name::from(format!("__k{local}_{at}")), *extent))
+                .collect();
             indices.extend(loops.iter().map(|(name, _)| Expr::Name(name.clone())));
         }
         let mut value = node.operation.value.clone();
@@ -177,7 +198,9 @@ impl<'a> Plan<'a> {
 
     /// What only one arm of a choice needs is computed in that arm.
     fn definition(&mut self, value: Expr, user: usize, scope: usize) -> Definition {
-        let Expr::Select(condition, then, otherwise) = value else { return Definition::Formula(self.resolved(value, user, scope)) };
+        let Expr::Select(condition, then, otherwise) = value else {
+            return Definition::Formula(self.resolved(value, user, scope));
+        };
         let is_concatenation = self.program.nodes[self.locals[user].array.0].operation.kind == Kind::Concatenation;
         if let Some(truth) = is_concatenation.then(|| condition.simplified().as_int()).flatten() {
             return self.definition(*if truth != 0 { then } else { otherwise }, user, scope);
@@ -201,16 +224,26 @@ impl<'a> Plan<'a> {
         }
         value.rewrite(&mut |part| {
             let Some((operand, subscripts)) = as_element(part) else { return };
-            let (array, subscripts): (_, Vec<_>) = (node.operands[operand], subscripts.iter().map(Expr::simplified).collect());
+            let (array, subscripts): (_, Vec<_>) =
+                (node.operands[operand], subscripts.iter().map(Expr::simplified).collect());
             let share = self.program.nodes[array.0].operation.size() as f64 / node.operation.size().max(1) as f64;
             let count = if node.operation.kind == Kind::Concatenation { count * share } else { count };
             let local = *self.requests[array.0].entry((kernel, subscripts.clone())).or_insert(self.locals.len());
             if local == self.locals.len() {
                 self.kernels[kernel].locals += 1;
-                self.locals.push(Local { array, subscripts, scope, definition: Definition::Load, kernel, count, is_in_reduction });
+                self.locals.push(Local {
+                    array,
+                    subscripts,
+                    scope,
+                    definition: Definition::Load,
+                    kernel,
+                    count,
+                    is_in_reduction,
+                });
             }
             let (scope, known) = (self.common_scope(self.locals[local].scope, scope), &mut self.locals[local]);
-            (known.scope, known.count, known.is_in_reduction) = (scope, known.count.max(count), known.is_in_reduction || is_in_reduction);
+            (known.scope, known.count, known.is_in_reduction) =
+                (scope, known.count.max(count), known.is_in_reduction || is_in_reduction);
             *part = Expr::Name(local_name(local));
         });
         value

@@ -22,7 +22,9 @@ pub(super) fn is_arithmetic(expr: &Expr, is_known: &dyn Fn(&Name) -> bool) -> bo
     use BinaryOp::{Add, FloorDiv, Max, Min, Mod, Mul, Sub};
     match expr {
         Expr::Name(name) => is_known(name),
-        Expr::Int(_) | Expr::Unary(UnaryOp::Neg, _) | Expr::Binary(Add | Sub | Mul | FloorDiv | Mod | Min | Max, ..) => {
+        Expr::Int(_)
+        | Expr::Unary(UnaryOp::Neg, _)
+        | Expr::Binary(Add | Sub | Mul | FloorDiv | Mod | Min | Max, ..) => {
             expr.children().into_iter().all(|child| is_arithmetic(child, is_known))
         }
         _ => false,
@@ -56,7 +58,8 @@ impl Kernel {
         }
         let inames: Names = found.iter().flat_map(|access| &access.inames).cloned().collect();
         let limiting = self.domain.iter().filter(|bound| self.is_within(bound, &inames)).flat_map(bounds::names);
-        let limiting: Names = limiting.filter(|it| !self.inames.contains_key(*it) && !self.is_parameter(it)).cloned().collect();
+        let limiting: Names =
+            limiting.filter(|it| !self.inames.contains_key(*it) && !self.is_parameter(it)).cloned().collect();
         found.extend(limiting.into_iter().map(|variable| Access { variable, ..around.clone() }));
         found
     }

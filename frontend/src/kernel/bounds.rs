@@ -123,7 +123,9 @@ pub(super) fn essential(mut bounds: Vec<Bound>, facts: &[Bound]) -> Vec<Bound> {
 pub(super) fn projected(mut bounds: Vec<Bound>, kept: &dyn Fn(&Expr) -> bool) -> Vec<Bound> {
     bounds.retain(|bound| bound.terms().all(|(atoms, _)| atoms.len() < 2 || atoms.iter().all(kept)));
     loop {
-        let Some(atom) = bounds.iter().flat_map(Bound::terms).flat_map(|(atoms, _)| atoms).find(|it| !kept(it)).cloned() else {
+        let Some(atom) =
+            bounds.iter().flat_map(Bound::terms).flat_map(|(atoms, _)| atoms).find(|it| !kept(it)).cloned()
+        else {
             return bounds;
         };
         let slope = |bound: &Bound| bound.terms().find(|(atoms, _)| *atoms == [atom.clone()]).map_or(0, |(_, by)| by);

@@ -19,7 +19,13 @@ fn form(dtype: Option<Scalar>, shape: Option<&[Expr]>) -> String {
 impl Display for Argument {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let directions = [(self.is_input, "in"), (self.is_output, "out")].into_iter().filter(|(holds, _)| *holds);
-        write!(f, "{}: {}, {}", self.name, form(self.dtype, self.shape.as_deref()), joined(directions.map(|(_, it)| it), "/"))
+        write!(
+            f,
+            "{}: {}, {}",
+            self.name,
+            form(self.dtype, self.shape.as_deref()),
+            joined(directions.map(|(_, it)| it), "/")
+        )
     }
 }
 
@@ -62,7 +68,9 @@ impl Kernel {
 
     fn device_lines(&self, steps: &[Step]) -> Vec<String> {
         let of = |step: &Step| match step {
-            Step::Run(at) => vec![format!("{}  {{id={}}}", self.instructions[*at].statement(), self.instructions[*at].id)],
+            Step::Run(at) => {
+                vec![format!("{}  {{id={}}}", self.instructions[*at].statement(), self.instructions[*at].id)]
+            }
             Step::Loop(iname, body) => under(format!("for {iname}"), self.device_lines(body)),
             Step::BlockBarrier | Step::GridBarrier => vec!["... lbarrier".into()],
         };
@@ -77,7 +85,11 @@ fn under(head: String, lines: Vec<String>) -> Vec<String> {
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let conditions = |bounds: &[Bound]| joined(bounds.iter().map(condition), " and ");
-        let domain = if super::bounds::may_hold(&self.domain) { essential(self.domain.clone(), &[]) } else { self.domain.clone() };
+        let domain = if super::bounds::may_hold(&self.domain) {
+            essential(self.domain.clone(), &[])
+        } else {
+            self.domain.clone()
+        };
         let tags = self.inames().filter(|(_, tag)| *tag != Tag::Serial).map(|(name, tag)| format!("{name}: {tag}"));
         let temporaries = self.variables.iter().filter(|(_, it)| it.is_temporary()).map(|(name, it)| {
             let home = match self.home(name) {
@@ -88,7 +100,8 @@ impl Display for Kernel {
             format!("{name}: {}, {home}", form(it.dtype, Some(&it.shape[..]).filter(|shape| !shape.is_empty())))
         });
         let instructions = self.instructions.iter().map(|it| {
-            let lists = [("inames", &it.inames), ("dep", &it.dependencies)].into_iter().filter(|(_, names)| !names.is_empty());
+            let lists =
+                [("inames", &it.inames), ("dep", &it.dependencies)].into_iter().filter(|(_, names)| !names.is_empty());
             let lists: String = lists.map(|(key, names)| format!(", {key}={}", joined(names, ":"))).collect();
             format!("{}  {{id={}{lists}}}", it.statement(), it.id)
         });
@@ -103,6 +116,11 @@ impl Display for Kernel {
             ("schedule", self.host_lines(self.schedule.as_deref().unwrap_or_default(), &Names::new())),
         ];
         let sections = sections.into_iter().filter(|(_, lines)| !lines.is_empty());
-        write!(f, "kernel {}\n{}", self.name, joined(sections.flat_map(|(title, lines)| under(title.into(), lines)), "\n"))
+        write!(
+            f,
+            "kernel {}\n{}",
+            self.name,
+            joined(sections.flat_map(|(title, lines)| under(title.into(), lines)), "\n")
+        )
     }
 }

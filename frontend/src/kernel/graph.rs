@@ -40,12 +40,15 @@ impl Kernel {
             sdfg.arg_names.extend((!variable.is_temporary()).then(|| name.clone()));
             match variable.role {
                 Role::Parameter => _ = sdfg.symbols.insert(name.clone(), builder.dtype(name).into()),
-                _ if kernel.home(name) == Home::Global => _ = sdfg.containers.insert(name.clone(), builder.container(name)),
+                _ if kernel.home(name) == Home::Global => {
+                    _ = sdfg.containers.insert(name.clone(), builder.container(name))
+                }
                 _ => {}
             }
         }
         let scope = Scope { inames: Names::new(), facts: kernel.assumptions.clone() };
-        sdfg.body = builder.control(kernel.schedule.as_deref().unwrap_or_default(), &Step::GridBarrier, &scope, &mut sdfg)?;
+        sdfg.body =
+            builder.control(kernel.schedule.as_deref().unwrap_or_default(), &Step::GridBarrier, &scope, &mut sdfg)?;
         Ok(sdfg)
     }
 }
@@ -93,7 +96,9 @@ impl Builder<'_> {
         for (_, axis) in self.axes.iter().filter(|(tag, _)| matches!(tag, Tag::Block(_)) == blocks) {
             let position = axis.position(&[axis.inames[0].0.clone()].into());
             inner.inames.extend(axis.inames.iter().map(|(name, _)| name.clone()));
-            inner.facts.extend([at_most(&0.into(), &position), less(&position, &axis.size)].into_iter().chain(axis.facts.clone()));
+            inner.facts.extend(
+                [at_most(&0.into(), &position), less(&position, &axis.size)].into_iter().chain(axis.facts.clone()),
+            );
         }
         inner
     }
@@ -101,20 +106,25 @@ impl Builder<'_> {
     /// The bounds of an instruction that can be tested in a scope.
     fn bounds(&self, at: usize, scope: &Scope) -> Result<Vec<Bound>> {
         let points = self.kernel.points(&self.kernel.instructions[at].inames)?.into_iter();
-        Ok(points.filter(|it| self.kernel.is_within(it, &scope.inames)).map(|it| substituted(&it, &|name| self.on_axis(name))).collect())
+        Ok(points
+            .filter(|it| self.kernel.is_within(it, &scope.inames))
+            .map(|it| substituted(&it, &|name| self.on_axis(name)))
+            .collect())
     }
 
     /// The first and last value of a loop, and the scope inside it.
     fn opened(&self, iname: &Name, body: &[Step], scope: &Scope) -> Result<(Expr, Expr, Scope)> {
         let mut shared = scope.inames.clone();
         shared.retain(|outer| self.kernel.instructions_of(body).iter().all(|it| it.inames.contains(outer)));
-        let range = self.kernel.range(iname, &shared)?.into_iter().map(|it| substituted(&it, &|name| self.on_axis(name)));
+        let range =
+            self.kernel.range(iname, &shared)?.into_iter().map(|it| substituted(&it, &|name| self.on_axis(name)));
         let mut inner = Scope { inames: &scope.inames | &[iname.clone()].into(), facts: range.collect() };
         // Bounds that the loop implies anyway are dropped, unless it is empty, when all of them would be.
         let fewer = essential(inner.facts.clone(), &scope.facts);
         let kept = if limits(&fewer, iname).iter().any(Vec::is_empty) { &inner.facts } else { &fewer };
         let [firsts, lasts] = limits(kept, iname);
-        let [first, last] = [(BinaryOp::Max, firsts), (BinaryOp::Min, lasts)].map(|(op, ends)| extreme(op, ends, &scope.facts).unwrap_or(0.into()));
+        let [first, last] = [(BinaryOp::Max, firsts), (BinaryOp::Min, lasts)]
+            .map(|(op, ends)| extreme(op, ends, &scope.facts).unwrap_or(0.into()));
         inner.facts.extend(scope.facts.clone());
         Ok((first, last, inner))
     }
@@ -127,7 +137,9 @@ impl Builder<'_> {
                 [Step::Loop(iname, body)] if run[0].holds(barrier) => {
                     let ((first, last, inner), own) = (self.opened(iname, body, scope)?, Expr::Name(iname.clone()));
                     if !self.kernel.is_index(&(first.clone() + last.clone())) {
-                        return Err(self.kernel.inames[iname].span.invalid(format!("the loop over `{iname}` holds a barrier, so temporaries cannot bound it")));
+                        return Err(self.kernel.inames[iname].span.invalid(format!(
+                            "the loop over `{iname}` holds a barrier, so temporaries cannot bound it"
+                        )));
                     }
                     sdfg.symbols.insert(iname.clone(), Scalar::I64.into());
                     let repeated = Loop {
@@ -153,15 +165,21 @@ impl Builder<'_> {
     fn launch(&mut self, steps: &[Step], scope: &Scope, sdfg: &mut Sdfg) -> Result<Block> {
         let kernel = self.kernel;
         (self.axes, self.spread) = (kernel.axes(&kernel.instructions_of(steps), &scope.inames)?, Names::new());
-        let (threads, has_barriers) = (Grid::of(&self.axes).threads, steps.iter().any(|step| step.holds(&Step::BlockBarrier)));
+        let (threads, has_barriers) =
+            (Grid::of(&self.axes).threads, steps.iter().any(|step| step.holds(&Step::BlockBarrier)));
         let has_barriers = has_barriers || self.used(steps).iter().any(|name| kernel.home(name) == Home::Block);
         let mut params: Vec<_> = self.parameters(true).chain(self.threads().filter(|_| !has_barriers)).collect();
         if params.is_empty() {
             params.push(("__once".into(), Range::point(0.into())));
         }
         let block_size = Some(std::array::from_fn(|axis| threads.get(axis).copied().unwrap_or(1)));
-        let (map, scope) = (Map { label: self.label(), params, block_size, ..Map::default() }, self.entered(scope, true));
-        let block = if has_barriers { self.blockwise(map, steps, &scope, sdfg) } else { self.stretch(map, steps, &self.entered(&scope, false), sdfg) };
+        let (map, scope) =
+            (Map { label: self.label(), params, block_size, ..Map::default() }, self.entered(scope, true));
+        let block = if has_barriers {
+            self.blockwise(map, steps, &scope, sdfg)
+        } else {
+            self.stretch(map, steps, &self.entered(&scope, false), sdfg)
+        };
         self.axes.clear();
         block
     }
@@ -180,7 +198,8 @@ impl Builder<'_> {
     }
 
     fn blockwise(&mut self, map: Map, steps: &[Step], scope: &Scope, outer: &Sdfg) -> Result<Block> {
-        let (kernel, uses): (_, Vec<_>) = (self.kernel, Self::stretches(steps).into_iter().map(|run| self.used(run)).collect());
+        let (kernel, uses): (_, Vec<_>) =
+            (self.kernel, Self::stretches(steps).into_iter().map(|run| self.used(run)).collect());
         let (mut sdfg, mut ports) = (Sdfg::new(format!("{}_block", map.label)), vec![]);
         for name in self.used(steps) {
             match kernel.home(&name) {
@@ -200,18 +219,25 @@ impl Builder<'_> {
         sdfg.symbols.extend(self.parameters(true).map(|(name, _)| (name, Scalar::I64.into())));
         let symbol_mapping = sdfg.symbols.keys().map(|name| (name.clone(), Expr::Name(name.clone()))).collect();
         sdfg.body = self.control(steps, &Step::BlockBarrier, scope, &mut sdfg)?;
-        let nested = Nested { label: sdfg.name.clone(), sdfg, symbol_mapping, passing: Passing::Whole, no_inline: false };
+        let nested =
+            Nested { label: sdfg.name.clone(), sdfg, symbol_mapping, passing: Passing::Whole, no_inline: false };
         Ok(mapped(map, Extra::default(), NodeKind::Nested(Box::new(nested)), ports, outer))
     }
 
     /// `false` if the steps read a variable, and `true` if they write it.
     fn directions(&self, name: &Name, steps: &[Step]) -> impl Iterator<Item = bool> + use<> {
         let accesses = self.kernel.instructions_of(steps).into_iter().flat_map(|it| self.kernel.accesses(it));
-        accesses.filter(|it| it.variable == *name).map(|it| it.is_write).collect::<std::collections::BTreeSet<_>>().into_iter()
+        accesses
+            .filter(|it| it.variable == *name)
+            .map(|it| it.is_write)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
     }
 
     fn is_local(&self, name: &Name) -> bool {
-        self.kernel.variables[name].shape.is_empty() && self.kernel.home(name) == Home::Thread && !self.spread.contains(name)
+        self.kernel.variables[name].shape.is_empty()
+            && self.kernel.home(name) == Home::Thread
+            && !self.spread.contains(name)
     }
 
     /// A map around one tasklet.
@@ -223,11 +249,18 @@ impl Builder<'_> {
                 continue;
             }
             let is_private = !sdfg.containers.contains_key(&name);
-            if sdfg.containers.entry(name.clone()).or_insert_with(|| self.container(&name)).kind == ContainerKind::Scalar {
-                ports.push(Port::new(connector(&name, false), Memlet::new(name.clone(), Subset::point([0.into()])), false));
+            if sdfg.containers.entry(name.clone()).or_insert_with(|| self.container(&name)).kind
+                == ContainerKind::Scalar
+            {
+                ports.push(Port::new(
+                    connector(&name, false),
+                    Memlet::new(name.clone(), Subset::point([0.into()])),
+                    false,
+                ));
                 continue;
             }
-            let port = |is_output| Port { is_private, ..Port::pointer(connector(&name, is_output), &name, is_output, sdfg) };
+            let port =
+                |is_output| Port { is_private, ..Port::pointer(connector(&name, is_output), &name, is_output, sdfg) };
             ports.extend(self.directions(&name, steps).map(port));
         }
         code.extend(self.statements(steps, scope)?);
@@ -258,11 +291,16 @@ impl Builder<'_> {
                 None => guarded.push((guard, code)),
             }
         }
-        Ok(guarded.into_iter().flat_map(|(guard, body)| only_if(guard.iter().map(|it| self.lowered(condition(it))), body)).collect())
+        Ok(guarded
+            .into_iter()
+            .flat_map(|(guard, body)| only_if(guard.iter().map(|it| self.lowered(condition(it))), body))
+            .collect())
     }
 
     fn serial_loop(&self, iname: &Name, steps: &[Step], scope: &Scope) -> Result<Vec<Statement>> {
-        let is_unrolled = |[first, last]: &[i64; 2]| self.kernel.inames[iname].tag == Tag::Unrolled && last.saturating_sub(*first) < MOST_UNROLLED;
+        let is_unrolled = |[first, last]: &[i64; 2]| {
+            self.kernel.inames[iname].tag == Tag::Unrolled && last.saturating_sub(*first) < MOST_UNROLLED
+        };
         if let Some([first, last]) = self.kernel.constant_range(iname).filter(is_unrolled) {
             let (mut inner, own) = (scope.clone(), Expr::Name(iname.clone()));
             inner.inames.insert(iname.clone());
@@ -270,7 +308,9 @@ impl Builder<'_> {
             let body = self.statements(steps, &inner)?;
             let trip = |value: i64| {
                 let mut copy = body.clone();
-                copy.iter_mut().flat_map(Statement::exprs_mut).for_each(|it| it.substitute(&|name| (name == iname).then_some(value.into())));
+                copy.iter_mut()
+                    .flat_map(Statement::exprs_mut)
+                    .for_each(|it| it.substitute(&|name| (name == iname).then_some(value.into())));
                 copy
             };
             return Ok((first..=last).flat_map(trip).collect());
@@ -278,11 +318,19 @@ impl Builder<'_> {
         let (first, last, inner) = self.opened(iname, steps, scope)?;
         let [start, end] = [first, (last + 1.into()).simplified()].map(|limit| self.lowered(limit));
         let body = self.statements(steps, &inner)?;
-        Ok(Vec::from_iter((!body.is_empty()).then(|| Statement::For { variable: iname.clone(), start, end, step: 1.into(), body })))
+        Ok(Vec::from_iter((!body.is_empty()).then(|| Statement::For {
+            variable: iname.clone(),
+            start,
+            end,
+            step: 1.into(),
+            body,
+        })))
     }
 
     fn assignment(&self, instruction: &Instruction) -> Result<Vec<Statement>> {
-        let (Some((target, value)), Some(name)) = (instruction.assignment(), instruction.written()) else { return Ok(vec![]) };
+        let (Some((target, value)), Some(name)) = (instruction.assignment(), instruction.written()) else {
+            return Ok(vec![]);
+        };
         let converted = |expr: &Expr, dtype| {
             let mut expr = self.kernel.typed(expr, &instruction.span)?.to(dtype);
             expr.substitute(&|name| self.on_axis(name));
@@ -292,8 +340,12 @@ impl Builder<'_> {
         if let Expr::Index(base, _) = &mut target {
             **base = Expr::Name(connector(name, true));
         }
-        let conditions = instruction.conditions.iter().map(|it| converted(it, Scalar::Bool)).collect::<Result<Vec<_>>>()?;
-        Ok(only_if(conditions, vec![Statement::Assign { target, declared: None, value: converted(value, self.dtype(name))? }]))
+        let conditions =
+            instruction.conditions.iter().map(|it| converted(it, Scalar::Bool)).collect::<Result<Vec<_>>>()?;
+        Ok(only_if(
+            conditions,
+            vec![Statement::Assign { target, declared: None, value: converted(value, self.dtype(name))? }],
+        ))
     }
 
     /// With connectors in the place of variables.
@@ -302,13 +354,21 @@ impl Builder<'_> {
             Expr::Index(base, subscripts) => (base.as_name().cloned(), std::mem::take(subscripts)),
             other => (other.as_name().cloned(), vec![]),
         };
-        let is_stored = |name: &Name| self.kernel.variables.contains_key(name) && !self.kernel.is_parameter(name) && !self.is_local(name);
+        let is_stored = |name: &Name| {
+            self.kernel.variables.contains_key(name) && !self.kernel.is_parameter(name) && !self.is_local(name)
+        };
         let Some(name) = name.filter(is_stored) else {
-            expr.children_mut().into_iter().for_each(|child| *child = self.lowered(std::mem::replace(child, Expr::None)));
+            expr.children_mut()
+                .into_iter()
+                .for_each(|child| *child = self.lowered(std::mem::replace(child, Expr::None)));
             return expr;
         };
-        let threads = self.threads().filter(|_| self.spread.contains(&name)).map(|(own, range)| (Expr::Name(own) - range.start).simplified());
-        let subscripts: Vec<_> = subscripts.into_iter().map(|subscript| self.lowered(subscript)).chain(threads).collect();
+        let threads = self
+            .threads()
+            .filter(|_| self.spread.contains(&name))
+            .map(|(own, range)| (Expr::Name(own) - range.start).simplified());
+        let subscripts: Vec<_> =
+            subscripts.into_iter().map(|subscript| self.lowered(subscript)).chain(threads).collect();
         match Expr::Name(connector(&name, false)) {
             value if self.kernel.variables[&name].role == Role::Value => value,
             array => Expr::Index(Box::new(array), if subscripts.is_empty() { vec![0.into()] } else { subscripts }),

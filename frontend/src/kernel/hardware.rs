@@ -34,7 +34,9 @@ impl std::str::FromStr for Tag {
     fn from_str(text: &str) -> Result<Self> {
         let all = (0..3).flat_map(|axis| [Self::Thread(axis), Self::Block(axis)]).chain([Self::Serial, Self::Unrolled]);
         let unknown = || Diagnostic::new(Fault::Option, format!("there is no tag `{}`", text.trim()));
-        all.into_iter().find(|tag| tag.to_string() == text.trim()).ok_or_else(|| unknown().help("the tags are `g.0` to `g.2`, `l.0` to `l.2`, `unr` and `for`"))
+        all.into_iter()
+            .find(|tag| tag.to_string() == text.trim())
+            .ok_or_else(|| unknown().help("the tags are `g.0` to `g.2`, `l.0` to `l.2`, `unr` and `for`"))
     }
 }
 
@@ -79,21 +81,30 @@ impl Kernel {
         let mut axes = Axes::new();
         let is_used = |name: &Name| instructions.iter().any(|instruction| instruction.inames.contains(name));
         for (name, iname) in self.inames.iter().filter(|(name, iname)| iname.tag.is_parallel() && is_used(name)) {
-            let unbounded = |kind| iname.span.invalid(format!("`{name}` is tagged `{}`, so {kind} must bound it", iname.tag));
+            let unbounded =
+                |kind| iname.span.invalid(format!("`{name}` is tagged `{}`, so {kind} must bound it", iname.tag));
             let (first, last, facts) = if let Tag::Thread(_) = iname.tag {
-                let [first, last] = self.constant_range(name).ok_or_else(|| unbounded("numbers").help("split it first, or fix its parameters"))?;
+                let [first, last] = self
+                    .constant_range(name)
+                    .ok_or_else(|| unbounded("numbers").help("split it first, or fix its parameters"))?;
                 (Expr::Int(first), Expr::Int(last.max(first)), vec![])
             } else {
                 let mut range = self.range(name, outer)?;
                 range.retain(|bound| self.is_index(&bound.to_expr()));
                 let [firsts, lasts] = limits(&range, name);
-                let ends = extreme(BinaryOp::Max, firsts, &self.assumptions).zip(extreme(BinaryOp::Min, lasts, &self.assumptions));
+                let ends = extreme(BinaryOp::Max, firsts, &self.assumptions).zip(extreme(
+                    BinaryOp::Min,
+                    lasts,
+                    &self.assumptions,
+                ));
                 ends.map(|(first, last)| (first, last, range)).ok_or_else(|| unbounded("parameters"))?
             };
             let size = (last - first.clone() + 1.into()).simplified();
             let axis = axes.entry(iname.tag).or_insert(Axis { inames: vec![], size: size.clone(), facts });
             axis.inames.push((name.clone(), first));
-            if let Some(larger) = extreme(BinaryOp::Max, vec![axis.size.clone(), size], &self.assumptions).filter(|it| *it != axis.size) {
+            if let Some(larger) =
+                extreme(BinaryOp::Max, vec![axis.size.clone(), size], &self.assumptions).filter(|it| *it != axis.size)
+            {
                 (axis.size, axis.facts) = (larger, vec![]);
             }
         }
@@ -101,17 +112,23 @@ impl Kernel {
             match axis.inames.iter().filter(|(name, _)| instruction.inames.contains(name)).count() {
                 1 => {}
                 0 => {
-                    let fault = instruction.span.invalid(format!("this instruction uses no iname that is tagged `{tag}`"));
+                    let fault =
+                        instruction.span.invalid(format!("this instruction uses no iname that is tagged `{tag}`"));
                     return Err(fault.help("each instruction must use every hardware axis: put it in a `for` block, or after a `... gbarrier`"));
                 }
-                _ => return Err(instruction.span.invalid(format!("this instruction uses two inames that are tagged `{tag}`"))),
+                _ => {
+                    return Err(instruction
+                        .span
+                        .invalid(format!("this instruction uses two inames that are tagged `{tag}`")));
+                }
             }
         }
-        let threads = axes.iter().filter(|(tag, _)| matches!(tag, Tag::Thread(_))).filter_map(|(_, axis)| axis.size.as_int());
+        let threads =
+            axes.iter().filter(|(tag, _)| matches!(tag, Tag::Thread(_))).filter_map(|(_, axis)| axis.size.as_int());
         match (threads.fold(1, i64::saturating_mul), axes.values().next()) {
-            (count, Some(axis)) if count > MOST_THREADS => {
-                Err(self.inames[&axis.inames[0].0].span.invalid(format!("a block would have {count} threads, and the most is {MOST_THREADS}")))
-            }
+            (count, Some(axis)) if count > MOST_THREADS => Err(self.inames[&axis.inames[0].0]
+                .span
+                .invalid(format!("a block would have {count} threads, and the most is {MOST_THREADS}"))),
             _ => Ok(axes),
         }
     }
@@ -120,7 +137,10 @@ impl Kernel {
     pub fn grids(&self) -> Result<Vec<Grid>> {
         let kernel = self.scheduled()?;
         let launches = super::schedule::launches(kernel.schedule.as_deref().unwrap_or_default(), &Names::new());
-        launches.iter().map(|(steps, outer)| Ok(Grid::of(&kernel.axes(&kernel.instructions_of(steps), outer)?))).collect()
+        launches
+            .iter()
+            .map(|(steps, outer)| Ok(Grid::of(&kernel.axes(&kernel.instructions_of(steps), outer)?)))
+            .collect()
     }
 }
 
@@ -130,7 +150,10 @@ impl Grid {
             let rank = (0..3).rfind(|&axis| axes.contains_key(&tag(axis))).map_or(0, |last| last + 1);
             (0..rank).map(move |axis| axes.get(&tag(axis)).map_or(Expr::Int(1), |axis| axis.size.clone()))
         };
-        Self { blocks: sizes(Tag::Block).map(as_one_quotient).collect(), threads: sizes(Tag::Thread).map(|size| size.as_int().unwrap_or(1) as u32).collect() }
+        Self {
+            blocks: sizes(Tag::Block).map(as_one_quotient).collect(),
+            threads: sizes(Tag::Thread).map(|size| size.as_int().unwrap_or(1) as u32).collect(),
+        }
     }
 }
 

@@ -23,7 +23,9 @@ impl Kernel {
             return Err(Diagnostic::new(Fault::Option, format!("`{name}` cannot be the name of a kernel")));
         }
         let (mut parsed, origin) = (Parsed::default(), text.origin.unwrap_or("instructions"));
-        for (origin, text) in [("domain", text.domain), ("declarations", text.declarations), (origin, text.instructions)] {
+        for (origin, text) in
+            [("domain", text.domain), ("declarations", text.declarations), (origin, text.instructions)]
+        {
             parsed.add(origin, text)?;
         }
         if let Some((_, span)) = parsed.inames.get_index(MOST_INAMES) {
@@ -34,8 +36,10 @@ impl Kernel {
         }
         let iname = |(name, span): (&Name, &Span)| (name.clone(), Iname { tag: Tag::Serial, span: span.clone() });
         let (domain, assumptions, variables, priorities, schedule) = Default::default();
-        let (inames, instructions) = (parsed.inames.iter().map(iname).collect(), std::mem::take(&mut parsed.instructions));
-        let mut kernel = Self { name: name.into(), inames, domain, assumptions, instructions, variables, priorities, schedule };
+        let (inames, instructions) =
+            (parsed.inames.iter().map(iname).collect(), std::mem::take(&mut parsed.instructions));
+        let mut kernel =
+            Self { name: name.into(), inames, domain, assumptions, instructions, variables, priorities, schedule };
         for (comparison, span) in &parsed.domain {
             kernel.domain.extend(constraint(comparison, span)?);
         }
@@ -56,7 +60,10 @@ impl Kernel {
         for (comparison, span) in parse::constraints("assumptions", assumptions)? {
             let stated = constraint(&comparison, &span)?;
             if let Some(name) = stated.iter().flat_map(bounds::names).find(|name| !self.is_parameter(name)) {
-                return Err(span.word(name).invalid(format!("`{name}` is not a parameter")).help(self.parameter_choices(name)));
+                return Err(span
+                    .word(name)
+                    .invalid(format!("`{name}` is not a parameter"))
+                    .help(self.parameter_choices(name)));
             }
             kernel.assumptions.extend(stated);
             if !bounds::may_hold(&kernel.assumptions) {
@@ -74,7 +81,10 @@ impl Kernel {
     fn resolved(&self, instruction: &Instruction, parsed: &Parsed) -> Result<Instruction> {
         let (mut resolved, span) = (instruction.clone(), &instruction.span);
         if let Some(unknown) = instruction.inames.iter().find(|name| !self.inames.contains_key(*name)) {
-            return Err(span.word(unknown).invalid(format!("there is no iname `{unknown}`")).help(self.iname_choices(unknown)));
+            return Err(span
+                .word(unknown)
+                .invalid(format!("there is no iname `{unknown}`"))
+                .help(self.iname_choices(unknown)));
         }
         let mut outer = &instruction.inames | &self.inames_in(instruction.assignment().map(|(target, _)| target));
         let mut budget = MOST_PARTS;
@@ -90,11 +100,16 @@ impl Kernel {
                 let Some((_, inames, body)) = as_reduction(part) else { return };
                 let mut inner = Names::new();
                 body.walk(&mut |part| inner.extend(as_reduction(part).into_iter().flat_map(|(_, inames, _)| inames)));
-                if let Some(name) = inames.iter().find(|name| resolved.inames.contains(*name) || inner.contains(*name)) {
-                    fault = Some(span.word(name).invalid(format!("`{name}` is reduced over, and is also in use around that")));
+                if let Some(name) = inames.iter().find(|name| resolved.inames.contains(*name) || inner.contains(*name))
+                {
+                    fault = Some(
+                        span.word(name).invalid(format!("`{name}` is reduced over, and is also in use around that")),
+                    );
                 }
                 if resolved.assignment().is_none_or(|(_, value)| !std::ptr::eq(value, expr)) {
-                    fault = Some(span.fault(Fault::Unsupported, "a reduction may only stand on the right of an assignment"));
+                    fault = Some(
+                        span.fault(Fault::Unsupported, "a reduction may only stand on the right of an assignment"),
+                    );
                 }
             });
         }
@@ -105,7 +120,9 @@ impl Kernel {
         match as_reduction(expr) {
             Some((_, inames, body)) => self.free_inames(body, &(reduced | &inames), free),
             None => {
-                free.extend(expr.as_name().filter(|name| self.inames.contains_key(*name) && !reduced.contains(*name)).cloned());
+                free.extend(
+                    expr.as_name().filter(|name| self.inames.contains_key(*name) && !reduced.contains(*name)).cloned(),
+                );
                 expr.children().into_iter().for_each(|child| self.free_inames(child, reduced, free));
             }
         }
@@ -117,20 +134,31 @@ impl Kernel {
         for instruction in &self.instructions {
             let named: Names = instruction.exprs().flat_map(Expr::names).cloned().collect();
             for access in self.accesses(instruction).into_iter().filter(|access| named.contains(&access.variable)) {
-                let (name, rank, span) = (&access.variable, access.subscripts.len(), instruction.span.word(&access.variable));
+                let (name, rank, span) =
+                    (&access.variable, access.subscripts.len(), instruction.span.word(&access.variable));
                 let (known, first) = uses.entry(name.clone()).or_insert((rank, span.clone()));
                 if *known != rank {
-                    return Err(span.invalid(format!("`{name}` has {known} subscripts in one place and {rank} in another{}", first.excerpt())));
+                    return Err(span.invalid(format!(
+                        "`{name}` has {known} subscripts in one place and {rank} in another{}",
+                        first.excerpt()
+                    )));
                 }
                 let indices = access.subscripts.iter().filter(|subscript| is_arithmetic(subscript, &|_| true));
-                parameters.extend(indices.flat_map(Expr::names).map(|name| (name.clone(), instruction.span.word(name))));
+                parameters
+                    .extend(indices.flat_map(Expr::names).map(|name| (name.clone(), instruction.span.word(name))));
             }
-            let is_misused = |name: &&Name| self.inames.contains_key(*name) && (uses.contains_key(*name) || instruction.written() == Some(name));
+            let is_misused = |name: &&Name| {
+                self.inames.contains_key(*name) && (uses.contains_key(*name) || instruction.written() == Some(name))
+            };
             if let Some(name) = named.iter().find(is_misused) {
-                return Err(instruction.span.word(name).invalid(format!("`{name}` is an iname, so it cannot be assigned to or subscripted")));
+                return Err(instruction
+                    .span
+                    .word(name)
+                    .invalid(format!("`{name}` is an iname, so it cannot be assigned to or subscripted")));
             }
         }
-        let shapes = parsed.declarations.values().flat_map(|it| it.shape.iter().flatten().map(|extent| (extent, &it.span)));
+        let shapes =
+            parsed.declarations.values().flat_map(|it| it.shape.iter().flatten().map(|extent| (extent, &it.span)));
         for (expr, span) in parsed.domain.iter().map(|(comparison, span)| (comparison, span)).chain(shapes) {
             parameters.extend(expr.names().into_iter().map(|name| (name.clone(), span.word(name))));
         }
@@ -139,7 +167,11 @@ impl Kernel {
             uses.entry(name.clone()).or_insert((0, span.clone()));
         }
         if let Some((name, declared)) = parsed.declarations.iter().find(|(name, _)| !uses.contains_key(*name)) {
-            return Err(declared.span.invalid(format!("the kernel has no variable `{name}`")).help(choices("variables", name, uses.keys())));
+            return Err(declared.span.invalid(format!("the kernel has no variable `{name}`")).help(choices(
+                "variables",
+                name,
+                uses.keys(),
+            )));
         }
         let written: BTreeSet<_> = self.instructions.iter().filter_map(Instruction::written).collect();
         for (name, (rank, span)) in uses {
@@ -151,10 +183,15 @@ impl Kernel {
                 dtype => (if is_array { Role::Array } else { Role::Value }, dtype),
             };
             if is_index && (rank > 0 || role == Role::Array || dtype.is_some_and(|dtype| !dtype.is_integer())) {
-                return Err(parameters[&name].invalid(format!("`{name}` must be an integer parameter or temporary to stand here")));
+                return Err(parameters[&name]
+                    .invalid(format!("`{name}` must be an integer parameter or temporary to stand here")));
             }
-            if let Some(Declaration { shape: Some(shape), span, .. }) = declared.filter(|it| it.shape.as_ref().is_some_and(|it| it.len() != rank)) {
-                return Err(span.invalid(format!("`{name}` is declared with {} axes, but has {rank} subscripts", shape.len())));
+            if let Some(Declaration { shape: Some(shape), span, .. }) =
+                declared.filter(|it| it.shape.as_ref().is_some_and(|it| it.len() != rank))
+            {
+                return Err(
+                    span.invalid(format!("`{name}` is declared with {} axes, but has {rank} subscripts", shape.len()))
+                );
             }
             self.variables.insert(name, Variable { role, dtype, shape: vec![Expr::Int(0); rank], span });
         }
@@ -168,7 +205,9 @@ impl Kernel {
         while std::mem::take(&mut is_growing) {
             let mut shared = BTreeMap::<Name, Names>::new();
             for (at, accesses) in reads.iter().enumerate() {
-                for write in accesses.iter().filter(|access| access.is_write && self.variables[&access.variable].is_temporary()) {
+                for write in
+                    accesses.iter().filter(|access| access.is_write && self.variables[&access.variable].is_temporary())
+                {
                     let own = &self.instructions[at].inames - &self.inames_in(&write.subscripts);
                     shared.entry(write.variable.clone()).and_modify(|inames| *inames = &*inames & &own).or_insert(own);
                 }
@@ -196,9 +235,14 @@ impl Kernel {
             }
             is_final.push(instruction.dependencies.remove("*"));
             for pattern in std::mem::take(&mut instruction.dependencies) {
-                let matches = |id: &&Name| pattern.strip_suffix('*').map_or(**id == pattern, |start| id.starts_with(start) && **id != instruction.id);
+                let matches = |id: &&Name| {
+                    pattern
+                        .strip_suffix('*')
+                        .map_or(**id == pattern, |start| id.starts_with(start) && **id != instruction.id)
+                };
                 if !ids.iter().any(|id| matches(&id)) {
-                    let fault = instruction.span.word(&pattern).invalid(format!("no instruction has the id `{pattern}`"));
+                    let fault =
+                        instruction.span.word(&pattern).invalid(format!("no instruction has the id `{pattern}`"));
                     return Err(fault.help(choices("ids", &pattern, &ids)));
                 }
                 instruction.dependencies.extend(ids.iter().filter(matches).cloned());
@@ -227,14 +271,17 @@ fn constraint(comparison: &Expr, span: &Span) -> Result<Vec<Bound>> {
     let mut comparison = comparison.clone();
     resolve_calls(&mut comparison, &|_| false, span)?;
     let bounds = implied(&comparison, true, &|side| is_arithmetic(side, &|_| true));
-    let refusal = || span.invalid("a bound is integer arithmetic on names").help("read an array's element into a temporary first");
+    let refusal = || {
+        span.invalid("a bound is integer arithmetic on names").help("read an array's element into a temporary first")
+    };
     if bounds.is_empty() { Err(refusal()) } else { Ok(bounds) }
 }
 
 type Macros = IndexMap<Name, (Vec<Name>, Expr)>;
 
 fn expanded(expr: &Expr, macros: &Macros, (depth, budget): (usize, &mut usize), span: &Span) -> Result<Expr> {
-    let too_large = || span.invalid("this instruction is too large once its macros are expanded, or a macro uses itself");
+    let too_large =
+        || span.invalid("this instruction is too large once its macros are expanded, or a macro uses itself");
     *budget = budget.checked_sub(1).filter(|_| depth <= MOST_HEIGHT + 1).ok_or_else(too_large)?;
     let (name, arguments) = match expr {
         Expr::Call(Function::Other(name), arguments) => (Some(name), &arguments[..]),
@@ -270,14 +317,17 @@ fn resolve_calls(expr: &mut Expr, may_reduce: &dyn Fn(&Name) -> bool, span: &Spa
     let fault = |message: &str| Err(span.word(name).invalid(format!("`{name}` {message}")));
     let reduces = arguments.split_last().is_some_and(|(body, inames)| {
         let is_used = |iname: &Name| !matches!(&**name, "min" | "max") || body.names().contains(iname);
-        !inames.is_empty() && inames.iter().all(|it| it.as_name().is_some_and(|iname| may_reduce(iname) && is_used(iname)))
+        !inames.is_empty()
+            && inames.iter().all(|it| it.as_name().is_some_and(|iname| may_reduce(iname) && is_used(iname)))
     });
     *expr = match (name.as_str(), &arguments[..]) {
         _ if reduces && reduction_named(name).is_some() => return Ok(()),
         ("min", [a, b]) => Expr::binary(BinaryOp::Min, a.clone(), b.clone()),
         ("max", [a, b]) => Expr::binary(BinaryOp::Max, a.clone(), b.clone()),
         ("pow", [a, b]) => Expr::binary(BinaryOp::Pow, a.clone(), b.clone()),
-        _ if reduction_named(name).is_some() => return fault("takes inames that are not in use around it, and then a value"),
+        _ if reduction_named(name).is_some() => {
+            return fault("takes inames that are not in use around it, and then a value");
+        }
         (_, [value]) if let Ok(dtype) = name.parse() => value.clone().cast(dtype),
         _ => match if name == "fabs" { Ok(Function::Abs) } else { name.parse() } {
             Ok(Function::Other(_)) | Err(_) => return fault("is not a function, a macro or a reduction"),

@@ -66,7 +66,10 @@ struct Instruction {
 
 #[derive(Clone, Debug, PartialEq)]
 enum Action {
-    Assign { target: Expr, value: Expr },
+    Assign {
+        target: Expr,
+        value: Expr,
+    },
     /// Ends one launch and begins the next.
     Barrier,
     Nothing,
@@ -139,7 +142,13 @@ impl Kernel {
         let argument = |(name, variable): (&Name, &Variable)| {
             let is_used = |is_write| accesses.iter().any(|it| it.variable == *name && it.is_write == is_write);
             let (shape, is_output) = ((variable.role == Role::Array).then(|| variable.shape.clone()), is_used(true));
-            Argument { name: name.clone(), dtype: variable.dtype, shape, is_input: is_used(false) || !is_output, is_output }
+            Argument {
+                name: name.clone(),
+                dtype: variable.dtype,
+                shape,
+                is_input: is_used(false) || !is_output,
+                is_output,
+            }
         };
         self.variables.iter().filter(|(_, variable)| !variable.is_temporary()).map(argument).collect()
     }

@@ -22,19 +22,23 @@ impl Kernel {
             let fault = Diagnostic::new(Fault::Option, format!("the kernel has no array `{array}`"));
             return Err(fault.help(choices("arrays", array, arrays().map(|(name, _)| name))));
         };
-        let refusal = |why: &str| variable.span.fault(Fault::Option, format!("`{array}` cannot be prefetched, because {why}"));
+        let refusal =
+            |why: &str| variable.span.fault(Fault::Option, format!("`{array}` cannot be prefetched, because {why}"));
         if self.instructions.iter().any(|instruction| instruction.written() == Some(array)) {
             return Err(refusal("the kernel writes it"));
         }
         let named = sweep.split(',').filter(|name| !name.trim().is_empty());
         let mut sweep = named.map(|name| self.iname(name)).collect::<Result<Names>>()?;
         let is_swept = |access: &Access| sweep.is_empty() || !self.inames_in(&access.subscripts).is_disjoint(&sweep);
-        let reads = (0..self.instructions.len()).flat_map(|at| self.accesses(&self.instructions[at]).into_iter().map(move |it| (at, it)));
+        let reads = (0..self.instructions.len())
+            .flat_map(|at| self.accesses(&self.instructions[at]).into_iter().map(move |it| (at, it)));
         let reads: Vec<_> = reads.filter(|(_, access)| access.variable == *array && is_swept(access)).collect();
-        let reader = &self.instructions[reads.first().ok_or_else(|| refusal("none of its subscripts uses those inames"))?.0];
+        let reader =
+            &self.instructions[reads.first().ok_or_else(|| refusal("none of its subscripts uses those inames"))?.0];
 
         let used = self.inames_in(reads.iter().flat_map(|(_, access)| &access.subscripts));
-        let threads: Names = reader.inames.iter().filter(|it| matches!(self.inames[*it].tag, Tag::Thread(_))).cloned().collect();
+        let threads: Names =
+            reader.inames.iter().filter(|it| matches!(self.inames[*it].tag, Tag::Thread(_))).cloned().collect();
         let is_shared = !threads.is_empty() && (!threads.is_disjoint(&sweep) || threads.is_disjoint(&used));
         sweep.extend(threads.iter().filter(|_| is_shared).cloned());
         let side = |axis| self.side(reads.iter().map(|(_, access): &(_, Access)| &access.subscripts[axis]), &sweep);
@@ -50,15 +54,24 @@ impl Kernel {
         let ancestors = self.ancestors()?;
         for (at, access) in &reads {
             let old = Expr::Index(Box::new(Expr::Name(array.clone())), access.subscripts.clone());
-            let new = element(wide().map(|(axis, side)| (access.subscripts[axis].clone() - side.start.clone()).simplified()).collect());
-            let redirect = &mut |part: &mut Expr| if *part == old { *part = new.clone() };
+            let new = element(
+                wide()
+                    .map(|(axis, side)| (access.subscripts[axis].clone() - side.start.clone()).simplified())
+                    .collect(),
+            );
+            let redirect = &mut |part: &mut Expr| {
+                if *part == old {
+                    *part = new.clone()
+                }
+            };
             kernel.instructions[*at].exprs_mut().for_each(|expr| expr.rewrite(redirect));
             kernel.instructions[*at].dependencies.insert(id.clone());
             let earlier = ancestors[*at].iter().map(|&it| &self.instructions[it]);
             barriers.extend(earlier.filter(|it| it.action == Action::Barrier).map(|it| it.id.clone()));
         }
 
-        let (mut source, mut dimensions): (Vec<_>, Vec<_>) = (sides.iter().map(|side| side.start.clone()).collect(), vec![]);
+        let (mut source, mut dimensions): (Vec<_>, Vec<_>) =
+            (sides.iter().map(|side| side.start.clone()).collect(), vec![]);
         for (axis, side) in wide() {
             let iname = kernel.add_iname(&format!("{array}_dim_{axis}"), side.extent, variable);
             source[axis] = (side.start.clone() + Expr::Name(iname.clone())).simplified();
@@ -68,10 +81,16 @@ impl Kernel {
         let inside = |axis: usize| [at_most(&0.into(), &source[axis]), less(&source[axis], &variable.shape[axis])];
         let conditions = (0..sides.len()).filter(|&axis| sides[axis].extent == 1).flat_map(inside);
         let hardware = reader.inames.iter().filter(|iname| self.inames[*iname].tag.is_parallel());
-        let inames = hardware.chain(&used).filter(|iname| !sweep.contains(*iname)).chain(dimensions.iter().map(|(iname, _)| iname));
+        let inames = hardware
+            .chain(&used)
+            .filter(|iname| !sweep.contains(*iname))
+            .chain(dimensions.iter().map(|(iname, _)| iname));
         kernel.instructions.push(Instruction {
             id,
-            conditions: conditions.filter(|it| it.as_constant().is_none()).map(|it| super::bounds::condition(&it)).collect(),
+            conditions: conditions
+                .filter(|it| it.as_constant().is_none())
+                .map(|it| super::bounds::condition(&it))
+                .collect(),
             inames: inames.cloned().collect(),
             action: Action::Assign {
                 target: element(dimensions.iter().map(|(iname, _)| Expr::Name(iname.clone())).collect()),
@@ -81,7 +100,8 @@ impl Kernel {
             is_unique: false,
             span: reader.span.word(array),
         });
-        let (role, shape) = (Role::Temporary(is_shared.then_some(Home::Block)), wide().map(|(_, side)| side.extent.into()).collect());
+        let (role, shape) =
+            (Role::Temporary(is_shared.then_some(Home::Block)), wide().map(|(_, side)| side.extent.into()).collect());
         kernel.variables.insert(name, Variable { role, shape, ..variable.clone() });
         if is_shared { kernel.share_out(dimensions, &threads, variable) } else { Ok(kernel) }
     }
@@ -89,7 +109,8 @@ impl Kernel {
     fn add_iname(&mut self, base: &str, extent: i64, array: &Variable) -> Name {
         let name = self.fresh_name(base);
         self.inames.insert(name.clone(), Iname { tag: Tag::Serial, span: array.span.clone() });
-        self.domain.extend([at_most(&0.into(), &Expr::Name(name.clone())), less(&Expr::Name(name.clone()), &extent.into())]);
+        self.domain
+            .extend([at_most(&0.into(), &Expr::Name(name.clone())), less(&Expr::Name(name.clone()), &extent.into())]);
         name
     }
 
@@ -123,8 +144,12 @@ impl Kernel {
             for (atoms, coefficient) in Bound::from(subscript).terms() {
                 let mut ends = match atoms {
                     [] => [1, 1],
-                    [Expr::Name(iname)] if sweep.contains(iname) => self.constant_range(iname).ok_or("a swept iname has no constant bounds")?,
-                    _ if !self.inames_in(atoms).is_disjoint(sweep) => return Err("a subscript is not linear in the swept inames"),
+                    [Expr::Name(iname)] if sweep.contains(iname) => {
+                        self.constant_range(iname).ok_or("a swept iname has no constant bounds")?
+                    }
+                    _ if !self.inames_in(atoms).is_disjoint(sweep) => {
+                        return Err("a subscript is not linear in the swept inames");
+                    }
                     _ => {
                         rest = rest + Expr::product(atoms.iter().cloned()) * coefficient.into();
                         continue;

@@ -25,9 +25,15 @@ impl<'a> Meeting<'a> {
         let [own, other] = [kernel.facts_at(accesses[0])?, kernel.facts_at(accesses[1])?];
         let mut meeting = Self { kernel, positions, accesses, facts: own.clone() };
         meeting.facts.extend(other.iter().map(|bound| substituted(bound, &|name| kernel.primed(name))));
-        for (a, b) in accesses[0].subscripts.iter().zip(&accesses[1].subscripts).filter(|(a, b)| kernel.is_index(a) && kernel.is_index(b)) {
+        for (a, b) in accesses[0]
+            .subscripts
+            .iter()
+            .zip(&accesses[1].subscripts)
+            .filter(|(a, b)| kernel.is_index(a) && kernel.is_index(b))
+        {
             let rows = kernel.variables.keys().filter(|name| kernel.is_parameter(name));
-            let in_rows = rows.into_iter().find_map(|width| row_and_column(a, width, &own).zip(row_and_column(b, width, &other)));
+            let in_rows =
+                rows.into_iter().find_map(|width| row_and_column(a, width, &own).zip(row_and_column(b, width, &other)));
             let pairs = in_rows.map_or_else(|| vec![(a.clone(), b.clone())], |(a, b)| a.into_iter().zip(b).collect());
             pairs.into_iter().for_each(|(a, b)| meeting.require_same(&a, b));
         }
@@ -54,14 +60,20 @@ impl<'a> Meeting<'a> {
 
     fn fault(&self, fault: Fault, message: String) -> Diagnostic {
         let [own, other] = self.positions.map(|at| &self.kernel.instructions[at].span);
-        let first = if self.positions[0] == self.positions[1] { String::new() } else { own.word(&self.accesses[0].variable).excerpt() };
+        let first = if self.positions[0] == self.positions[1] {
+            String::new()
+        } else {
+            own.word(&self.accesses[0].variable).excerpt()
+        };
         other.word(&self.accesses[1].variable).fault(fault, format!("{message}{first}"))
     }
 
     fn race(&self, iname: &Name) -> Diagnostic {
         let (name, tag) = (&self.accesses[0].variable, self.kernel.inames[iname].tag);
         let verb = if self.accesses.iter().all(|access| access.is_write) { "writes" } else { "reads" };
-        let message = format!("a race on `{name}`: with `{iname}` tagged `{tag}`, one thread may write an element that another {verb}");
+        let message = format!(
+            "a race on `{name}`: with `{iname}` tagged `{tag}`, one thread may write an element that another {verb}"
+        );
         let is_indirect = self.accesses.iter().flat_map(|it| &it.subscripts).any(|it| !self.kernel.is_index(it));
         self.fault(Fault::Race, message).help(match self.positions[0] == self.positions[1] {
             true if is_indirect => "if no two threads get the same subscript, promise that with `{unique}`",
@@ -124,29 +136,48 @@ impl Kernel {
         let (ancestors, mut loops, mut hazards) = (self.ancestors()?, BTreeMap::new(), Hazards::new());
         loops_around(&steps, &mut vec![], &mut loops);
         let launches = launches(&steps, &Names::new());
-        let axes = launches.iter().map(|(steps, outer)| self.axes(&self.instructions_of(steps), outer)).collect::<Result<Vec<_>>>()?;
+        let axes = launches
+            .iter()
+            .map(|(steps, outer)| self.axes(&self.instructions_of(steps), outer))
+            .collect::<Result<Vec<_>>>()?;
         let mut uses = BTreeMap::<Name, Vec<(usize, usize, Access)>>::new();
-        for (launch, at) in launches.iter().enumerate().flat_map(|(launch, (steps, _))| positions(steps).into_iter().map(move |at| (launch, at))) {
+        for (launch, at) in launches
+            .iter()
+            .enumerate()
+            .flat_map(|(launch, (steps, _))| positions(steps).into_iter().map(move |at| (launch, at)))
+        {
             self.points(&self.instructions[at].inames)?;
-            self.accesses(&self.instructions[at]).into_iter().for_each(|it| uses.entry(it.variable.clone()).or_default().push((launch, at, it)));
+            self.accesses(&self.instructions[at])
+                .into_iter()
+                .for_each(|it| uses.entry(it.variable.clone()).or_default().push((launch, at, it)));
         }
         for (name, uses) in &uses {
             let home = self.home(name);
-            let pairs = uses.iter().enumerate().flat_map(|(start, first)| uses[start..].iter().map(move |second| (first, second)));
+            let pairs = uses
+                .iter()
+                .enumerate()
+                .flat_map(|(start, first)| uses[start..].iter().map(move |second| (first, second)));
             for ((launch, own, a), (other_launch, other, b)) in pairs.filter(|(a, b)| a.2.is_write || b.2.is_write) {
                 let is_ordered = own == other || ancestors[*other].contains(own);
-                let reopened: Vec<_> = loops[own].iter().filter(|it| !loops[other].contains(it) && b.inames.contains(&it.0)).collect();
+                let reopened: Vec<_> =
+                    loops[own].iter().filter(|it| !loops[other].contains(it) && b.inames.contains(&it.0)).collect();
                 let is_private = home == Home::Thread || axes[*launch].is_empty();
                 if is_ordered && reopened.is_empty() && launch == other_launch && is_private {
                     continue;
                 }
                 let Some(mut meeting) = Meeting::of(self, [*own, *other], [a, b])? else { continue };
                 if !is_ordered {
-                    let fault = meeting.fault(Fault::Invalid, format!("nothing orders these two uses of `{name}`, and one of them writes it"));
-                    return Err(fault.help("the order of the text means nothing: give one an `{id=...}` and the other a `{dep=...}`"));
+                    let fault = meeting.fault(
+                        Fault::Invalid,
+                        format!("nothing orders these two uses of `{name}`, and one of them writes it"),
+                    );
+                    return Err(fault.help(
+                        "the order of the text means nothing: give one an `{id=...}` and the other a `{dep=...}`",
+                    ));
                 }
                 if launch != other_launch && home != Home::Global {
-                    let fault = meeting.fault(Fault::Invalid, format!("the temporary `{name}` does not outlive a `... gbarrier`"));
+                    let fault = meeting
+                        .fault(Fault::Invalid, format!("the temporary `{name}` does not outlive a `... gbarrier`"));
                     return Err(fault.help("make it an array with an element for each thread"));
                 }
                 if launch != other_launch {
@@ -154,7 +185,9 @@ impl Kernel {
                 }
                 let differs = |iname: &Name| meeting.may_differ(&Expr::Name(iname.clone()), Expr::Name(iname.clone()));
                 if let Some((iname, _)) = reopened.into_iter().find(|(iname, _)| differs(iname)) {
-                    let message = format!("these two uses of `{name}` must share one loop over `{iname}`, but work outside it comes between them");
+                    let message = format!(
+                        "these two uses of `{name}` must share one loop over `{iname}`, but work outside it comes between them"
+                    );
                     return Err(meeting.fault(Fault::Invalid, message).help("give one of them an iname of its own"));
                 }
                 let is_promised = own == other && self.instructions[*own].is_unique;
@@ -162,7 +195,9 @@ impl Kernel {
                     continue;
                 }
                 let (axes, outer) = (&axes[*launch], &launches[*launch].1);
-                outer.iter().for_each(|iname| meeting.require_same(&Expr::Name(iname.clone()), Expr::Name(iname.clone())));
+                outer
+                    .iter()
+                    .for_each(|iname| meeting.require_same(&Expr::Name(iname.clone()), Expr::Name(iname.clone())));
                 if let Some(iname) = meeting.apart_on(axes, true).filter(|_| home == Home::Global) {
                     return Err(meeting.race(&iname));
                 }
@@ -173,7 +208,9 @@ impl Kernel {
                     continue;
                 }
                 hazards.extend([[*own, *other], [*other, *own]]);
-                loops[own].iter().for_each(|(iname, _)| meeting.require_same(&Expr::Name(iname.clone()), Expr::Name(iname.clone())));
+                loops[own]
+                    .iter()
+                    .for_each(|(iname, _)| meeting.require_same(&Expr::Name(iname.clone()), Expr::Name(iname.clone())));
                 if let Some(iname) = meeting.apart_on(axes, false).filter(|_| own == other) {
                     return Err(meeting.race(&iname));
                 }
@@ -184,7 +221,8 @@ impl Kernel {
 }
 
 fn with_barriers(steps: Vec<Step>, hazards: &Hazards) -> Vec<Step> {
-    let clashes = |earlier: &[usize], later: &[usize]| earlier.iter().any(|a| later.iter().any(|b| hazards.contains(&[*a, *b])));
+    let clashes =
+        |earlier: &[usize], later: &[usize]| earlier.iter().any(|a| later.iter().any(|b| hazards.contains(&[*a, *b])));
     let (mut safe, mut pending) = (vec![], vec![]);
     for mut step in steps {
         let own = positions(std::slice::from_ref(&step));
@@ -192,7 +230,8 @@ fn with_barriers(steps: Vec<Step>, hazards: &Hazards) -> Vec<Step> {
             *body = with_barriers(std::mem::take(body), hazards);
             // One trip's last stretch meets the next trip's first.
             let stretches: Vec<_> = body.split(|step| *step == Step::BlockBarrier).map(positions).collect();
-            if between(body, &Step::GridBarrier).count() == 1 && clashes(&stretches[stretches.len() - 1], &stretches[0]) {
+            if between(body, &Step::GridBarrier).count() == 1 && clashes(&stretches[stretches.len() - 1], &stretches[0])
+            {
                 body.push(Step::BlockBarrier);
             }
         }

@@ -22,7 +22,8 @@ impl Kernel {
     pub fn preprocess(&self) -> Result<Self> {
         let mut kernel = self.infer_unknown_types()?;
         for (at, ancestors) in self.ancestors()?.into_iter().enumerate() {
-            let barriers = ancestors.into_iter().map(|it| &self.instructions[it]).filter(|it| it.action == Action::Barrier);
+            let barriers =
+                ancestors.into_iter().map(|it| &self.instructions[it]).filter(|it| it.action == Action::Barrier);
             let barriers = barriers.map(|barrier| barrier.id.clone()).collect();
             kernel.instructions[at] = kernel.realized(self.instructions[at].clone(), &barriers)?;
         }
@@ -31,7 +32,8 @@ impl Kernel {
 
     /// The instruction without reductions. Those that it then needs are added.
     fn realized(&mut self, mut instruction: Instruction, barriers: &Names) -> Result<Instruction> {
-        let Some((target, mut value)) = instruction.assignment().map(|(target, value)| (target.clone(), value.clone())) else {
+        let Some((target, mut value)) = instruction.assignment().map(|(target, value)| (target.clone(), value.clone()))
+        else {
             return Ok(instruction);
         };
         let updates = self.accumulate(&mut value, &instruction, barriers)?;
@@ -56,15 +58,23 @@ impl Kernel {
             return Ok(updates);
         };
         let span = around.span.clone();
-        if let Some(iname) = inames.iter().find(|iname| matches!(self.inames[*iname].tag, Tag::Block(_) | Tag::Thread(_))) {
-            let fault = span.fault(Fault::Race, format!("a reduction runs over `{iname}`, which is tagged `{}`", self.inames[iname].tag));
+        if let Some(iname) =
+            inames.iter().find(|iname| matches!(self.inames[*iname].tag, Tag::Block(_) | Tag::Thread(_)))
+        {
+            let fault = span.fault(
+                Fault::Race,
+                format!("a reduction runs over `{iname}`, which is tagged `{}`", self.inames[iname].tag),
+            );
             return Err(fault.help("leave it serial, or write partial results to an array and reduce those"));
         }
         let (dtype, name): (Scalar, _) = (self.typed(expr, &span)?.dtype, self.fresh_name("acc"));
         let (role, target) = (Role::Temporary(None), Expr::Name(name.clone()));
         self.variables.insert(name.clone(), Variable { role, dtype: Some(dtype), shape: vec![], span });
 
-        let outside = self.instructions.iter().filter(|it| around.dependencies.contains(&it.id) && it.inames.is_disjoint(&inames));
+        let outside = self
+            .instructions
+            .iter()
+            .filter(|it| around.dependencies.contains(&it.id) && it.inames.is_disjoint(&inames));
         let start = Instruction {
             id: self.fresh_name(&format!("{name}_start")),
             action: Action::Assign { target: target.clone(), value: crate::identity(reduction, dtype) },
@@ -74,7 +84,10 @@ impl Kernel {
         };
         let update = Instruction {
             id: self.fresh_name(&format!("{name}_update")),
-            action: Action::Assign { target: target.clone(), value: Expr::binary(reduction.operator(), target.clone(), body.clone()) },
+            action: Action::Assign {
+                target: target.clone(),
+                value: Expr::binary(reduction.operator(), target.clone(), body.clone()),
+            },
             inames: &around.inames | &inames,
             dependencies: around.dependencies.iter().chain([&start.id]).cloned().collect(),
             ..around.clone()

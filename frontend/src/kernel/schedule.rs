@@ -39,7 +39,9 @@ pub(super) fn between<'a>(steps: &'a [Step], barrier: &'a Step) -> impl Iterator
 /// The steps of each launch, with the inames of the host's loops around it.
 pub(super) fn launches<'a>(steps: &'a [Step], outer: &Names) -> Vec<(&'a [Step], Names)> {
     let of = |run: &'a [Step]| match run {
-        [Step::Loop(iname, body)] if run[0].holds(&Step::GridBarrier) => launches(body, &(outer | &[iname.clone()].into())),
+        [Step::Loop(iname, body)] if run[0].holds(&Step::GridBarrier) => {
+            launches(body, &(outer | &[iname.clone()].into()))
+        }
         _ => vec![(run, outer.clone())],
     };
     between(steps, &Step::GridBarrier).flat_map(of).filter(|(steps, _)| !positions(steps).is_empty()).collect()
@@ -63,12 +65,15 @@ impl Kernel {
         }
         let mut kernel = self.preprocess()?;
         let is_serial = |iname: &&Name| !kernel.inames[*iname].tag.is_parallel();
-        let loops = kernel.instructions.iter().map(|it| it.inames.iter().filter(is_serial).cloned().collect()).collect();
+        let loops =
+            kernel.instructions.iter().map(|it| it.inames.iter().filter(is_serial).cloned().collect()).collect();
         let (needs, order) = (kernel.needs(), kernel.order()?);
         let mut scheduler = Scheduler { kernel: &kernel, needs, loops, order, done: Positions::new() };
         let steps = scheduler.nest((0..kernel.instructions.len()).collect(), &Names::new());
         for (name, iname) in kernel.inames.iter().filter(|(_, iname)| iname.tag == Tag::Unrolled) {
-            kernel.constant_range(name).ok_or_else(|| iname.span.invalid(format!("`{name}` is tagged `unr`, so numbers must bound it")))?;
+            kernel
+                .constant_range(name)
+                .ok_or_else(|| iname.span.invalid(format!("`{name}` is tagged `unr`, so numbers must bound it")))?;
         }
         kernel.schedule = Some(kernel.made_safe(steps)?);
         Ok(kernel)
@@ -88,7 +93,8 @@ impl Kernel {
         let mut waiting: Vec<_> = (0..needs.len()).collect();
         while let Some(&first) = waiting.first() {
             let count = order.len();
-            order.extend(waiting.extract_if(.., |at| needs[*at].iter().all(|it| done.contains(it)) && done.insert(*at)));
+            order
+                .extend(waiting.extract_if(.., |at| needs[*at].iter().all(|it| done.contains(it)) && done.insert(*at)));
             if order.len() == count {
                 let next = |at: usize| needs[at].iter().copied().find(|it| !done.contains(it)).unwrap_or(at);
                 let on_cycle = waiting.iter().fold(first, |at, _| next(at));
@@ -115,7 +121,8 @@ impl Scheduler<'_> {
     fn nest(&mut self, mut members: Positions, open: &Names) -> Vec<Step> {
         let mut steps = vec![];
         while !members.is_empty() {
-            let ready: Vec<_> = members.iter().copied().filter(|&at| self.needs[at].iter().all(|it| self.done.contains(it))).collect();
+            let ready: Vec<_> =
+                members.iter().copied().filter(|&at| self.needs[at].iter().all(|it| self.done.contains(it))).collect();
             let here = |is_barrier| {
                 let fits = |at: &usize| (self.kernel.instructions[*at].action == Action::Barrier) == is_barrier;
                 ready.iter().copied().filter(fits).find(|&at| self.loops[at].is_subset(open))
@@ -145,7 +152,8 @@ impl Scheduler<'_> {
         let ranked = candidates.into_iter().map(|iname| {
             let (mut body, mut is_complete) = (Positions::new(), true);
             for &at in self.order.iter().filter(|&&at| members.contains(&at) && self.loops[at].contains(&iname)) {
-                is_complete &= self.needs[at].iter().all(|it| self.done.contains(it) || body.contains(it)) && body.insert(at);
+                is_complete &=
+                    self.needs[at].iter().all(|it| self.done.contains(it) || body.contains(it)) && body.insert(at);
             }
             let priority = self.kernel.priorities.iter().position(|it| *it == iname).unwrap_or(usize::MAX);
             ((!is_complete, Reverse(body.len()), priority, self.kernel.inames.get_index_of(&iname)), iname, body)

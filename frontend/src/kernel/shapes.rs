@@ -1,9 +1,9 @@
 //! Each axis of an array starts at 0, and ends after the largest index that the kernel touches.
 
+use super::Kernel;
 use super::accesses::{Access, is_arithmetic};
 use super::bounds::{Bound, at_most, definitions, extreme, less, limits, projected, proves};
 use super::parse::Declaration;
-use super::Kernel;
 use indexmap::IndexMap;
 use offlow_core::expr::BinaryOp;
 use offlow_core::{Expr, Fault, Name, Result};
@@ -14,23 +14,37 @@ impl Kernel {
         for instruction in &self.instructions {
             for access in self.accesses(instruction).iter().filter(|access| !access.subscripts.is_empty()) {
                 let (name, facts) = (&access.variable, self.facts_at(access)?);
-                let (span, declared) = (instruction.span.word(name), declarations.get(name).and_then(|it| it.shape.as_ref()));
+                let (span, declared) =
+                    (instruction.span.word(name), declarations.get(name).and_then(|it| it.shape.as_ref()));
                 for (axis, subscript) in access.subscripts.iter().enumerate() {
                     let [least, most] = self.reach(subscript, &facts);
-                    let is_negative = |least: &Expr| [least, subscript].iter().all(|it| !proves(&facts, &at_most(&0.into(), it)));
-                    if least.as_ref().is_some_and(|least| is_negative(least) && (declared.is_none() || least.as_int().is_some())) {
-                        let fault = span.fault(Fault::OutOfBounds, format!("the subscript `{subscript}` of `{name}` can be negative"));
+                    let is_negative =
+                        |least: &Expr| [least, subscript].iter().all(|it| !proves(&facts, &at_most(&0.into(), it)));
+                    if least
+                        .as_ref()
+                        .is_some_and(|least| is_negative(least) && (declared.is_none() || least.as_int().is_some()))
+                    {
+                        let fault = span.fault(
+                            Fault::OutOfBounds,
+                            format!("the subscript `{subscript}` of `{name}` can be negative"),
+                        );
                         return Err(fault.help("narrow the domain, guard it with `if`, or state an assumption"));
                     }
                     let extent = match (declared.map(|shape| &shape[axis]), most) {
-                        (Some(extent), Some(most)) if less(&most, extent).as_constant().is_some_and(|slack| slack < 0) => {
-                            let message = format!("the subscript `{subscript}` reaches {most}, but this axis of `{name}` has {extent} elements");
+                        (Some(extent), Some(most))
+                            if less(&most, extent).as_constant().is_some_and(|slack| slack < 0) =>
+                        {
+                            let message = format!(
+                                "the subscript `{subscript}` reaches {most}, but this axis of `{name}` has {extent} elements"
+                            );
                             return Err(span.fault(Fault::OutOfBounds, message));
                         }
                         (Some(extent), _) => extent.clone(),
                         (None, Some(most)) => most + 1.into(),
                         (None, None) => {
-                            let fault = span.invalid(format!("the shape of `{name}` does not follow from the subscript `{subscript}`"));
+                            let fault = span.invalid(format!(
+                                "the shape of `{name}` does not follow from the subscript `{subscript}`"
+                            ));
                             return Err(fault.help(format!("declare it, as in `{name}: [m]` or `{name}: float64[m]`")));
                         }
                     };
@@ -40,7 +54,8 @@ impl Kernel {
             }
         }
         for declaration in declarations.values() {
-            if !declaration.shape.iter().flatten().all(|extent| is_arithmetic(extent, &|name| self.is_parameter(name))) {
+            if !declaration.shape.iter().flatten().all(|extent| is_arithmetic(extent, &|name| self.is_parameter(name)))
+            {
                 return Err(declaration.span.invalid("a shape is integer arithmetic on parameters"));
             }
         }

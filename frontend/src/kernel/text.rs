@@ -28,7 +28,8 @@ impl Span {
         let is_letter = |letter: char| letter.is_alphanumeric() || letter == '_';
         let places = self.text[self.range.clone()].match_indices(word).map(|(at, _)| self.range.start + at);
         let mut places = places.map(|start| start..start + word.len());
-        let alone = places.find(|it| !self.text[..it.start].ends_with(is_letter) && !self.text[it.end..].starts_with(is_letter));
+        let alone = places
+            .find(|it| !self.text[..it.start].ends_with(is_letter) && !self.text[it.end..].starts_with(is_letter));
         self.part(alone.unwrap_or(self.range.clone()))
     }
 
@@ -41,7 +42,12 @@ impl Span {
         let head = &head[head.len().saturating_sub(CONTEXT)..];
         let carets = tail[..self.range.len().min(tail.len())].chars().count().clamp(1, 2 * CONTEXT);
         let shown: String = head.iter().copied().chain(tail.chars().take(carets + CONTEXT)).collect();
-        format!("\n  --> {}:{line}:{column}\n   | {shown}\n   | {}{}", self.origin, " ".repeat(head.len()), "^".repeat(carets))
+        format!(
+            "\n  --> {}:{line}:{column}\n   | {shown}\n   | {}{}",
+            self.origin,
+            " ".repeat(head.len()),
+            "^".repeat(carets)
+        )
     }
 
     pub fn fault(&self, fault: Fault, message: impl std::fmt::Display) -> Diagnostic {

@@ -31,19 +31,26 @@ impl Kernel {
         }
         let parts = ["outer", "inner"].map(|part| self.fresh_name(&format!("{old}_{part}")));
         let position = self.inames.get_index_of(&old).unwrap_or_default();
-        let tagged = parts.iter().zip([outer_tag, inner_tag]).map(|(name, tag)| (name.clone(), Iname { tag, span: span.clone() }));
+        let tagged = parts
+            .iter()
+            .zip([outer_tag, inner_tag])
+            .map(|(name, tag)| (name.clone(), Iname { tag, span: span.clone() }));
         kernel.inames.splice(position..=position, tagged).for_each(drop);
 
         let ([outer, inner], size) = (parts.clone().map(Expr::Name), i64::from(size));
         let at = |offset: Expr| offset + Expr::Int(size) * outer.clone();
-        let replacing = |value: Expr| { let old = &old; move |name: &Name| (name == old).then(|| value.clone()) };
+        let replacing = |value: Expr| {
+            let old = &old;
+            move |name: &Name| (name == old).then(|| value.clone())
+        };
         // The outer iname gets bounds of its own: a tile must reach each old bound with its nearer end.
         let of_tiles = self.domain.iter().filter_map(|bound| {
             let (slope, _) = linear(bound, &Expr::Name(old.clone())).filter(|(slope, _)| *slope != 0)?;
             Some(substituted(bound, &replacing(at(Expr::Int(if slope > 0 { size - 1 } else { 0 })))))
         });
         let of_points = self.domain.iter().map(|bound| substituted(bound, &replacing(at(inner.clone()))));
-        kernel.domain = of_tiles.chain([at_most(&0.into(), &inner), less(&inner, &size.into())]).chain(of_points).collect();
+        kernel.domain =
+            of_tiles.chain([at_most(&0.into(), &inner), less(&inner, &size.into())]).chain(of_points).collect();
 
         for instruction in &mut kernel.instructions {
             if instruction.inames.remove(&old) {
@@ -77,7 +84,9 @@ impl Kernel {
             match std::mem::replace(&mut iname.tag, tag) {
                 Tag::Serial | Tag::Unrolled => {}
                 earlier if earlier == tag => {}
-                earlier => return Err(iname.span.fault(Fault::Option, format!("`{name}` is already tagged `{earlier}`"))),
+                earlier => {
+                    return Err(iname.span.fault(Fault::Option, format!("`{name}` is already tagged `{earlier}`")));
+                }
             }
         }
         Ok(kernel)
@@ -85,7 +94,8 @@ impl Kernel {
 
     /// The preferred nesting of serial loops, outermost first, from text such as `k, i`.
     pub fn prioritize_loops(&self, inames: &str) -> Result<Self> {
-        let (mut kernel, order) = (self.edited(), inames.split(',').map(|name| self.iname(name)).collect::<Result<Vec<_>>>()?);
+        let (mut kernel, order) =
+            (self.edited(), inames.split(',').map(|name| self.iname(name)).collect::<Result<Vec<_>>>()?);
         kernel.priorities.retain(|name| !order.contains(name));
         kernel.priorities.extend(order);
         Ok(kernel)
@@ -97,14 +107,17 @@ impl Kernel {
         for (name, value) in values {
             let may_be_fixed = |it: &super::Variable| it.role == super::Role::Parameter;
             let Some(parameter) = kernel.variables.remove(name).filter(may_be_fixed) else {
-                return Err(Diagnostic::new(Fault::Option, format!("there is no parameter `{name}`")).help(self.parameter_choices(name)));
+                return Err(Diagnostic::new(Fault::Option, format!("there is no parameter `{name}`"))
+                    .help(self.parameter_choices(name)));
             };
             let value_of = |other: &Name| (other == name).then_some(Expr::Int(value));
             for bound in kernel.domain.iter_mut().chain(&mut kernel.assumptions) {
                 *bound = substituted(bound, &value_of);
             }
             if !bounds::may_hold(&kernel.assumptions) {
-                return Err(parameter.span.fault(Fault::Option, format!("`{name}` = {value} contradicts the assumptions")));
+                return Err(parameter
+                    .span
+                    .fault(Fault::Option, format!("`{name}` = {value} contradicts the assumptions")));
             }
             kernel.assumptions.retain(|bound| bound.as_constant().is_none());
             kernel.instructions.iter_mut().flat_map(|it| it.exprs_mut()).for_each(|expr| expr.substitute(&value_of));

@@ -21,8 +21,16 @@ fn joined(a: Scalar, b: Scalar) -> Scalar {
     use Scalar::{C64, C128, F32, F64, I16, I32, I64};
     let (narrow, wide) = (a.min(b), a.max(b));
     match wide {
-        F32 | C64 if narrow.is_integer() && narrow.bytes() == 8 => if wide == F32 { F64 } else { C128 },
-        _ if wide.is_unsigned_integer() && narrow.is_signed_integer() => [I16, I32, I64][(wide.bytes().ilog2() as usize).min(2)],
+        F32 | C64 if narrow.is_integer() && narrow.bytes() == 8 => {
+            if wide == F32 {
+                F64
+            } else {
+                C128
+            }
+        }
+        _ if wide.is_unsigned_integer() && narrow.is_signed_integer() => {
+            [I16, I32, I64][(wide.bytes().ilog2() as usize).min(2)]
+        }
         _ => a.join(b),
     }
 }
@@ -30,7 +38,10 @@ fn joined(a: Scalar, b: Scalar) -> Scalar {
 impl Typed {
     pub fn to(self, dtype: Scalar) -> Expr {
         let is_already = match self.is_literal {
-            true => matches!((&self.expr, dtype), (Expr::Float(_), Scalar::F64)) || (dtype == Scalar::I32 && self.dtype == dtype),
+            true => {
+                matches!((&self.expr, dtype), (Expr::Float(_), Scalar::F64))
+                    || (dtype == Scalar::I32 && self.dtype == dtype)
+            }
             false => self.dtype == dtype,
         };
         if is_already { self.expr } else { self.expr.cast(dtype) }
@@ -57,12 +68,19 @@ impl Kernel {
     /// A name that is not a variable's, or a clash with an earlier type, is an error.
     pub fn add_dtypes<'a>(&self, dtypes: impl IntoIterator<Item = (&'a str, Scalar)>) -> Result<Self> {
         let mut kernel = self.edited();
-        for (name, dtype) in dtypes.into_iter().flat_map(|(names, dtype)| names.split(',').map(move |name| (name.trim(), dtype))) {
+        for (name, dtype) in
+            dtypes.into_iter().flat_map(|(names, dtype)| names.split(',').map(move |name| (name.trim(), dtype)))
+        {
             let unknown = || Diagnostic::new(Fault::Option, format!("the kernel has no variable `{name}`"));
-            let variable = kernel.variables.get_mut(name).ok_or_else(|| unknown().help(choices("variables", name, self.variables.keys())))?;
+            let variable = kernel
+                .variables
+                .get_mut(name)
+                .ok_or_else(|| unknown().help(choices("variables", name, self.variables.keys())))?;
             let may_widen = variable.role == Role::Parameter && dtype.is_integer();
             if let Some(earlier) = variable.dtype.replace(dtype).filter(|earlier| *earlier != dtype && !may_widen) {
-                return Err(variable.span.fault(Fault::Option, format!("`{name}` is already {earlier}, so it cannot be {dtype}")));
+                return Err(variable
+                    .span
+                    .fault(Fault::Option, format!("`{name}` is already {earlier}, so it cannot be {dtype}")));
             }
         }
         Ok(kernel)
@@ -75,7 +93,10 @@ impl Kernel {
         let mut is_changing = true;
         while std::mem::take(&mut is_changing) {
             for instruction in &self.instructions {
-                let (Some(name), Some((_, value))) = (instruction.written().filter(is_open), instruction.assignment()) else { continue };
+                let (Some(name), Some((_, value))) = (instruction.written().filter(is_open), instruction.assignment())
+                else {
+                    continue;
+                };
                 let Ok(Typed { dtype, .. }) = kernel.typed(value, &instruction.span) else { continue };
                 kernel.variables.entry(name.clone()).and_modify(|variable| {
                     let wider = variable.dtype.map_or(dtype, |earlier| joined(earlier, dtype));
@@ -92,10 +113,13 @@ impl Kernel {
         for instruction in &kernel.instructions {
             instruction.exprs().try_for_each(|expr| kernel.typed(expr, &instruction.span).map(drop))?;
         }
-        let is_fraction = |name: &&Name| kernel.variables.get(*name).and_then(|it| it.dtype).is_some_and(|it| !it.is_integer());
+        let is_fraction =
+            |name: &&Name| kernel.variables.get(*name).and_then(|it| it.dtype).is_some_and(|it| !it.is_integer());
         let fraction = kernel.domain.iter().flat_map(super::bounds::names).find(is_fraction).cloned();
         match fraction {
-            Some(name) => Err(kernel.variables[&name].span.invalid(format!("`{name}` bounds a loop, so it must be an integer"))),
+            Some(name) => {
+                Err(kernel.variables[&name].span.invalid(format!("`{name}` bounds a loop, so it must be an integer")))
+            }
             None => Ok(kernel),
         }
     }
@@ -109,7 +133,9 @@ impl Kernel {
         };
         match expr {
             Expr::Bool(_) => return Ok(plain(expr.clone(), Scalar::Bool)),
-            Expr::Int(value) => return Ok(literal(if i32::try_from(*value).is_ok() { Scalar::I32 } else { Scalar::I64 })),
+            Expr::Int(value) => {
+                return Ok(literal(if i32::try_from(*value).is_ok() { Scalar::I32 } else { Scalar::I64 }));
+            }
             Expr::Float(_) => return Ok(literal(Scalar::F32)),
             Expr::Imaginary(_) => return Ok(literal(Scalar::C64)),
             Expr::Name(name) => return Ok(plain(expr.clone(), of_variable(name)?)),
@@ -117,7 +143,9 @@ impl Kernel {
                 let subscript = |subscript: &Expr| match self.typed(subscript, span)? {
                     _ if self.is_index(subscript) => Ok(subscript.simplified()),
                     typed if typed.dtype.is_integer() => Ok(typed.expr),
-                    typed => Err(span.word(&base.to_string()).invalid(format!("the subscript `{subscript}` is {}, and not an integer", typed.dtype))),
+                    typed => Err(span
+                        .word(&base.to_string())
+                        .invalid(format!("the subscript `{subscript}` is {}, and not an integer", typed.dtype))),
                 };
                 let element = Expr::Index(base.clone(), subscripts.iter().map(subscript).collect::<Result<_>>()?);
                 return Ok(plain(element, self.typed(base, span)?.dtype));
@@ -139,7 +167,9 @@ impl Kernel {
         let common = Typed::common(&values);
         let number = if common == Scalar::Bool { Scalar::I32 } else { common };
         let (operands, dtype) = match expr {
-            Expr::Cast(dtype, _) => return Ok(Typed { expr: values.remove(0).to(*dtype), dtype: *dtype, is_literal: false }),
+            Expr::Cast(dtype, _) => {
+                return Ok(Typed { expr: values.remove(0).to(*dtype), dtype: *dtype, is_literal: false });
+            }
             Expr::Select(..) => {
                 let condition = values.remove(0).to(Scalar::Bool);
                 let dtype = Typed::common(&values);
@@ -155,14 +185,24 @@ impl Kernel {
                 return Ok(Typed { expr: expr.clone(), dtype, is_literal: false });
             }
             Expr::Unary(UnaryOp::Not, _) | Expr::Binary(And | Or, ..) => (Scalar::Bool, Scalar::Bool),
-            Expr::Unary(UnaryOp::BitNot, _) | Expr::Binary(BitAnd | BitOr | BitXor | Shl | Shr, ..) if common >= Scalar::F16 => return Err(common),
+            Expr::Unary(UnaryOp::BitNot, _) | Expr::Binary(BitAnd | BitOr | BitXor | Shl | Shr, ..)
+                if common >= Scalar::F16 =>
+            {
+                return Err(common);
+            }
             Expr::Binary(Eq | Ne, ..) => (common, Scalar::Bool),
-            Expr::Binary(op, ..) if common.is_complex() && (op.is_comparison() || matches!(op, FloorDiv | Mod | Min | Max)) => return Err(common),
+            Expr::Binary(op, ..)
+                if common.is_complex() && (op.is_comparison() || matches!(op, FloorDiv | Mod | Min | Max)) =>
+            {
+                return Err(common);
+            }
             Expr::Binary(op, ..) if op.is_comparison() => (common, Scalar::Bool),
             Expr::Binary(Div, ..) if common < Scalar::F16 => (Scalar::F64, Scalar::F64),
             Expr::Binary(Pow, _, exponent) if typing::literal_power(exponent).is_some() => {
                 values.pop();
-                return Ok(Typed::combined(values, number, number, |base| rebuilt([base, vec![(**exponent).clone()]].concat())));
+                return Ok(Typed::combined(values, number, number, |base| {
+                    rebuilt([base, vec![(**exponent).clone()]].concat())
+                }));
             }
             Expr::Call(Function::Ldexp, _) => return Err(common),
             Expr::Call(function, _) => {
@@ -176,5 +216,6 @@ impl Kernel {
 }
 
 fn untyped(span: &Span, names: &str) -> Diagnostic {
-    span.fault(Fault::Argument, format!("no type is known for {names}")).help("give the inputs their types with `add_dtypes`, or `--type`")
+    span.fault(Fault::Argument, format!("no type is known for {names}"))
+        .help("give the inputs their types with `add_dtypes`, or `--type`")
 }

@@ -43,9 +43,11 @@ impl Parser<'_> {
 
     fn operator(&self) -> Option<(BinaryOp, u8)> {
         use BinaryOp::*;
-        let all = [Or, And, Eq, Ne, Lt, Le, Gt, Ge, BitOr, BitXor, BitAnd, Shl, Shr, Add, Sub, Mul, Div, FloorDiv, Mod, Pow];
+        let all =
+            [Or, And, Eq, Ne, Lt, Le, Gt, Ge, BitOr, BitXor, BitAnd, Shl, Shr, Add, Sub, Mul, Div, FloorDiv, Mod, Pow];
         let text = if self.peek().text == "mod" { "%" } else { self.peek().text };
-        all.into_iter().find_map(|op| op.infix().filter(|(spelling, _)| *spelling == text).map(|(_, level)| (op, level)))
+        all.into_iter()
+            .find_map(|op| op.infix().filter(|(spelling, _)| *spelling == text).map(|(_, level)| (op, level)))
     }
 
     /// An expression whose operators bind at least this tightly.
@@ -61,7 +63,9 @@ impl Parser<'_> {
             }
             let middle = std::mem::replace(&mut compared, (level == COMPARISON).then(|| right.clone()));
             left = match middle.filter(|_| level == COMPARISON) {
-                Some(middle) if height(&middle) > 8 => return Err(self.fault("write this chain of comparisons with `and`")),
+                Some(middle) if height(&middle) > 8 => {
+                    return Err(self.fault("write this chain of comparisons with `and`"));
+                }
                 Some(middle) => Expr::binary(BinaryOp::And, left, Expr::binary(op, middle, right)),
                 None => Expr::binary(op, left, right),
             };
@@ -87,7 +91,9 @@ impl Parser<'_> {
         if let Kind::Number(value) = token.kind {
             self.position += 1;
             // A domain may say `2i`.
-            let is_factor = self.is_in_domain && self.peek().kind == Kind::Word && self.peek().start == token.start + token.text.len();
+            let is_factor = self.is_in_domain
+                && self.peek().kind == Kind::Word
+                && self.peek().start == token.start + token.text.len();
             return Ok(if is_factor { value * Expr::Name(self.name()?) } else { value });
         }
         if self.take("(") {
@@ -100,7 +106,11 @@ impl Parser<'_> {
         let name = self.name().map_err(|_| self.expected("a value"))?;
         if self.take("[") {
             let subscripts = self.list("]")?;
-            return Ok(if subscripts.is_empty() { Expr::Name(name) } else { Expr::Index(Box::new(Expr::Name(name)), subscripts) });
+            return Ok(if subscripts.is_empty() {
+                Expr::Name(name)
+            } else {
+                Expr::Index(Box::new(Expr::Name(name)), subscripts)
+            });
         }
         if !self.take("(") {
             return Ok(Expr::Name(name));

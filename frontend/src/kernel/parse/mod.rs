@@ -217,7 +217,8 @@ impl<'a> Parser<'a> {
                 self.position += 1;
                 let failed = open.conditions.pop().map(|condition| Expr::unary(UnaryOp::Not, condition));
                 open.takes_else = keyword == "elif";
-                open.conditions.extend(failed.into_iter().chain(open.takes_else.then(|| self.expression()).transpose()?));
+                open.conditions
+                    .extend(failed.into_iter().chain(open.takes_else.then(|| self.expression()).transpose()?));
             }
             "end" => {
                 blocks.pop().ok_or_else(|| self.fault("there is no block for this to end"))?;
@@ -280,10 +281,13 @@ impl<'a> Parser<'a> {
         let span = self.since(start);
         if self.take(":=") {
             let (name, parameters) = match &target {
-                Expr::Call(name, parameters) => (name.to_string().into(), parameters.iter().map(|it| it.as_name().cloned()).collect()),
+                Expr::Call(name, parameters) => {
+                    (name.to_string().into(), parameters.iter().map(|it| it.as_name().cloned()).collect())
+                }
                 other => (other.as_name().cloned().unwrap_or_default(), other.as_name().map(|_| vec![])),
             };
-            let parameters = parameters.ok_or_else(|| span.fault(Fault::Syntax, "a macro's parameters are plain names"))?;
+            let parameters =
+                parameters.ok_or_else(|| span.fault(Fault::Syntax, "a macro's parameters are plain names"))?;
             return match parsed.macros.insert(name.clone(), (parameters, self.expression()?)) {
                 Some(_) => Err(span.invalid(format!("the macro `{name}` is defined twice"))),
                 None => Ok(None),

@@ -21,7 +21,8 @@ pub(super) struct Token<'a> {
     pub start: usize,
 }
 
-const LONG_PUNCTUATION: [&str; 14] = ["...", "**", "//", "<=", ">=", "==", "!=", ":=", "->", "<<", ">>", "+=", "-=", "*="];
+const LONG_PUNCTUATION: [&str; 14] =
+    ["...", "**", "//", "<=", ">=", "==", "!=", ":=", "->", "<<", ">>", "+=", "-=", "*="];
 
 /// The last is always [`Kind::End`].
 pub(super) fn tokens<'a>(text: &'a str, whole: &Span) -> Result<Vec<Token<'a>>> {
@@ -31,7 +32,9 @@ pub(super) fn tokens<'a>(text: &'a str, whole: &Span) -> Result<Vec<Token<'a>>> 
         let fault = |length, message: &str| whole.part(start..start + length).fault(Fault::Syntax, message);
         let (kind, length) = match first {
             '#' => (None, rest.find('\n').unwrap_or(rest.len())),
-            '\\' if rest[1..].trim_start_matches([' ', '\r']).starts_with('\n') => (None, rest.find('\n').unwrap_or(0) + 1),
+            '\\' if rest[1..].trim_start_matches([' ', '\r']).starts_with('\n') => {
+                (None, rest.find('\n').unwrap_or(0) + 1)
+            }
             '\n' | ';' if brackets == 0 => (Some(Kind::Break), 1),
             _ if first.is_whitespace() || first == '\u{feff}' => (None, first.len_utf8()),
             _ if first.is_ascii_alphabetic() || first == '_' => {
@@ -41,7 +44,9 @@ pub(super) fn tokens<'a>(text: &'a str, whole: &Span) -> Result<Vec<Token<'a>>> 
                 let (value, length) = number(rest);
                 (Some(Kind::Number(value.ok_or_else(|| fault(length, "this number is too large"))?)), length)
             }
-            _ if let Some(long) = LONG_PUNCTUATION.iter().find(|it| rest.starts_with(**it)) => (Some(Kind::Punctuation), long.len()),
+            _ if let Some(long) = LONG_PUNCTUATION.iter().find(|it| rest.starts_with(**it)) => {
+                (Some(Kind::Punctuation), long.len())
+            }
             _ if "()[]{},:=<>+-*/%&|^~.?".contains(first) => (Some(Kind::Punctuation), 1),
             _ => return Err(fault(first.len_utf8(), "this character has no meaning here")),
         };
@@ -55,7 +60,8 @@ pub(super) fn tokens<'a>(text: &'a str, whole: &Span) -> Result<Vec<Token<'a>>> 
 
 /// The value at the start of `text`, and its length. A fraction may end in `f` or `d` to fix its type.
 fn number(text: &str) -> (Option<Expr>, usize) {
-    let digits_from = |at: usize| text[at..].find(|it: char| !it.is_ascii_digit()).map_or(text.len(), |count| at + count);
+    let digits_from =
+        |at: usize| text[at..].find(|it: char| !it.is_ascii_digit()).map_or(text.len(), |count| at + count);
     let whole = digits_from(0);
     let mut end = if text[whole..].starts_with('.') { digits_from(whole + 1) } else { whole };
     if text[end..].starts_with(['e', 'E']) {

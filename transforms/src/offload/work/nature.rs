@@ -122,7 +122,8 @@ impl Contents {
             NodeKind::Tasklet(tasklet) => functions.needs_host(tasklet),
             NodeKind::MapEntry(map) => {
                 // A block size asks for a kernel, even of one thread.
-                self.is_parallel |= map.block_size.is_some() || !map.params.iter().map(|(_, range)| range).all(Range::is_point);
+                self.is_parallel |=
+                    map.block_size.is_some() || !map.params.iter().map(|(_, range)| range).all(Range::is_point);
                 matches!(&map.schedule, Schedule::Other(name) if name == "MPI")
                     .then(|| "is spread over MPI ranks".into())
             }
