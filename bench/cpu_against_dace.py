@@ -12,12 +12,14 @@ Both use the BLAS and the OMP_NUM_THREADS that they find.
 
 import argparse
 import json
+import multiprocessing
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 from pathlib import Path
@@ -32,6 +34,8 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "fixtures"))
 
 import make
+
+warnings.simplefilter("ignore")
 
 PIPELINES = ("symbolic", "specialized")
 # The arrays are larger than a processor's caches, and a call takes well under a second on a few cores.
@@ -87,7 +91,7 @@ def time_dace(folder: Path, inputs: Path, outputs: Path, repeat: int) -> None:
     passed = {name: value.copy(order="K") if value.ndim else value[()] for name, value in given.items()}
     call = compiled.construct_arguments(**passed)
     times: list[float] = []
-    while len(times) <= repeat and sum(times) < 3.0:
+    while len(times) <= repeat and sum(times) < 1.5:
         for name, value in given.items():
             if value.ndim and not name.startswith("__return"):
                 passed[name][...] = value
@@ -97,20 +101,20 @@ def time_dace(folder: Path, inputs: Path, outputs: Path, repeat: int) -> None:
     np.savez(outputs, **passed, milliseconds=1e3 * statistics.median(times[1:] or times))
 
 
-def apart(*arguments: object, timeout: float) -> bool:
-    """Runs a step of this script in its own process, so that a crash of DaCe's costs one row."""
-    try:
-        command = [sys.executable, __file__, "--step", *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, timeout=timeout, check=False).returncode == 0
-    except subprocess.TimeoutExpired:
-        return False
+def apart(step: Callable[..., None], *arguments: object, timeout: float) -> bool:
+    """Runs a step in its own process, so that a crash of DaCe's costs one row."""
+    process = multiprocessing.get_context("forkserver").Process(target=step, args=arguments)
+    process.start()
+    process.join(timeout)
+    process.kill()
+    return process.exitcode == 0
 
 
 def built(case: str, pipeline: str, root: Path) -> Path | None:
     folder, outcome = root / case / pipeline, root / case / f"{pipeline}.json"
     if not outcome.exists() or json.loads(outcome.read_text())["sizes"] != SIZES[case]:
         folder.mkdir(parents=True, exist_ok=True)
-        succeeded = apart("build", case, pipeline, folder, timeout=900)
+        succeeded = apart(build, case, pipeline, folder, timeout=900)
         outcome.write_text(json.dumps({"sizes": SIZES[case], "built": succeeded}))
     return folder if json.loads(outcome.read_text())["built"] else None
 
@@ -130,7 +134,7 @@ def measure(case: str, options: argparse.Namespace, scratch: Path) -> tuple[floa
     times = []
     for pipeline in PIPELINES:
         folder = built(case, pipeline, options.folder)
-        if folder and apart("time", folder, inputs, outputs, options.repeat, timeout=60):
+        if folder and apart(time_dace, folder, inputs, outputs, options.repeat, timeout=20):
             theirs = np.load(outputs)
             times += [] if make.mismatches(theirs, ours, tolerance) else [float(theirs["milliseconds"])]
     if not times and make.mismatches(ours, make.expected(program, arguments), tolerance):
@@ -146,15 +150,8 @@ def main() -> int:
     parser.add_argument("--repeat", type=int, default=7)
     parser.add_argument("--build", action="store_true", help="only make DaCe's builds")
     parser.add_argument("--jobs", type=int, default=1, help="builds to make side by side")
-    parser.add_argument("--step", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    match options.step:
-        case ["build", case, pipeline, folder]:
-            build(case, pipeline, Path(folder))
-            return 0
-        case ["time", folder, inputs, outputs, repeat]:
-            time_dace(Path(folder), Path(inputs), Path(outputs), int(repeat))
-            return 0
+    multiprocessing.set_forkserver_preload([auto_optimize.__module__])
     cases = [case for case in SIZES if any(fnmatch(case, glob) for glob in options.only.split(","))]
     if options.build:
         jobs = [(case, pipeline) for case in cases for pipeline in PIPELINES]
@@ -182,5 +179,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
     sys.exit(main())
