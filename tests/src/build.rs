@@ -2,7 +2,7 @@
 
 use offlow_core::expr::Code;
 use offlow_core::graph::*;
-use offlow_core::{Container, ContainerKind, DataType, Expr, Name, Scalar, Sdfg, parse};
+use offlow_core::{Container, DataType, Expr, Name, Scalar, Sdfg, parse};
 use std::collections::BTreeMap;
 
 fn parsed<T>(text: &str, parse: fn(&str) -> offlow_core::Result<T>) -> T {
@@ -34,10 +34,6 @@ pub fn container(dtype: impl Into<DataType>, shape: &str) -> Container {
     } else {
         Container::array(dtype, parsed(shape, parse::subset).starts())
     }
-}
-
-pub fn view(dtype: Scalar, shape: &str) -> Container {
-    Container { kind: ContainerKind::View, ..container(dtype, shape).transient() }
 }
 
 /// A graph whose symbols are `int64`.
@@ -218,6 +214,22 @@ impl Flow {
         self.top.readers.entry(from.data).or_default().push(target);
         self.top.arriving.insert(to.data, target);
         self.finish(source, target);
+    }
+
+    /// Makes a transient that this state has used start as zeros.
+    pub fn zero(&mut self, name: &str) {
+        for node in self.state.nodes_mut() {
+            if let NodeKind::Access(access) = &mut node.kind {
+                access.setzero |= access.data == name;
+            }
+        }
+    }
+
+    /// Aims a reference, for later states to use.
+    pub fn aim(&mut self, reference: &str, region: &str) {
+        let node = self.state.add_node(Node::access(reference));
+        self.state[node].inputs.insert("set".into(), None);
+        self.read(0, memlet(region), node, Some("set".into()));
     }
 
     /// Binds a view, for the work after this to read.

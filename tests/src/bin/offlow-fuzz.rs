@@ -7,9 +7,10 @@ use offlow_tests::random::{Failure, Sample, Stage, check, shrink};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 #[derive(Parser)]
 struct Options {
@@ -33,6 +34,9 @@ struct Options {
     /// How many failures of each culprit to save
     #[arg(long, default_value_t = 2)]
     most: usize,
+    /// End after this long, and name the seeds that are still running
+    #[arg(long)]
+    seconds: Option<u64>,
     /// Print each graph
     #[arg(long)]
     show: bool,
@@ -50,50 +54,79 @@ fn main() -> ExitCode {
     offlow::act_as_command(&std::env::args_os().collect::<Vec<_>>());
     // The checks catch a panic and report its message.
     std::panic::set_hook(Box::new(|panic| panic.location().into_iter().for_each(|at| eprintln!("a panic at {at}"))));
-    let (options, started) = (Options::parse(), Instant::now());
-    let (next, end, culprits) =
-        (AtomicU64::new(options.from), options.from + options.count, Mutex::new(BTreeMap::<_, usize>::new()));
-    let report = |sample: &Sample, failure: Failure| {
-        println!("seed {}: {failure}", sample.seed);
-        let count =
-            *culprits.lock().unwrap().entry(failure.culprit.clone()).and_modify(|count| *count += 1).or_insert(1);
-        if let Some(folder) = options.save.as_ref().filter(|_| count <= options.most) {
-            save(&shrink(sample, options.stage, &failure), options.stage, folder)
-                .unwrap_or_else(|fault| eprintln!("{fault}"));
-        }
-    };
-    let work = || {
-        while let first = next.fetch_add(options.batch, Ordering::Relaxed)
-            && first < end
-        {
-            let mut samples: Vec<_> = (first..end.min(first + options.batch)).map(Sample::new).collect();
+    let options = Options::parse();
+    let (jobs, started) = (options.jobs.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from)), Instant::now());
+    let progress = Mutex::new(Progress { next: options.from, ..Progress::default() });
+    let run = Arc::new(Run { options, progress });
+    let spawn = |run: Arc<Run>| thread::Builder::new().stack_size(64 << 20).spawn(move || run.work()).expect("a thread");
+    let workers: Vec<_> = (0..jobs).map(|_| spawn(run.clone())).collect();
+    let has_time = || run.options.seconds.is_none_or(|limit| started.elapsed().as_secs() < limit);
+    while has_time() && !workers.iter().all(JoinHandle::is_finished) {
+        thread::sleep(Duration::from_millis(50));
+    }
+    let Progress { running, checked, culprits, .. } = &*run.progress.lock().unwrap();
+    running.iter().for_each(|(seed, since)| println!("seed {seed} has been running for {} s", since.elapsed().as_secs()));
+    let (failed, seconds) = (culprits.values().sum::<usize>(), started.elapsed().as_secs());
+    println!("{checked} graphs, {failed} failed {culprits:?}, in {seconds} s");
+    if failed == 0 && *checked == run.options.count { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+struct Run {
+    options: Options,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    next: u64,
+    /// The first seed of each batch in hand, and when it started.
+    running: BTreeMap<u64, Instant>,
+    checked: u64,
+    culprits: BTreeMap<String, usize>,
+}
+
+impl Run {
+    fn take(&self) -> Option<Range<u64>> {
+        let (mut progress, Options { from, count, batch, .. }) = (self.progress.lock().unwrap(), &self.options);
+        let seeds = Some(progress.next..(from + count).min(progress.next + batch)).filter(|seeds| !seeds.is_empty())?;
+        progress.next = seeds.end;
+        progress.running.insert(seeds.start, Instant::now());
+        Some(seeds)
+    }
+
+    fn work(&self) {
+        while let Some(seeds) = self.take() {
             // Alone, each is built as it was in its batch.
-            let strategy = samples[0].strategy;
-            samples.iter_mut().for_each(|sample| sample.strategy = strategy);
-            samples.iter().filter(|_| options.show).for_each(|sample| println!("{}", describe(sample)));
-            let together = (samples.len() > 1).then(|| Sample::batch(&samples));
-            let outcome = together.as_ref().map(|batch| check(batch, options.stage));
-            if matches!(outcome, Some(Ok(()))) {
-                continue;
-            }
-            let failed = samples
-                .iter()
-                .filter_map(|sample| check(sample, options.stage).err().map(|failure| report(sample, failure)));
-            if let (0, Some(batch), Some(Err(failure))) = (failed.count(), together, outcome) {
-                report(&batch, Failure { message: format!("only in its batch: {}", failure.message), ..failure });
-            }
+            let strategy = Sample::new(seeds.start).strategy;
+            self.check(&seeds.clone().map(|seed| Sample { strategy, ..Sample::new(seed) }).collect::<Vec<_>>());
+            let mut progress = self.progress.lock().unwrap();
+            progress.running.remove(&seeds.start);
+            progress.checked += seeds.end - seeds.start;
         }
-    };
-    let jobs = options.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-    std::thread::scope(|scope| {
-        (0..jobs).for_each(|_| {
-            _ = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work).expect("a thread")
-        });
-    });
-    let culprits = culprits.into_inner().unwrap();
-    let (failed, seconds) = (culprits.values().sum::<usize>(), started.elapsed().as_secs_f64());
-    println!("{} graphs, {failed} failed {culprits:?}, in {seconds:.0} s", options.count);
-    if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+
+    fn check(&self, samples: &[Sample]) {
+        samples.iter().filter(|_| self.options.show).for_each(|sample| println!("{}", describe(sample)));
+        let together = (samples.len() > 1).then(|| Sample::batch(samples));
+        let outcome = together.as_ref().map(|batch| check(batch, self.options.stage));
+        if matches!(outcome, Some(Ok(()))) {
+            return;
+        }
+        let failed = samples.iter().filter_map(|sample| Some((sample, check(sample, self.options.stage).err()?)));
+        let failed = failed.map(|(sample, failure)| self.report(sample, failure)).count();
+        if let (0, Some(batch), Some(Err(failure))) = (failed, together, outcome) {
+            self.report(&batch, Failure { message: format!("only in its batch: {}", failure.message), ..failure });
+        }
+    }
+
+    fn report(&self, sample: &Sample, failure: Failure) {
+        println!("seed {}: {failure}", sample.seed);
+        let count = *self.progress.lock().unwrap().culprits.entry(failure.culprit.clone()).and_modify(|n| *n += 1).or_insert(1);
+        let Options { stage, most, save: folder, .. } = &self.options;
+        if let Some(folder) = folder.as_ref().filter(|_| count <= *most) {
+            save(&shrink(sample, *stage, &failure), *stage, folder).unwrap_or_else(|fault| eprintln!("{fault}"));
+        }
+    }
 }
 
 fn describe(sample: &Sample) -> String {

@@ -147,6 +147,8 @@ pub struct Context {
     pub small: Vec<String>,
     /// Other symbols that have a value.
     pub values: Vec<String>,
+    /// Those of them that this graph may assign again.
+    pub assignable: Vec<String>,
     /// At most how often this point is reached.
     pub trips: i64,
     /// A `break` here would leave a loop.
@@ -161,7 +163,7 @@ impl Context {
             index,
             counters: vec![],
             small: vec![],
-            values: vec![],
+            values: vec![], assignable: vec![],
             trips: 1,
             in_loop: false,
             is_nested: false,
@@ -196,6 +198,11 @@ impl Context {
 
     pub fn element(&self, dice: &mut Dice, slot: &Slot) -> String {
         slot.at(|_, extent| self.subscript(dice, extent))
+    }
+
+    /// All of one dimension, at some point of the others.
+    pub fn line(&self, dice: &mut Dice, slot: &Slot, along: usize) -> String {
+        slot.at(|axis, extent| if axis == along { format!("0:{extent}") } else { self.subscript(dice, extent) })
     }
 
     /// Makes iterations over these counters independent, but for what they combine. `target` stays writable.

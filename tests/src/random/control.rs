@@ -217,7 +217,7 @@ impl Generator {
     fn statement(&mut self, context: &mut Context, blocks: &mut Vec<Block>) {
         let target = context.find(&mut self.dice, Slot::is_writable).expect("some slot stays writable");
         let may_repeat = context.trips <= MOST_TRIPS / 4;
-        match self.dice.below(if self.budget < 0 { 6 } else { 22 }) {
+        match self.dice.below(if self.budget < 0 { 6 } else { 27 }) {
             6..=10 if may_repeat => {
                 let levels = self.random_levels(context, target, 20);
                 blocks.extend(self.nest(context, Nest { levels: &levels, target, exactly: false, leaf: Leaf::Random }));
@@ -251,8 +251,44 @@ impl Generator {
                 Some(shape) => blocks.extend(shape),
                 None => self.statement(context, blocks),
             },
+            22 | 23 => {
+                blocks.push(self.carried_symbol(context));
+                self.statement(context, blocks);
+            }
+            24 if may_repeat => {
+                let (name, inner) = (self.fresh("round"), Context { trips: 3 * context.trips, in_loop: true, ..context.clone() });
+                let condition = format!("{name} < 3 and {}", self.condition(context));
+                blocks.push(count(&name, "0", &condition, 1, self.blocks(&inner, 2)));
+            }
+            25 if !context.is_nested && context.slots[target].mode == Mode::Write && !context.slots[target].free().is_empty() => {
+                blocks.extend(self.through_reference(context, target));
+            }
             _ => blocks.push(state(|flow| self.operations(context, flow))),
         }
+    }
+
+    /// Starts a symbol, or changes one: a count, a last value, or a recurrence.
+    fn carried_symbol(&mut self, context: &mut Context) -> Block {
+        let Some(name) = self.dice.any(&context.assignable).filter(|_| self.dice.chance(85)).cloned() else {
+            let name = self.fresh("c");
+            context.values.push(name.clone());
+            context.assignable.push(name.clone());
+            return assign(&name, "1");
+        };
+        let other = self.dice.any(&context.counters).map_or("N", |counter| &counter.name);
+        assign(&name, self.dice.pick(&[format!("{name} + 1"), other.into(), format!("(2 * {name} + {other}) % 7")]))
+    }
+
+    /// Work on a reference that a branch aims at one line of the target or at another.
+    fn through_reference(&mut self, context: &Context, target: usize) -> Vec<Block> {
+        let (slot, mut inner) = (&context.slots[target], context.clone());
+        let (line, _) = *self.dice.pick(&slot.free());
+        inner.slots[target] = self.alias(slot, line, ContainerKind::Reference);
+        let [first, second] = [(); 2].map(|()| {
+            let region = context.line(&mut self.dice, slot, line);
+            vec![state(|flow| flow.aim(&inner.slots[target].name, &region))]
+        });
+        [vec![branch(vec![(&self.condition(context), first), ("", second)])], self.blocks(&inner, 2)].concat()
     }
 
     fn condition(&mut self, context: &Context) -> String {
@@ -287,9 +323,12 @@ impl Generator {
         let passing = if self.dice.chance(60) { Passing::Window } else { Passing::Whole };
         let outer = std::mem::replace(&mut self.sdfg, Self::empty_graph());
         let (mut inner, renames) =
-            (Context { in_loop: false, is_nested: true, ..context.clone() }, self.dice.chance(50));
+            (Context { in_loop: false, is_nested: true, assignable: vec![], ..context.clone() }, self.dice.chance(50));
         for slot in inner.slots.iter_mut().chain([&mut inner.index]) {
             let mut container = Container { transient: false, ..outer.containers[slot.name.as_str()].clone() };
+            if container.kind == ContainerKind::Reference {
+                container.kind = ContainerKind::Array;
+            }
             if passing == Passing::Window && !slot.axes.iter().all(|axis| axis.dropped) {
                 let kept =
                     slot.axes.iter().filter(|axis| !axis.dropped).zip(container.shape.iter().zip(&container.strides));

@@ -3,7 +3,7 @@
 use super::Generator;
 use super::context::{Context, Extent, Mode, Slot};
 use super::control::{Leaf, Nest};
-use crate::build::Flow;
+use crate::build::{Flow, container};
 use offlow_core::expr::{Combiner, Reduction};
 use offlow_core::graph::{Block, LibraryOp, Product};
 use offlow_core::{Container, ContainerKind, Lifetime};
@@ -213,6 +213,14 @@ impl Generator {
                     context.slots[target].mode = Mode::Fixed;
                     Some(())
                 }
+                10 if context.trips <= 10 => {
+                    let target = self.new_transient(context, &[0, 1, 2]);
+                    let levels = self.random_levels(context, target, 100);
+                    let work = |this: &mut Self, context: &Context, flow: &mut Flow| this.tasklet(context, target, flow);
+                    self.nest_in_state(context, Nest { levels: &levels, target, exactly: false, leaf: Leaf::Work(&work) }, flow);
+                    flow.zero(&context.slots[target].name);
+                    Some(())
+                }
                 _ => None,
             };
             if done.is_none() {
@@ -324,6 +332,16 @@ impl Generator {
         Some(())
     }
 
+    /// Declares a view or a reference that fits one line of the slot.
+    pub(super) fn alias(&mut self, slot: &Slot, line: usize, kind: ContainerKind) -> Slot {
+        let dimension = slot.axes[..line].iter().filter(|axis| !axis.dropped).count();
+        let strides = vec![self.sdfg.containers[slot.name.as_str()].strides[dimension].clone()];
+        let (name, extent) = (self.fresh("alias"), slot.axes[line].extent);
+        let dense = container(self.dtype, &extent.to_string()).transient();
+        self.sdfg.containers.insert(name.as_str().into(), Container { strides, kind, ..dense });
+        Slot::new(&name, &[extent], 0)
+    }
+
     /// Work that reads or writes one line of a container through a view.
     fn through_view(&mut self, context: &Context, target: usize, flow: &mut Flow) -> Option<()> {
         let writes = self.dice.chance(50);
@@ -348,7 +366,7 @@ impl Generator {
         // Only the view is used in place of its container, and if it is written it is not read.
         let mut inner = context.clone();
         inner.slots[viewed] =
-            Slot { mode: if writes { Mode::Write } else { Mode::Read }, ..Slot::new(&name, &[extent], 0) };
+            Slot { mode: if writes { Mode::Write } else { Mode::Read }, ..view };
         let counter_levels = [self.level(extent, Some(0), [0, 0], true)];
         let work = |this: &mut Self, context: &Context, flow: &mut Flow| {
             let (mut sources, mut inputs) = (context.clone(), vec![]);

@@ -16,6 +16,7 @@ pub use dice::Dice;
 use crate::build::{container, sequence};
 use context::{Context, Extent, Mode, Slot};
 use offlow::{Arguments, Array, Arrays, Name, Number, OffloadOptions, Scalar};
+use offlow_core::data::Ownership;
 use offlow_core::graph::{Block, BlockKind, NodeKind, Region};
 use offlow_core::{Container, Expr, Sdfg};
 use offlow_loops::Strategy;
@@ -222,7 +223,7 @@ impl Generator {
         }
         let (pins_data, holds_data) = (dice.chance(25), dice.chance(25));
         for (name, container) in &self.sdfg.containers {
-            if pins_data && !container.is_view() && dice.chance(20) {
+            if pins_data && container.ownership() == Ownership::Owned && dice.chance(20) {
                 options.host_data.push(name.clone());
             } else if holds_data && !container.transient && name != "alpha" && dice.chance(60) {
                 options.device_data.push(name.clone());
