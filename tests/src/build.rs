@@ -2,7 +2,7 @@
 
 use offlow_core::expr::Code;
 use offlow_core::graph::*;
-use offlow_core::{Container, DataType, Expr, Name, Scalar, Sdfg, parse};
+use offlow_core::{Container, ContainerKind, DataType, Expr, Name, Scalar, Sdfg, parse};
 use std::collections::BTreeMap;
 
 fn parsed<T>(text: &str, parse: fn(&str) -> offlow_core::Result<T>) -> T {
@@ -34,6 +34,10 @@ pub fn container(dtype: impl Into<DataType>, shape: &str) -> Container {
     } else {
         Container::array(dtype, parsed(shape, parse::subset).starts())
     }
+}
+
+pub fn view(dtype: Scalar, shape: &str) -> Container {
+    Container { kind: ContainerKind::View, ..container(dtype, shape).transient() }
 }
 
 /// A graph whose symbols are `int64`.

@@ -276,7 +276,8 @@ impl Generator {
             return assign(&name, "1");
         };
         let other = self.dice.any(&context.counters).map_or("N", |counter| &counter.name);
-        assign(&name, self.dice.pick(&[format!("{name} + 1"), other.into(), format!("(2 * {name} + {other}) % 7")]))
+        let values = [format!("{name} + 1"), other.into(), format!("(2 * {name} + {other}) % 7")];
+        assign(&name, &values[self.dice.below(values.len())])
     }
 
     /// Work on a reference that a branch aims at one line of the target or at another.

@@ -352,16 +352,8 @@ impl Generator {
         };
         let slot = &context.slots[viewed];
         let (line, extent) = self.dice.any(slot.free())?;
-        let region =
-            slot.at(|axis, extent| if axis == line { all(extent) } else { context.subscript(&mut self.dice, extent) });
-        let stride = self.sdfg.containers[slot.name.as_str()].strides
-            [slot.axes[..line].iter().filter(|axis| !axis.dropped).count()]
-        .clone();
-        let name = self.fresh("view");
-        let view = crate::build::view(self.dtype, &extent.to_string());
-        self.sdfg
-            .containers
-            .insert(name.as_str().into(), Container { strides: vec![stride], kind: ContainerKind::View, ..view });
+        let (region, view) = (context.line(&mut self.dice, slot, line), self.alias(slot, line, ContainerKind::View));
+        let name = view.name.clone();
 
         // Only the view is used in place of its container, and if it is written it is not read.
         let mut inner = context.clone();
