@@ -5,9 +5,9 @@ use offlow::{Graph, Target, npz};
 use offlow_tests::Outcome;
 use offlow_tests::random::{Failure, Sample, Stage, check, shrink};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -55,17 +55,21 @@ fn main() -> ExitCode {
     // The checks catch a panic and report its message.
     std::panic::set_hook(Box::new(|panic| panic.location().into_iter().for_each(|at| eprintln!("a panic at {at}"))));
     let options = Options::parse();
-    let (jobs, started) = (options.jobs.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from)), Instant::now());
+    let (jobs, started) =
+        (options.jobs.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from)), Instant::now());
     let progress = Mutex::new(Progress { next: options.from, ..Progress::default() });
     let run = Arc::new(Run { options, progress });
-    let spawn = |run: Arc<Run>| thread::Builder::new().stack_size(64 << 20).spawn(move || run.work()).expect("a thread");
+    let spawn =
+        |run: Arc<Run>| thread::Builder::new().stack_size(64 << 20).spawn(move || run.work()).expect("a thread");
     let workers: Vec<_> = (0..jobs).map(|_| spawn(run.clone())).collect();
     let has_time = || run.options.seconds.is_none_or(|limit| started.elapsed().as_secs() < limit);
     while has_time() && !workers.iter().all(JoinHandle::is_finished) {
         thread::sleep(Duration::from_millis(50));
     }
     let Progress { running, checked, culprits, .. } = &*run.progress.lock().unwrap();
-    running.iter().for_each(|(seed, since)| println!("seed {seed} has been running for {} s", since.elapsed().as_secs()));
+    running
+        .iter()
+        .for_each(|(seed, since)| println!("seed {seed} has been running for {} s", since.elapsed().as_secs()));
     let (failed, seconds) = (culprits.values().sum::<usize>(), started.elapsed().as_secs());
     println!("{checked} graphs, {failed} failed {culprits:?}, in {seconds} s");
     if failed == 0 && *checked == run.options.count { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -121,7 +125,8 @@ impl Run {
 
     fn report(&self, sample: &Sample, failure: Failure) {
         println!("seed {}: {failure}", sample.seed);
-        let count = *self.progress.lock().unwrap().culprits.entry(failure.culprit.clone()).and_modify(|n| *n += 1).or_insert(1);
+        let count =
+            *self.progress.lock().unwrap().culprits.entry(failure.culprit.clone()).and_modify(|n| *n += 1).or_insert(1);
         let Options { stage, most, save: folder, .. } = &self.options;
         if let Some(folder) = folder.as_ref().filter(|_| count <= *most) {
             save(&shrink(sample, *stage, &failure), *stage, folder).unwrap_or_else(|fault| eprintln!("{fault}"));

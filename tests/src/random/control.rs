@@ -256,11 +256,15 @@ impl Generator {
                 self.statement(context, blocks);
             }
             24 if may_repeat => {
-                let (name, inner) = (self.fresh("round"), Context { trips: 3 * context.trips, in_loop: true, ..context.clone() });
+                let (name, inner) =
+                    (self.fresh("round"), Context { trips: 3 * context.trips, in_loop: true, ..context.clone() });
                 let condition = format!("{name} < 3 and {}", self.condition(context));
                 blocks.push(count(&name, "0", &condition, 1, self.blocks(&inner, 2)));
             }
-            25 if !context.is_nested && context.slots[target].mode == Mode::Write && !context.slots[target].free().is_empty() => {
+            25 if !context.is_nested
+                && context.slots[target].mode == Mode::Write
+                && !context.slots[target].free().is_empty() =>
+            {
                 blocks.extend(self.through_reference(context, target));
             }
             _ => blocks.push(state(|flow| self.operations(context, flow))),

@@ -58,13 +58,7 @@ impl Generator {
         };
         let name = format!("at{}", inputs.len());
         inputs.push(format!("{name}={}", context.element(&mut self.dice, &context.index)));
-        let memlet =
-            slot.at(
-                |axis, extent| {
-                    if axis == line { format!("0:{extent}") } else { context.subscript(&mut self.dice, extent) }
-                },
-            );
-        (memlet + "?", format!("[{name}]"))
+        (context.line(&mut self.dice, slot, line) + "?", format!("[{name}]"))
     }
 
     pub(super) fn tasklet(&mut self, context: &Context, target: usize, flow: &mut Flow) {
@@ -216,8 +210,13 @@ impl Generator {
                 10 if context.trips <= 10 => {
                     let target = self.new_transient(context, &[0, 1, 2]);
                     let levels = self.random_levels(context, target, 100);
-                    let work = |this: &mut Self, context: &Context, flow: &mut Flow| this.tasklet(context, target, flow);
-                    self.nest_in_state(context, Nest { levels: &levels, target, exactly: false, leaf: Leaf::Work(&work) }, flow);
+                    let work =
+                        |this: &mut Self, context: &Context, flow: &mut Flow| this.tasklet(context, target, flow);
+                    self.nest_in_state(
+                        context,
+                        Nest { levels: &levels, target, exactly: false, leaf: Leaf::Work(&work) },
+                        flow,
+                    );
                     flow.zero(&context.slots[target].name);
                     Some(())
                 }
@@ -357,8 +356,7 @@ impl Generator {
 
         // Only the view is used in place of its container, and if it is written it is not read.
         let mut inner = context.clone();
-        inner.slots[viewed] =
-            Slot { mode: if writes { Mode::Write } else { Mode::Read }, ..view };
+        inner.slots[viewed] = Slot { mode: if writes { Mode::Write } else { Mode::Read }, ..view };
         let counter_levels = [self.level(extent, Some(0), [0, 0], true)];
         let work = |this: &mut Self, context: &Context, flow: &mut Flow| {
             let (mut sources, mut inputs) = (context.clone(), vec![]);
