@@ -80,7 +80,7 @@ class TracedFunction:
             self._functions[key] = self._build(sdfg), {*sdfg.arrays, *sdfg.symbols}
         return self._functions[key]
 
-    def _key(self, name: str, value: Any) -> Hashable:
+    def _key(self, name: str, value: Any) -> tuple[object, ...]:
         if name in self._constant:
             return type(value), value if isinstance(value, Hashable) else repr(value)
         strides = value.stride() if hasattr(value, "stride") else getattr(value, "strides", None)
