@@ -2,6 +2,9 @@
 
 use super::Dice;
 
+/// Sums are the commonest.
+const OPERATORS: [&str; 7] = ["+", "+", "+", "+", "min", "max", "*"];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Extent {
     N,
@@ -217,9 +220,7 @@ impl Context {
             } else {
                 slot.mode = match slot.mode {
                     Mode::Combine { operator, shared } => Mode::Combine { operator, shared: shared || is_map },
-                    _ => {
-                        Mode::Combine { operator: *dice.pick(&["+", "+", "+", "+", "min", "max", "*"]), shared: is_map }
-                    }
+                    _ => Mode::Combine { operator: OPERATORS[dice.below(OPERATORS.len())], shared: is_map },
                 };
                 // A row sum: the counters that fit still pick the element.
                 let fitting = counters.iter().filter(|_| dice.chance(80)).collect::<Vec<_>>();

@@ -65,7 +65,7 @@ fn on_the_emulator() {
 #[test]
 fn on_the_emulator_with_each_strategy_forced() {
     for (turn, strategy) in Strategy::FORCED.iter().enumerate() {
-        sweep(spread(17, 3 * turn).into_iter().filter(is_small), |fixture| {
+        sweep(spread(29, 5 * turn).into_iter().filter(is_small), |fixture| {
             let graph = load(fixture)?;
             let options = CompileOptions {
                 strategy: Some(strategy.to_string()),
