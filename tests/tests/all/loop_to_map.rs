@@ -119,6 +119,7 @@ fn an_extremum_may_be_written_as_a_test() {
 fn stores_of_one_literal_need_no_order() {
     check("found = 0\nfor i in 0..N:\n if x[i] > 0.7:\n  found = 1\nout[0] = found", "map i");
     check("for i in 0..N:\n k = where[i] % N\n y[k] = -1", "map i");
+    stays("for i in 0..N:\n unset = 1\n y[i] = 2\nif N > 1:\n unset = 2\nout[0] = unset", "for i", "`unset`");
     check("for i in 0..N:\n if x[i] > 0.5:\n  out[0] = 1\n if x[i] < 0.3:\n  out[0] = 2", "for i");
 }
 

@@ -89,7 +89,7 @@ fn graph(sdfg: &mut Sdfg, mut setting: Setting, goals: &Goals, notes: &mut Notes
         setting.survey(sdfg);
         changed = homes::preserving(sdfg, |sdfg| {
             let (assigned, mut body) = (sdfg.assigned_symbols(), take(&mut sdfg.body));
-            let mut search = Search { sdfg, setting: &setting, goals, notes, changes: 0 };
+            let mut search = Search { sdfg, setting: &setting, goals, notes, initialised: vec![], changes: 0 };
             search.region(&mut body, &Later::Nothing);
             let changed = search.changes > 0;
             sdfg.body = body;
@@ -146,6 +146,8 @@ struct Search<'a> {
     setting: &'a Setting,
     goals: &'a Goals,
     notes: &'a mut Notes,
+    /// The symbols that the steps before the current one set, in its sequence and those around it.
+    initialised: Vec<Name>,
     changes: usize,
 }
 
@@ -174,9 +176,12 @@ impl Search<'_> {
             return;
         }
         let mut pending: Vec<_> = into_steps(take(region)).into_iter().rev().map(pending).collect();
-        let mut done = vec![];
+        let (mut done, outside) = (vec![], self.initialised.len());
         while let Some(current) = pending.pop() {
             let later = Later::Steps(&pending, later);
+            if let Step::Set(name, _) = &current.step {
+                self.initialised.push(name.clone());
+            }
             if !matches!(&current.step, Step::Run(block) if is_or_holds_loop(block)) {
                 done.push(current.step);
                 continue;
@@ -202,6 +207,7 @@ impl Search<'_> {
             }
             self.changes += 1;
         }
+        self.initialised.truncate(outside);
         *region = from_steps(done);
     }
 
@@ -220,7 +226,7 @@ impl Search<'_> {
         } else if let Some(trips) = counted.trips().as_int().filter(|trips| *trips < goals.shortest) {
             return stays(block, &format!("it has only {trips} trips"));
         }
-        let candidate = Candidate { sdfg: self.sdfg, setting, effects, later, goals };
+        let candidate = Candidate { sdfg: self.sdfg, setting, effects, later, goals, initialised: &self.initialised };
         let plan = candidate.plan(&counted.variable);
         let reduces = |plan: &Plan| plan.values().any(|sharing| matches!(sharing, Sharing::Reduced(_)));
         let is_unsure = plan.as_ref().ok().is_none_or(reduces);

@@ -26,14 +26,19 @@ impl Candidate<'_> {
         let mut obstacles =
             effects.changed.keys().filter(|name| **name != counted.variable && self.sharing(name).is_err());
         let (Some(name), None) = (obstacles.next(), obstacles.next()) else { return None };
-        let pivot = self.pivots(name).find(|pivot| {
-            !effects.may_conflict(name, &|first, _| {
-                let Some(counter) = first.counters().next() else { return vec![Expr::Bool(false)] };
-                let (early, late) = (counter.value(), primed(&counter.value()));
-                let straddles = both(at_most(early, pivot.clone()), at_most(pivot.clone(), late));
-                vec![counter.precedes_primed(), not(straddles)]
-            })
-        })?;
+        let is_reached = |pivot: &Expr| {
+            both(at_most(counted.start.clone(), pivot.clone()), at_most(pivot.clone(), counted.limit.clone()))
+        };
+        let pivot = self.pivots(name).filter(|pivot| Facts::default().with(&is_reached(pivot), true).may_hold()).find(
+            |pivot| {
+                !effects.may_conflict(name, &|first, _| {
+                    let Some(counter) = first.counters().next() else { return vec![Expr::Bool(false)] };
+                    let (early, late) = (counter.value(), primed(&counter.value()));
+                    let straddles = both(at_most(early, pivot.clone()), at_most(pivot.clone(), late));
+                    vec![counter.precedes_primed(), not(straddles)]
+                })
+            },
+        )?;
         if self.is_needed_later(&counted.variable) {
             return None;
         }
@@ -43,7 +48,7 @@ impl Candidate<'_> {
             let may_run = Facts::default().with(&trips.runs(), true).may_hold();
             may_run.then(|| trips.into_step(format!("{label}_{role}").into(), into_steps(body.clone())))
         };
-        let is_reached = both(at_most(start.clone(), pivot.clone()), at_most(pivot.clone(), limit.clone()));
+        let is_reached = is_reached(&pivot);
         let own_trip = [Step::Set(variable.clone(), pivot.clone())].into_iter().chain(into_steps(body.clone()));
         let before =
             part("before", start.clone(), Expr::binary(BinaryOp::Min, limit.clone(), pivot.clone() - Expr::Int(1)));

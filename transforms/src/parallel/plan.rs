@@ -37,6 +37,8 @@ pub struct Candidate<'a> {
     pub effects: &'a Effects,
     pub later: &'a Later<'a>,
     pub goals: &'a Goals,
+    /// Symbols that are sure to have a value when the loop starts.
+    pub initialised: &'a [Name],
 }
 
 impl Candidate<'_> {
@@ -95,7 +97,8 @@ impl Candidate<'_> {
         }
         let is_flag =
             |literal: &Expr| effects.accesses(name).iter().all(|access| access.literal.as_ref() == Some(literal));
-        if effects.accesses(name)[0].literal.as_ref().is_some_and(is_flag) && self.is_needed_later(name) {
+        let has_value = !is_symbol || self.initialised.contains(name);
+        if effects.accesses(name)[0].literal.as_ref().is_some_and(is_flag) && has_value && self.is_needed_later(name) {
             return Ok(Sharing::Flagged);
         }
         let is_argument = sdfg.container(name).is_some_and(|container| !container.transient);

@@ -5,7 +5,6 @@ use offlow_core::{Expr, Extra, Name};
 use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "most steps are blocks")]
 pub enum Step {
     Run(Block),
     Set(Name, Expr),
