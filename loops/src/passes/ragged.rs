@@ -7,7 +7,7 @@ use super::Context;
 use super::distribute::{distribute, is_possible};
 use crate::analysis::{Cost, Effects, Memory, accesses, has_map, offset_from};
 use crate::edit::{Site, each_list, fresh_like, instance, nest_of_loops, reduced_vars, rewrite, walk_mut};
-use crate::ir::{Axis, Buffer, Element, Expr, Map, Program, Side, Stmt, Target, Var};
+use crate::ir::{Axis, Buffer, Element, Expr, Map, Program, Side, Stmt, Target, UnaryOp, Var};
 use std::slice::from_ref;
 
 /// With this many blocks the card is full as it is, and each block keeps its data in one cache.
@@ -149,7 +149,7 @@ impl Splitter<'_> {
                 Stmt::If(condition, then, otherwise) if stands_alone => {
                     self.is_repeatable(&Effects::of_one(self.program, &Stmt::when(condition.clone(), vec![])))
                         .then_some(())?;
-                    let negated = Expr::unary(crate::ir::UnaryOp::Not, condition.clone());
+                    let negated = Expr::unary(UnaryOp::Not, condition.clone());
                     Stmt::If(condition.clone(), self.split(condition.clone(), then)?, self.split(negated, otherwise)?)
                 }
                 _ if stands_alone => return None,

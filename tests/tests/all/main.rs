@@ -11,6 +11,7 @@ mod loop_to_map;
 mod lowering;
 mod maps;
 mod offload;
+mod ragged_blocks;
 mod random_graphs;
 mod random_loops;
 mod regressions;

@@ -4,7 +4,7 @@ use super::min_cut::Cost;
 use offlow_core::expr::{BinaryOp, UnaryOp};
 use offlow_core::graph::{Block, BlockId, BlockKind, Jump, JumpId, Loop, LoopTest, Region, State};
 use offlow_core::{Expr, Name, Sdfg};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 pub(super) type PointId = usize;
 pub(super) type RegionId = usize;
@@ -44,6 +44,8 @@ impl Site {
 pub(super) struct Nest {
     pub innermost: Option<LoopId>,
     pub loops: u32,
+    /// Those loops that are not evidently short.
+    pub long_loops: u32,
     branches: u32,
 }
 
@@ -155,9 +157,14 @@ impl Flow {
         self.arcs.push(Arc { from, to, site, nest });
     }
 
-    fn new_loop(&mut self, around: Nest) -> Nest {
+    fn new_loop(&mut self, around: Nest, is_short: bool) -> Nest {
         self.loops.push(around);
-        Nest { innermost: Some(self.loops.len() - 1), loops: around.loops + 1, ..around }
+        Nest {
+            innermost: Some(self.loops.len() - 1),
+            loops: around.loops + 1,
+            long_loops: around.long_loops + u32::from(!is_short),
+            ..around
+        }
     }
 
     /// Returns the point at which the region ends.
@@ -222,7 +229,7 @@ impl Flow {
             while let Some(id) = pending.pop() {
                 pending.extend(body.insert(id).then(|| later(id)).into_iter().flatten());
             }
-            let inside = self.new_loop(nests[&header]);
+            let inside = self.new_loop(nests[&header], false);
             nests.extend(body.into_iter().map(|id| (id, inside)));
         }
         nests
@@ -270,7 +277,7 @@ impl Flow {
 
     /// Returns the points from which the loop is left.
     fn add_loop(&mut self, repeated: &Loop, block: BlockRef, from: PointId, around: Nest) -> Vec<PointId> {
-        let nest = self.new_loop(around);
+        let nest = self.new_loop(around, is_short(repeated));
         let init = self.assigning(Role::LoopInit, block, around, &repeated.init);
         let test = self.evaluating(Role::LoopStep, block, nest, [&repeated.condition]);
         let update = self.assigning(Role::LoopStep, block, nest, &repeated.update);
@@ -392,6 +399,16 @@ impl Flow {
     }
 }
 
+/// Whether a loop counts between two nearby numbers.
+fn is_short(repeated: &Loop) -> bool {
+    const SHORT: u64 = 16;
+    let ([(variable, start)], Expr::Binary(op, counter, end)) = (&repeated.init[..], &repeated.condition) else {
+        return false;
+    };
+    let distance = start.simplified().as_int().zip(end.simplified().as_int()).map(|(start, end)| start.abs_diff(end));
+    op.is_comparison() && counter.as_name() == Some(variable) && distance.is_some_and(|distance| distance <= SHORT)
+}
+
 fn link(region: &mut Region, site: Site, new: BlockId) {
     let blocks = &mut region.blocks;
     match site {
@@ -426,53 +443,5 @@ fn link(region: &mut Region, site: Site, new: BlockId) {
                 blocks.add_edge(new, start, Jump::default());
             }
         }
-    }
-}
-
-/// Where the values of symbols still matter.
-pub(super) struct Liveness<'a> {
-    flow: &'a Flow,
-    /// For each assigned symbol, the points that read it.
-    readers: HashMap<Name, BTreeSet<PointId>>,
-    in_layouts: HashSet<&'a Name>,
-}
-
-impl<'a> Liveness<'a> {
-    pub fn of(sdfg: &'a Sdfg, flow: &'a Flow) -> Self {
-        let mut readers: HashMap<Name, BTreeSet<_>> =
-            flow.points.iter().flat_map(|point| &point.assigns).map(|name| (name.clone(), BTreeSet::new())).collect();
-        let in_states = flow
-            .states()
-            .flat_map(|(id, block)| flow.state(sdfg, block).free_names().into_iter().map(move |name| (id, name)));
-        let in_control = flow
-            .points
-            .iter()
-            .enumerate()
-            .flat_map(|(id, point)| point.reads.iter().map(move |name| (id, name.clone())));
-        for (point, name) in in_states.chain(in_control) {
-            readers.entry(name).and_modify(|points| _ = points.insert(point));
-        }
-        let in_layouts =
-            sdfg.containers.values().flat_map(|container| container.exprs()).flat_map(Expr::names).collect();
-        Self { flow, readers, in_layouts }
-    }
-
-    /// Whether some path that leaves this point reads the symbol before it assigns it.
-    fn is_live_after(&self, point: PointId, symbol: &Name) -> bool {
-        let readers = &self.readers[symbol];
-        let reached = self.flow.arcs_from([point], |_| true, |point| !self.flow.points[point].assigns.contains(symbol));
-        readers.iter().any(|&reader| self.flow.points[reader].incoming.iter().any(|&arc| reached[arc]))
-    }
-
-    /// Whether a loop or a branch is left only at its end, and the symbols that it assigns matter only inside it.
-    pub fn is_self_contained(&self, span: Span) -> bool {
-        let inside = span.first..=span.last;
-        let assigned: BTreeSet<_> = self.flow.points[inside.clone()].iter().flat_map(|point| &point.assigns).collect();
-        (span.first..span.last).flat_map(|point| self.flow.successors(point)).all(|next| inside.contains(&next))
-            && assigned.into_iter().all(|symbol| {
-                !self.in_layouts.contains(symbol)
-                    && !self.is_live_after(span.first, symbol)
-                    && !self.is_live_after(span.last, symbol)
-            })
     }
 }

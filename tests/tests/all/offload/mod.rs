@@ -4,6 +4,7 @@ mod options;
 mod pins;
 mod plans;
 mod random;
+mod wild;
 
 use offlow::{Arguments, Arrays, OffloadOptions, Offloaded, Scalar};
 use offlow_core::graph::{BlockKind, NodeId, NodeKind, Region, Schedule, State};

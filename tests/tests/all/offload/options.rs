@@ -4,7 +4,7 @@ use super::plans::{map, program};
 use super::{as_written, outline};
 use insta::assert_snapshot;
 use offlow::{Fault, OffloadOptions, Step, Validation};
-use offlow_core::graph::{LibraryOp, NodeKind, Schedule, State};
+use offlow_core::graph::{LibraryOp, Map, NodeKind, Schedule, State};
 use offlow_core::validate::validate;
 use offlow_core::{Sdfg, Storage};
 use offlow_fixtures::Fixture;
@@ -18,7 +18,7 @@ fn map_transient(options: &OffloadOptions) -> Sdfg {
     graph.sdfg().clone()
 }
 
-fn find_map(sdfg: &Sdfg, label: &str) -> offlow_core::graph::Map {
+fn find_map(sdfg: &Sdfg, label: &str) -> Map {
     let maps = sdfg.body.states().flat_map(State::nodes).find_map(|(_, node)| match &node.kind {
         NodeKind::MapEntry(map) if map.label == label => Some(map.clone()),
         _ => None,

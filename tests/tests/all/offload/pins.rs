@@ -161,9 +161,9 @@ fn everything_has_a_reason() {
       both    `levmask`: it is pinned to the host; tasklet `set_levmask` writes it on the host; map `clip_map` reads it on the device
       host    `limit`: tasklet `set_limit` writes it on the host
     copies
+      to device  `w` in copy_in: the caller passes it on the host, and map `clip_map` reads it on the device
       to device  `levmask` in copy_to_device: tasklet `set_levmask` wrote it on the host, and map `clip_map` reads it on the device
       to host    `w` in copy_to_host: map `damp_map` wrote it on the device, and the caller expects it on the host
-      to device  `w` in copy_in: the caller passes it on the host, and map `clip_map` reads it on the device
     ");
 }
 

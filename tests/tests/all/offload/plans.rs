@@ -121,20 +121,48 @@ fn a_sequential_loop_between_kernels_is_one_launch() {
 
 #[test]
 fn a_sequential_sweep_stays_on_the_host_with_its_copies_outside() {
-    let sweep = count(
-        "k",
-        "1",
-        "k < 8",
-        1,
-        vec![count("l", "1", "l < 8", 1, vec![scalar("grid[k - 1, l - 1]", "grid[k, l]")])],
-    );
+    let rows = count("l", "1", "l < 50", 1, vec![scalar("grid[k % 8, (l - 1) % 8]", "grid[k % 8, l % 8]")]);
+    let sweep = count("k", "1", "k < 50", 1, vec![rows]);
     assert_snapshot!(plan(vec![map("first", "i=0:8, j=0:8", "grid[i, j]", "grid[i, j]"), sweep]), @r"
     copy grid -> gpu_grid
     launch first
     copy gpu_grid -> grid
-    while k < 8
-      while l < 8
+    while k < 50
+      while l < 50
         host compute
+    ");
+}
+
+#[test]
+fn a_search_of_device_data_returns_only_its_result() {
+    let search =
+        count("k", "1", "k < 8", 1, vec![branch(vec![("grid[k, t] > grid[best, t]", vec![assign("best", "k")])])]);
+    let body = vec![assign("best", "0"), search, map("scale", "j=0:8", "grid[best, j]", "grid[best, j]")];
+    assert_snapshot!(plan(vec![steps(body)]), @r"
+    copy grid -> gpu_grid
+    while t < 3
+      launch for_k_1_map
+      copy gpu_best_result -> best_result
+      launch scale
+    copy gpu_grid -> grid
+    ");
+}
+
+#[test]
+fn a_short_nest_of_loops_is_no_sweep() {
+    let nest = count(
+        "k",
+        "1",
+        "k < 4",
+        1,
+        vec![count("l", "1", "l < 4", 1, vec![scalar("grid[k - 1, l - 1]", "grid[k, l]")])],
+    );
+    assert_snapshot!(plan(vec![steps(vec![map("step", "i=0:8, j=0:8", "grid[i, j]", "grid[i, j]"), nest])]), @r"
+    copy grid -> gpu_grid
+    while t < 3
+      launch step
+      launch for_k_1_map
+    copy gpu_grid -> grid
     ");
 }
 
@@ -203,6 +231,22 @@ fn a_guarded_read_is_not_fetched_out_of_bounds() {
     copy gpu_a -> a
     copy gpu_b -> b
     ");
+}
+
+#[test]
+fn a_condition_reads_through_a_view_that_an_earlier_state_bound() {
+    let bind = state(|flow| {
+        flow.read_through("part", "a[2:5]");
+        flow.map("use", "i=0:3", |flow| _ = flow.tasklet(&["x=part[i]"], "o = x + 1", &["o=b[i]"]));
+    });
+    let test = branch(vec![("part[1] < 0", vec![map("then", "i=0:8", "b[i]", "b[i]")])]);
+    let negate =
+        state(|flow| _ = flow.map("negate", "i=0:8", |flow| _ = flow.tasklet(&["x=a[i]"], "o = -x", &["o=a[i]"])));
+    let mut sdfg = program(vec![bind, negate, test]);
+    sdfg.containers.insert("part".into(), view(offlow::Scalar::F64, "3"));
+    for device_args in [false, true] {
+        offloaded(&sdfg, &OffloadOptions { device_args, ..as_written() }).unwrap();
+    }
 }
 
 #[test]

@@ -98,7 +98,20 @@ impl Writer {
     fn block(&mut self, depth: usize, loops: usize, calls: usize) -> Block {
         match self.below(if depth < 3 { 14 } else { 9 }) {
             0..5 => state(|flow| (0..=self.below(3)).for_each(|_| self.work(flow, loops, calls))),
-            5 => self.through_views(),
+            5 if self.one_in(2) => self.through_views(),
+            5 => {
+                let (array, target) = (self.pick(&ARRAYS), self.pick(&ARRAYS));
+                let better = branch(vec![(&format!("{array}[m] > {array}[best]"), vec![assign("best", "m")])]);
+                let mark = state(|flow| self.map(flow, "0:1", "u[i]", &format!("{target}[best]")));
+                Block::new(
+                    "search",
+                    BlockKind::Region(sequence(vec![
+                        assign("best", "0"),
+                        count("m", "1", "m < 6", 1, vec![better]),
+                        mark,
+                    ])),
+                )
+            }
             6 => self.aim(),
             7 => {
                 let (read, written) = if self.one_in(2) { ("pointer[i]", "u[i]") } else { ("u[i]", "pointer[i]") };

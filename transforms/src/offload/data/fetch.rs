@@ -8,8 +8,8 @@ use super::locate::Locations;
 use crate::offload::flow::{BlockRef, Flow, Nest, Role, Site};
 use crate::offload::survey::{Anchor, Effect, Reach, Survey, Traffic, is_single};
 use offlow_core::data::Side;
-use offlow_core::expr::{BinaryOp, Code};
-use offlow_core::graph::{Block, BlockKind, Edge, LoopTest, Memlet, Node, NodeKind, State};
+use offlow_core::expr::{BinaryOp, Code, UnaryOp};
+use offlow_core::graph::{Block, BlockKind, Edge, LoopTest, Memlet, Node, NodeId, NodeKind, State};
 use offlow_core::{Container, DataType, Expr, Name, Sdfg, Subset};
 use std::collections::BTreeSet;
 
@@ -89,10 +89,10 @@ fn holder(sdfg: &mut Sdfg, array: &Name) -> Name {
 /// Returns the access node of the scalar.
 fn add_copy(
     state: &mut State,
-    array: offlow_core::graph::NodeId,
+    array: NodeId,
     element: Subset,
     scalar: &Name,
-) -> offlow_core::graph::NodeId {
+) -> NodeId {
     let memlet = Memlet::copy(state[array].label(), element, Subset::point([Expr::Int(0)]));
     let target = state.add_node(Node::access(scalar.clone()));
     state.add_edge(array, target, Edge::new(None, None, memlet));
@@ -209,7 +209,7 @@ fn is_index_arithmetic(expr: &Expr) -> bool {
     use BinaryOp::{Add, FloorDiv, Max, Min, Mod, Mul, Rem, Sub};
     match expr {
         Expr::Name(_) | Expr::Int(_) => true,
-        Expr::Unary(offlow_core::expr::UnaryOp::Neg, a) => is_index_arithmetic(a),
+        Expr::Unary(UnaryOp::Neg, a) => is_index_arithmetic(a),
         Expr::Binary(Add | Sub | Mul | Min | Max, a, b) => is_index_arithmetic(a) && is_index_arithmetic(b),
         Expr::Binary(FloorDiv | Mod | Rem, a, b) => {
             is_index_arithmetic(a) && b.as_int().is_some_and(|divisor| divisor > 0)

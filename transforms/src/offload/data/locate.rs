@@ -4,12 +4,15 @@
 //! mostly is; a kernel gets a scalar by value unless a kernel may have written it last; and a reference is set on each
 //! side that uses it.
 
+use offlow_core::sides::{holds_pointer};
+use crate::offload::pins::{is_host_data};
+use crate::offload::kernels::{has_device_schedule};
 use super::Homes;
 use crate::offload::flow::{Flow, Nest};
 use crate::offload::min_cut::Cost;
 use crate::offload::survey::{Anchor, Effect, Item, Reach, Survey, Traffic, Use};
 use offlow_core::data::Side;
-use offlow_core::graph::{NodeKind, Schedule};
+use offlow_core::graph::{LibraryOp, Node, NodeKind, Schedule, State};
 use offlow_core::{ContainerKind, Name, Result, Sdfg};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -115,7 +118,7 @@ fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
     let is_kernel = |id| state[id].schedule().is_some_and(Schedule::is_device);
     let on_device = matches!(item.anchor, Anchor::Node(id) if is_kernel(id));
     let inside = if on_device { vec![] } else { survey.inside(item) };
-    let launches = inside.iter().any(|&id| crate::offload::kernels::has_device_schedule(&state[id]));
+    let launches = inside.iter().any(|&id| has_device_schedule(&state[id]));
     let in_kernels = |used: &Use| {
         let kernels = inside.iter().copied().filter(|&id| is_kernel(id));
         let ends =
@@ -133,7 +136,7 @@ fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
             None => Need::On(Side::Host),
             Some((_, Some(Need::Value))) if used.reach != Reach::Value => Need::On(Side::Device),
             Some((name, None))
-                if used.writes() && graph.containers.get(name).is_some_and(crate::offload::pins::is_host_data) =>
+                if used.writes() && graph.containers.get(name).is_some_and(is_host_data) =>
             {
                 Need::On(Side::Host)
             }
@@ -168,12 +171,12 @@ fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
     Ok(needs)
 }
 
-fn passes_pointer(node: &offlow_core::graph::Node, state: &offlow_core::graph::State, used: &Use) -> bool {
+fn passes_pointer(node: &Node, state: &State, used: &Use) -> bool {
     match &node.kind {
-        NodeKind::Library(library) => matches!(library.op, offlow_core::graph::LibraryOp::Unknown { .. }),
+        NodeKind::Library(library) => matches!(library.op, LibraryOp::Unknown { .. }),
         _ => used
             .port
-            .is_some_and(|port| offlow_core::sides::holds_pointer(node, state.link(port.edge).edge, used.writes())),
+            .is_some_and(|port| holds_pointer(node, state.link(port.edge).edge, used.writes())),
     }
 }
 
@@ -233,7 +236,7 @@ impl<'a> Solver<'a> {
             }
         }
         for (name, container) in &self.sdfg.containers {
-            let is_pinned = crate::offload::pins::is_host_data(container);
+            let is_pinned = is_host_data(container);
             match self.homes.get(name) {
                 _ if is_pinned => _ = residences.insert(name, Side::Host),
                 Some(&side) if side == Side::Device || container.kind == ContainerKind::Scalar => {
@@ -280,7 +283,7 @@ impl<'a> Solver<'a> {
             let (source, destination) = (&item.uses[0], &item.uses[1]);
             let (mut from, mut to) = (residence(source), residence(destination));
             let is_pinned =
-                destination.roots.iter().any(|root| crate::offload::pins::is_host_data(&self.sdfg.containers[root]));
+                destination.roots.iter().any(|root| is_host_data(&self.sdfg.containers[root]));
             let is_alone = |used: &Use| {
                 used.roots
                     .iter()

@@ -10,7 +10,7 @@ use crate::offload::survey::{Anchor, Reach, Survey};
 use offlow_core::data::Side;
 use offlow_core::graph::{NodeKind, Schedule};
 use offlow_core::{Name, Result, Sdfg};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 pub(super) fn user(sdfg: &Sdfg, survey: &Survey, user: User) -> String {
     match user {
@@ -153,7 +153,7 @@ pub(in crate::offload) fn explain_as_it_stands(sdfg: &Sdfg, explanation: &mut Ex
     let side = |name: &Name| {
         if resolved.container(name).is_some_and(|data| data.storage.is_device()) { Side::Device } else { Side::Host }
     };
-    let mut in_kernels = std::collections::HashSet::new();
+    let mut in_kernels = HashSet::new();
     for (index, item) in survey.items.iter().enumerate() {
         if survey.node(&resolved, item).and_then(|node| node.schedule()).is_some_and(Schedule::is_device) {
             in_kernels

@@ -1,6 +1,6 @@
 //! Gives each group of an access node's users an access node of its own, with the views behind it.
 
-use offlow_core::graph::{Edge, EdgeId, NodeId, State};
+use offlow_core::graph::{Edge, EdgeId, Node, NodeId, State};
 use offlow_core::{Container, Name, Sdfg};
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,6 +9,8 @@ pub(super) struct Regrouping<Key> {
     pub ports: Vec<(EdgeId, NodeId, Key)>,
     /// Groups in which access nodes must be, even if no work uses them there.
     pub accesses: Vec<(NodeId, Key)>,
+    /// Groups in which views must be bound besides.
+    pub views: Vec<(NodeId, Key)>,
     /// Whether an edge that only orders two access nodes still does so between these groups.
     pub together: fn(&Key, &Key) -> bool,
 }
@@ -40,6 +42,7 @@ pub(super) fn regroup<Key: Copy + Ord>(
         let traffic = wanted.entry((access, key)).or_default();
         *(if state.link(edge).src == access { &mut traffic.is_read } else { &mut traffic.is_written }) = true;
     }
+    regrouping.views.iter().for_each(|view| wanted.entry(*view).or_default().is_read = true);
     let mut groups = Groups { bindings, instances: BTreeMap::new(), keys: vec![], rebound: vec![] };
     for ((access, key), traffic) in wanted {
         groups.instance(state, access, key, traffic);
@@ -146,6 +149,6 @@ impl<Key: Copy + Ord> Groups<Key> {
 }
 
 fn duplicate(state: &mut State, access: NodeId) -> NodeId {
-    let node = offlow_core::graph::Node { guid: Name::default(), ..state[access].clone() };
+    let node = Node { guid: Name::default(), ..state[access].clone() };
     state.add_node(node)
 }

@@ -1,11 +1,11 @@
 //! Splits each state in which one side uses what the other has just written, so that a copy can go in between.
 
 use super::locate::Locations;
-use crate::offload::data::regroup::{Regrouping, regroup};
+use super::regroup::{Regrouping, regroup};
 use crate::offload::flow::Site;
 use crate::offload::survey::{Anchor, Effect, Survey};
 use offlow_core::data::Side;
-use offlow_core::graph::{Block, BlockKind, NodeId, State};
+use offlow_core::graph::{Block, BlockKind, EdgeId, NodeId, NodeKind, State};
 use offlow_core::{Name, Sdfg};
 use std::collections::HashMap;
 
@@ -67,7 +67,7 @@ pub(super) fn run(sdfg: &mut Sdfg, survey: &Survey, locations: &Locations, class
 #[derive(Default)]
 struct Phases<'a> {
     nodes: HashMap<NodeId, usize>,
-    ports: Vec<(offlow_core::graph::EdgeId, NodeId, usize)>,
+    ports: Vec<(EdgeId, NodeId, usize)>,
     /// For each class of containers: its last write, and the latest part that uses it.
     history: HashMap<Name, (Option<Write<'a>>, usize)>,
 }
@@ -97,7 +97,7 @@ impl<'a> Phases<'a> {
         let accesses =
             outermost.iter().filter(|&&id| state[id].data().is_some()).map(|id| (*id, self.nodes[id])).collect();
         let together = |a: &usize, b: &usize| a == b;
-        let regrouping = Regrouping { ports: std::mem::take(&mut self.ports), accesses, together };
+        let regrouping = Regrouping { ports: std::mem::take(&mut self.ports), accesses, views: vec![], together };
         self.nodes.extend(regroup(sdfg, state, regrouping));
         let mut parts = vec![State::default(); last + 1];
         let moved: HashMap<_, _> =
@@ -107,7 +107,7 @@ impl<'a> Phases<'a> {
         }
         for part in &mut parts {
             for node in part.nodes_mut() {
-                if let offlow_core::graph::NodeKind::Exit(entry) = &mut node.kind {
+                if let NodeKind::Exit(entry) = &mut node.kind {
                     *entry = moved[entry];
                 }
             }

@@ -1,5 +1,7 @@
 //! The storage that follows from other storage: of views, of nested graphs' arguments, and of transients inside maps.
 
+use offlow_core::sides::{has_thread_block_maps};
+use crate::offload::kernels::{has_device_schedule};
 use crate::offload::pins::arguments;
 use crate::offload::survey::viewed;
 use offlow_core::allocation::Allocations;
@@ -21,7 +23,7 @@ pub(super) fn complete(sdfg: &mut Sdfg, in_kernel: bool, private: &Storage) -> R
             allocations.locals(state, &scopes).into_iter().filter_map(|(scope, names)| Some((scope?, names)))
         {
             let launches =
-                || scopes.inside(entry).into_iter().any(|id| crate::offload::kernels::has_device_schedule(&state[id]));
+                || scopes.inside(entry).into_iter().any(|id| has_device_schedule(&state[id]));
             if on_device(entry) || !launches() {
                 scoped.extend(names.into_iter().map(|name| (name, on_device(entry))));
             }
@@ -36,7 +38,7 @@ pub(super) fn complete(sdfg: &mut Sdfg, in_kernel: bool, private: &Storage) -> R
             }
         }
     }
-    let has_blocks = offlow_core::sides::has_thread_block_maps(sdfg);
+    let has_blocks = has_thread_block_maps(sdfg);
     for (name, on_device) in scoped {
         let Some(container) = sdfg.containers.get_mut(&name) else { continue };
         let is_kept = matches!(container.lifetime, Lifetime::Global | Lifetime::Persistent | Lifetime::External);

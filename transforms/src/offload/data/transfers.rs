@@ -7,7 +7,7 @@
 use crate::offload::flow::{Flow, Nest, PointId, Site};
 use crate::offload::min_cut::{Cost, FORBIDDEN, Network, Tie};
 use offlow_core::data::Side;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 /// What one point does with a container. All its needs come before its write.
 #[derive(Clone, Default)]
@@ -99,11 +99,11 @@ impl Planner<'_> {
 
     fn towards(&mut self, to: Side, events: &Events) -> Option<Vec<Transfer>> {
         let (flow, stale) = (self.flow, self.stale(to, events));
-        // The stale arcs that lead to a need, each with that need.
+        // The stale arcs that lead to a need, each with the nearest such need.
         let mut wanted: BTreeMap<usize, User> = BTreeMap::new();
-        let mut pending: Vec<_> =
-            events.iter().rev().filter_map(|(point, event)| Some((*point, *event.needs.get(&to)?))).collect();
-        while let Some((point, reader)) = pending.pop() {
+        let mut pending: VecDeque<_> =
+            events.iter().filter_map(|(point, event)| Some((*point, *event.needs.get(&to)?))).collect();
+        while let Some((point, reader)) = pending.pop_front() {
             for &arc in flow.points[point].incoming.iter().filter(|&&arc| stale[arc]) {
                 if let std::collections::btree_map::Entry::Vacant(entry) = wanted.entry(arc) {
                     entry.insert(reader);
@@ -144,7 +144,7 @@ impl Planner<'_> {
 
     /// The nearest write that makes this arc stale.
     fn writer_before(&self, arc: usize, stale: &[bool]) -> Option<User> {
-        let (mut seen, mut pending) = (vec![false; stale.len()], std::collections::VecDeque::from([arc]));
+        let (mut seen, mut pending) = (vec![false; stale.len()], VecDeque::from([arc]));
         while let Some(arc) = pending.pop_front() {
             let from = self.flow.arcs[arc].from;
             if let Some((_, writer)) = self.write(from) {

@@ -1,5 +1,6 @@
 //! Gives each container its storage, and a twin if both sides use it; then points every use at the right one.
 
+use crate::offload::pins::{HOST_DATA};
 use super::Homes;
 use super::locate::Locations;
 use super::regroup::{Regrouping, regroup};
@@ -8,7 +9,7 @@ use crate::offload::flow::{BlockRef, PointId};
 use crate::offload::survey::{Anchor, Item, Reach, Survey};
 use offlow_core::allocation::Home;
 use offlow_core::data::{Ownership, Side};
-use offlow_core::graph::{Block, Edge, Memlet, NodeId, NodeKind, Region, State};
+use offlow_core::graph::{Block, Edge, Link, Memlet, Node, NodeId, NodeKind, Region, Scopes, State};
 use offlow_core::{Container, Expr, Lifetime, Name, Sdfg, Storage};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -57,7 +58,7 @@ impl Twins {
                 start_offset: 0,
                 ..container.clone()
             };
-            [crate::offload::pins::HOST_DATA, "optional"].into_iter().for_each(|key| _ = twin.extra.remove(key));
+            [HOST_DATA, "optional"].into_iter().for_each(|key| _ = twin.extra.remove(key));
             if twin.ownership() == Ownership::Owned && (outlives_states || homes.contains_key(name)) {
                 twin.lifetime = Lifetime::Sdfg;
             }
@@ -88,8 +89,14 @@ impl Twins {
         if self.0.is_empty() {
             return;
         }
+        let lasting = survey.views_in_expressions(sdfg);
         for (point, block) in survey.flow.states() {
-            self.redirect_state(sdfg, survey, locations, point, block);
+            let (state, outermost) = (survey.flow.state(sdfg, block), survey.scopes[&block].members(None));
+            let views =
+                outermost.iter().filter_map(|&id| Some((id, state[id].data().filter(|name| lasting.contains(name))?)));
+            let views =
+                views.flat_map(|(id, name)| locations.presence[name].iter().map(move |side| (id, *side))).collect();
+            self.redirect_state(sdfg, survey, locations, (point, block), views);
         }
         self.redirect_control(&mut sdfg.body);
         let on_host = |name: &Name| self.renamed(Side::Host, name);
@@ -105,13 +112,21 @@ impl Twins {
         }
     }
 
-    fn redirect_state(&self, sdfg: &mut Sdfg, survey: &Survey, locations: &Locations, point: PointId, block: BlockRef) {
+    fn redirect_state(
+        &self,
+        sdfg: &mut Sdfg,
+        survey: &Survey,
+        locations: &Locations,
+        (point, block): (PointId, BlockRef),
+        views: Vec<(NodeId, Side)>,
+    ) {
         let items = survey.items_at(point, point);
-        if !survey.items[items.clone()]
-            .iter()
-            .flat_map(|item| &item.uses)
-            .flat_map(|used| &used.names)
-            .any(|name| self.0.contains_key(name))
+        if views.is_empty()
+            && !survey.items[items.clone()]
+                .iter()
+                .flat_map(|item| &item.uses)
+                .flat_map(|used| &used.names)
+                .any(|name| self.0.contains_key(name))
         {
             return;
         }
@@ -142,7 +157,7 @@ impl Twins {
             );
         }
         let scopes = &survey.scopes[&block];
-        let groups = regroup(sdfg, &mut state, Regrouping { ports, accesses: vec![], together: |_, _| true });
+        let groups = regroup(sdfg, &mut state, Regrouping { ports, accesses: vec![], views, together: |_, _| true });
         for index in items {
             self.redirect_inside(&mut state, scopes, &survey.items[index], &locations.uses[index]);
         }
@@ -187,7 +202,7 @@ impl Twins {
     }
 
     /// Renames in the work itself, and in the subsets of its outer edges.
-    fn redirect_inside(&self, state: &mut State, scopes: &offlow_core::graph::Scopes, item: &Item, sides: &[Side]) {
+    fn redirect_inside(&self, state: &mut State, scopes: &Scopes, item: &Item, sides: &[Side]) {
         let Anchor::Node(id) = item.anchor else { return };
         let in_work = item.uses.iter().zip(sides).filter(|(used, _)| used.reach != Reach::Host);
         let in_work: HashMap<_, _> =
@@ -200,7 +215,7 @@ impl Twins {
         let last = if state[id].is_entry() { scopes.exit(id) } else { id };
         rename_in_node(&mut state[id], own);
         let edges =
-            |links: Vec<offlow_core::graph::Link<'_, _, Edge>>| links.iter().map(|link| link.id).collect::<Vec<_>>();
+            |links: Vec<Link<'_, _, Edge>>| links.iter().map(|link| link.id).collect::<Vec<_>>();
         for edge in edges([state.incoming(id), state.outgoing(last)].concat()) {
             let exprs = state.edge_mut(edge).memlet.iter_mut().flat_map(Memlet::exprs_mut);
             exprs.for_each(|expr| rename_values(expr, own));
@@ -234,7 +249,7 @@ fn span(container: &Container) -> Expr {
     reach.fold(Expr::Int(1), |sum, term| sum + term).simplified()
 }
 
-fn rename_in_node(node: &mut offlow_core::graph::Node, name_of: &dyn Fn(&Name) -> Option<Name>) {
+fn rename_in_node(node: &mut Node, name_of: &dyn Fn(&Name) -> Option<Name>) {
     if let NodeKind::Access(access) = &mut node.kind {
         access.data = name_of(&access.data).unwrap_or(access.data.clone());
     } else if node.exprs().into_iter().flat_map(Expr::values_read).any(|name| name_of(name).is_some()) {

@@ -3,7 +3,7 @@
 //! A run of states that hold nothing else becomes one kernel, in which the scalars between them are registers.
 
 use super::outline::Outliner;
-use super::{is_one_thread_kernel, schedule_kernel};
+use super::{has_device_schedule, is_one_thread_kernel, schedule_kernel};
 use crate::offload::OffloadOptions;
 use crate::offload::flow::BlockRef;
 use crate::offload::survey::{Item, Survey};
@@ -34,7 +34,7 @@ pub(in crate::offload) fn run(sdfg: &mut Sdfg, options: &OffloadOptions) -> Resu
             && survey
                 .inside(item)
                 .into_iter()
-                .all(|id| !crate::offload::kernels::has_device_schedule(&survey.state(sdfg, item)[id]))
+                .all(|id| !has_device_schedule(&survey.state(sdfg, item)[id]))
             && item.immovable.is_none()
             && names.all(|name| sdfg.containers.get(name).is_some_and(|data| data.ownership() != Ownership::Reference))
     };
@@ -79,7 +79,7 @@ pub(in crate::offload) fn run(sdfg: &mut Sdfg, options: &OffloadOptions) -> Resu
                 }
             }
         }
-        let entry = outliner.outline(sdfg, flow, &run);
+        let entry = outliner.outline(sdfg, flow, &run, &[], &[]);
         schedule_kernel(flow.state_mut(sdfg, run[0]), entry, options)?;
     }
     outliner.finish(sdfg);

@@ -11,7 +11,7 @@ pub(super) use wrap::{assignment, wrap_in_map};
 
 use super::OffloadOptions;
 use super::survey::Anchor;
-use super::work::{Nature, Table};
+use super::work::{Nature, SerialBlock, Table};
 use offlow_core::data::Side;
 use offlow_core::graph::{LibraryOp, Node, NodeId, NodeKind, Schedule, State};
 use offlow_core::{Result, Sdfg};
@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(super) fn apply(sdfg: &mut Sdfg, table: &Table, options: &OffloadOptions) -> Result<bool> {
     let (survey, flow) = (&table.survey, &table.survey.flow);
     let mut in_serial_kernel = vec![false; flow.points.len()];
-    table.serial_kernels.iter().for_each(|span| in_serial_kernel[span.first..=span.last].fill(true));
+    table.serial_kernels.iter().for_each(|block| in_serial_kernel[block.span.first..=block.span.last].fill(true));
     let (mut loose, mut changed) = (BTreeMap::<_, Vec<_>>::new(), false);
     for (item, row) in survey.items.iter().zip(&table.rows).filter(|(item, _)| !in_serial_kernel[item.point]) {
         let inside = survey.inside(item);
@@ -56,8 +56,8 @@ pub(super) fn apply(sdfg: &mut Sdfg, table: &Table, options: &OffloadOptions) ->
     }
     if !table.serial_kernels.is_empty() {
         let mut outliner = Outliner::new(sdfg);
-        for span in &table.serial_kernels {
-            let entry = outliner.outline(sdfg, flow, &[span.block]);
+        for SerialBlock { span, imports, exports } in &table.serial_kernels {
+            let entry = outliner.outline(sdfg, flow, &[span.block], imports, exports);
             schedule_kernel(flow.state_mut(sdfg, span.block), entry, options)?;
         }
         outliner.finish(sdfg);

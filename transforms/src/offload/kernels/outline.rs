@@ -1,11 +1,11 @@
 //! Moves a run of blocks into a nested graph inside a map of one iteration.
 
-use super::wrap::{once, wrap_in_map};
-use crate::offload::flow::{BlockRef, Flow};
+use super::wrap::{assignment, once, wrap_in_map};
+use crate::offload::flow::{BlockRef, Flow, Site};
 use indexmap::IndexMap;
 use offlow_core::allocation::{Allocations, Home};
 use offlow_core::graph::{Block, BlockKind, Edge, Memlet, Nested, Node, NodeId, NodeKind, Passing, Region, State};
-use offlow_core::{DataType, Expr, Lifetime, Name, Scalar, Sdfg};
+use offlow_core::{Container, DataType, Expr, Lifetime, Name, Scalar, Sdfg, Subset};
 use std::collections::BTreeSet;
 
 /// What is known of a graph before anything is moved out of it.
@@ -21,9 +21,17 @@ impl Outliner {
         Self { allocations: Allocations::of(sdfg), types: sdfg.symbol_types(), moved: BTreeSet::new() }
     }
 
-    /// The blocks follow one another unconditionally, use no references, and assign no symbol that matters outside.
+    /// The blocks follow one another unconditionally, and use no references. Of the symbols that they assign,
+    /// `imports` come in with their values, and `exports` go back out through scalars.
     /// The first becomes a state that holds the map, whose entry is returned.
-    pub fn outline(&mut self, sdfg: &mut Sdfg, flow: &Flow, run: &[BlockRef]) -> NodeId {
+    pub fn outline(
+        &mut self,
+        sdfg: &mut Sdfg,
+        flow: &Flow,
+        run: &[BlockRef],
+        imports: &[Name],
+        exports: &[Name],
+    ) -> NodeId {
         let (first, last) = (run[0], run[run.len() - 1]);
         let region = flow.region_mut(sdfg, first.region);
         let label = region.blocks[first.id].label.clone();
@@ -37,13 +45,14 @@ impl Outliner {
         let holder = Block::new(label.clone(), BlockKind::State(State::default()));
         let mut blocks = vec![std::mem::replace(&mut region.blocks[first.id], holder)];
         blocks.extend(run[1..].iter().filter_map(|block| region.blocks.remove_node(block.id)));
+        blocks.extend(self.export(sdfg, flow, first, exports));
         let mut inner = Sdfg {
             body: Region::sequence(blocks),
             generation: sdfg.generation,
             ..Sdfg::new(format!("{label}_serial"))
         };
         let read = self.declare_containers(sdfg, &mut inner);
-        let symbol_mapping = self.declare_symbols(sdfg, &mut inner);
+        let symbol_mapping = self.declare_symbols(sdfg, &mut inner, imports);
         let written = inner.written_containers();
         let shared: Vec<_> = inner
             .containers
@@ -79,6 +88,30 @@ impl Outliner {
             }
         }
         wrap_in_map(state, &[call], map).0
+    }
+
+    /// Returns the state that stores the symbols, and adds the jump that loads them after the kernel.
+    fn export(&self, sdfg: &mut Sdfg, flow: &Flow, kernel: BlockRef, symbols: &[Name]) -> Option<Block> {
+        symbols.first()?;
+        let (mut state, mut assignments) = (State::default(), vec![]);
+        for symbol in symbols {
+            let (name, dtype) = (sdfg.fresh_name(&format!("{symbol}_result")), self.types[symbol].clone());
+            sdfg.containers.insert(name.clone(), Container::scalar(dtype.clone()).transient());
+            sdfg.symbols.insert(symbol.clone(), dtype);
+            let store = state.add_node(assignment(&format!("store_{symbol}"), Expr::Name(symbol.clone())));
+            let target = state.add_node(Node::access(name.clone()));
+            state.add_edge(
+                store,
+                target,
+                Edge::new(Some("__out"), None, Memlet::new(name.clone(), Subset::point([Expr::Int(0)]))),
+            );
+            assignments.push((symbol.clone(), Expr::Name(name)));
+        }
+        flow.insert(sdfg, vec![(Site::After(kernel), Block::new("results", BlockKind::State(State::default())))]);
+        let blocks = &mut flow.region_mut(sdfg, kernel.region).blocks;
+        let jump = blocks.outgoing(kernel.id)[0].id;
+        blocks.edge_mut(jump).assignments = assignments;
+        Some(Block::new("store_results", BlockKind::State(state)))
     }
 
     /// Returns the names that are read.
@@ -120,10 +153,11 @@ impl Outliner {
         read
     }
 
-    fn declare_symbols(&self, sdfg: &Sdfg, inner: &mut Sdfg) -> IndexMap<Name, Expr> {
+    fn declare_symbols(&self, sdfg: &Sdfg, inner: &mut Sdfg, imports: &[Name]) -> IndexMap<Name, Expr> {
         let named = inner.body.names().into_iter().chain(inner.assigned_symbols());
         inner.symbols = named.filter_map(|name| Some((name.clone(), self.types.get(&name)?.clone()))).collect();
         let mut free = inner.free_symbols();
+        free.extend(imports.iter().cloned());
         free.retain(|name| !sdfg.constants.contains_key(name));
         for name in &free {
             inner.symbols.insert(name.clone(), self.types.get(name).cloned().unwrap_or(Scalar::I64.into()));

@@ -108,7 +108,7 @@ impl Survey {
             );
             scopes.insert(block, found);
         }
-        let data = Data { sdfg, private: &private, targets: reference_targets(sdfg) };
+        let data = Data { sdfg, private: &private, targets: alias_targets(sdfg) };
         let mut items = vec![];
         for (point, block) in flow.states() {
             let state = flow.state(sdfg, block);
@@ -125,9 +125,22 @@ impl Survey {
         Ok(Self { flow, items, control, scopes, allocations, private })
     }
 
+    /// The views that expressions read. Each still points where an earlier access node bound it.
+    pub fn views_in_expressions<'a>(&'a self, sdfg: &Sdfg) -> HashSet<&'a Name> {
+        let uses = self.items.iter().flat_map(|item| &item.uses).chain(self.control.iter().map(|(_, used)| used));
+        let alone = uses.filter(|used| used.port.is_none() && used.names.len() == 1).map(|used| &used.names[0]);
+        alone.filter(|name| sdfg.container(name).is_some_and(Container::is_view)).collect()
+    }
+
     /// The indices of the items at these points.
     pub fn items_at(&self, first: PointId, last: PointId) -> std::ops::Range<usize> {
         self.items.partition_point(|item| item.point < first)..self.items.partition_point(|item| item.point <= last)
+    }
+
+    /// What control flow reads at these points.
+    pub fn control_at(&self, first: PointId, last: PointId) -> &[(PointId, Use)] {
+        &self.control[self.control.partition_point(|(point, _)| *point < first)
+            ..self.control.partition_point(|(point, _)| *point <= last)]
     }
 
     pub fn state<'a>(&self, sdfg: &'a Sdfg, item: &Item) -> &'a State {
@@ -212,11 +225,16 @@ fn sets_reference(link: &Link<'_, Node, Edge>) -> bool {
     link.edge.dst_connector.as_deref() == Some("set")
 }
 
-/// For each reference, what it is ever set to. `None` stands for an address that code computes.
-fn reference_targets(sdfg: &Sdfg) -> BTreeMap<&Name, Vec<Option<&Name>>> {
+/// For each view and reference, what it ever points at. `None` stands for an address that code computes.
+fn alias_targets(sdfg: &Sdfg) -> BTreeMap<&Name, Vec<Option<&Name>>> {
     let mut targets: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    if sdfg.containers.values().any(|container| container.ownership() == Ownership::Reference) {
+    if sdfg.containers.values().any(|container| container.ownership() != Ownership::Owned) {
         for state in sdfg.body.states() {
+            for (id, view) in state.nodes().filter_map(|(id, node)| Some((id, node.data()?))) {
+                if sdfg.container(view).is_some_and(Container::is_view) {
+                    targets.entry(view).or_default().push(viewed(sdfg, state, id).filter(|target| *target != view));
+                }
+            }
             for link in state.links().into_iter().filter(sets_reference) {
                 if let Some(reference) = state[link.dst].data() {
                     targets.entry(reference).or_default().push(viewed(sdfg, state, state.path_start(link.id).src));
@@ -235,7 +253,7 @@ struct Data<'a> {
 }
 
 impl Data<'_> {
-    /// Everything but references that a name may lead to. A reference that leads nowhere known stands for itself.
+    /// The owners of the memory that a name may lead to. An alias that leads nowhere known stands for itself.
     fn owners<'n>(&'n self, name: &'n Name) -> BTreeSet<&'n Name> {
         let (mut owners, mut seen, mut pending) = (BTreeSet::new(), HashSet::new(), vec![name]);
         while let Some(name) = pending.pop() {

@@ -2,19 +2,22 @@
 //!
 //! Pins and what only the host can do come first, then parallel work goes to the device, and [`scalar`] places the rest.
 
+mod liveness;
 mod nature;
 mod scalar;
 
+pub(super) use liveness::SerialBlock;
 pub(super) use nature::Nature;
 
 use super::explanation::{WorkReason, place};
-use super::flow::{BlockRef, Liveness, Role, Span};
+use super::flow::{BlockRef, Role};
 use super::pins::is_host_data;
 use super::survey::{Anchor, Item, Reach, Survey, describe, kind_of};
 use crate::Notes;
+use liveness::Liveness;
 use nature::HostFunctions;
 use offlow_core::data::{Ownership, Side};
-use offlow_core::graph::{BlockKind, Node, NodeKind, State};
+use offlow_core::graph::{BlockKind, Node, NodeId, NodeKind, State};
 use offlow_core::{ContainerKind, Diagnostic, Name, Result, Sdfg};
 use std::collections::HashSet;
 
@@ -23,7 +26,7 @@ pub(super) struct Table {
     /// One for each item of the survey.
     pub rows: Vec<Row>,
     /// The loops and branches that each become one kernel of one thread.
-    pub serial_kernels: Vec<Span>,
+    pub serial_kernels: Vec<SerialBlock>,
 }
 
 pub(super) struct Row {
@@ -111,7 +114,7 @@ impl Table {
     }
 
     /// The outermost loops and branches that hold only scalar work, and could run as one kernel.
-    fn serial_blocks(&self, sdfg: &Sdfg) -> Vec<Span> {
+    fn serial_blocks(&self, sdfg: &Sdfg) -> Vec<SerialBlock> {
         let flow = &self.survey.flow;
         let liveness = std::cell::LazyCell::new(|| Liveness::of(sdfg, flow));
         let is_plain = |name: &Name| {
@@ -124,19 +127,28 @@ impl Table {
             (*nature == Nature::Scalar || self.is_short_copy(sdfg, item))
                 && item.uses.iter().flat_map(|used| &used.names).all(is_plain)
         };
-        let mut blocks: Vec<Span> = vec![];
+        let mut blocks: Vec<SerialBlock> = vec![];
         for &span in &flow.spans {
-            let items = self.survey.items_at(span.first, span.last);
-            let mut control = self.survey.control.iter().filter(|(point, _)| (span.first..span.last).contains(point));
-            if blocks.last().is_none_or(|outer| span.first > outer.last)
-                && flow.points[span.first].role != Role::State
-                && matches!(flow.block(sdfg, span.block).kind, BlockKind::Loop(_) | BlockKind::Branch(_))
-                && !items.is_empty()
-                && items.clone().all(is_serial)
-                && control.all(|(_, used)| used.names == used.roots || sdfg.constants.contains_key(&used.names[0]))
-                && liveness.is_self_contained(span)
+            if flow.points[span.first].role == Role::State
+                || blocks.last().is_some_and(|outer| span.first <= outer.span.last)
             {
-                blocks.push(span);
+                continue;
+            }
+            let (items, control) =
+                (self.survey.items_at(span.first, span.last), self.survey.control_at(span.first, span.last));
+            let kind = &flow.block(sdfg, span.block).kind;
+            // Bringing symbols back costs a wait, which pays only if a search would otherwise copy its array again and again.
+            let may_export = matches!(kind, BlockKind::Loop(_)) && flow.points[span.first].nest.loops > 0;
+            if matches!(kind, BlockKind::Loop(_) | BlockKind::Branch(_))
+                && !(items.is_empty() && control.is_empty())
+                && items.clone().all(is_serial)
+                && control
+                    .iter()
+                    .all(|(_, used)| used.names == used.roots || sdfg.constants.contains_key(&used.names[0]))
+            {
+                let is_worthwhile =
+                    |block: &SerialBlock| if block.exports.is_empty() { !items.is_empty() } else { may_export };
+                blocks.extend(liveness.boundary(span).filter(is_worthwhile));
             }
         }
         blocks
@@ -226,7 +238,7 @@ impl Row {
     }
 }
 
-fn side_within(state: &State, mut entries: impl Iterator<Item = offlow_core::graph::NodeId>, outer: Side) -> Side {
+fn side_within(state: &State, mut entries: impl Iterator<Item = NodeId>, outer: Side) -> Side {
     if entries.any(|entry| state[entry].schedule().is_some_and(|schedule| schedule.is_device())) {
         Side::Device
     } else {

@@ -4,7 +4,7 @@ use crate::offload::pins::{is_host_data, is_pinned};
 use crate::offload::survey::{Anchor, Item, Survey, describe};
 use offlow_core::expr::{Code, Function, cpp_text};
 use offlow_core::graph::{LibraryOp, Node, NodeKind, Schedule, State, Tasklet};
-use offlow_core::{Expr, Range, Sdfg};
+use offlow_core::{ContainerKind, Expr, Range, Sdfg};
 use std::collections::HashSet;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -139,7 +139,7 @@ impl Contents {
                 nested.sdfg.body.states().flat_map(State::nodes).for_each(|(_, inner)| self.add(inner, functions));
                 let mut owned = nested.sdfg.containers.iter().filter(|(_, own)| own.transient);
                 owned.find_map(|(name, own)| match own.kind {
-                    offlow_core::ContainerKind::Stream { .. } => Some(format!("holds the stream `{name}`")),
+                    ContainerKind::Stream { .. } => Some(format!("holds the stream `{name}`")),
                     _ => is_host_data(own).then(|| format!("holds `{name}`, which is pinned to the host")),
                 })
             }

@@ -3,8 +3,8 @@
 //! Each piece of work and each container is a node. Work that is cut off from its data pays for a transfer, as often as
 //! the innermost loop runs in which other work contends for that data. Work on the device pays a little for its launch.
 
-use super::{Nature, Table};
-use crate::offload::flow::{Nest, Span};
+use super::{Nature, SerialBlock, Table};
+use crate::offload::flow::{Flow, Nest};
 use crate::offload::min_cut::{Cost, Network, Tie};
 use crate::offload::survey::{Anchor, Effect, Reach, Traffic, Use, is_single};
 use offlow_core::data::Side;
@@ -39,7 +39,7 @@ struct Demand<'a> {
 struct Unit {
     node: usize,
     items: std::ops::Range<usize>,
-    block: Option<Span>,
+    block: Option<SerialBlock>,
 }
 
 struct Model<'a> {
@@ -50,7 +50,7 @@ struct Model<'a> {
     demands: Vec<Demand<'a>>,
 }
 
-pub(super) fn place(sdfg: &Sdfg, table: &mut Table, serial_blocks: &[Span], held: &HashSet<Name>) {
+pub(super) fn place(sdfg: &Sdfg, table: &mut Table, serial_blocks: &[SerialBlock], held: &HashSet<Name>) {
     let mut model = Model { sdfg, table, network: Network::new(), units: vec![], demands: vec![] };
     model.add_work(serial_blocks);
     let containers = model.add_transfers(held);
@@ -60,8 +60,8 @@ pub(super) fn place(sdfg: &Sdfg, table: &mut Table, serial_blocks: &[Span], held
         neighbours.entry(demand.node).or_insert(demand.root);
     }
     let decide = |unit: &Unit| {
-        let subject = unit.block.map_or("it".into(), |span| {
-            let block = table.survey.flow.block(sdfg, span.block);
+        let subject = unit.block.as_ref().map_or("it".into(), |serial| {
+            let block = table.survey.flow.block(sdfg, serial.span.block);
             let kind = if matches!(block.kind, BlockKind::Loop(_)) { "loop" } else { "branch" };
             format!("the {kind} `{}` around it", block.label)
         });
@@ -88,14 +88,20 @@ fn transfer(container: &Container) -> Cost {
 }
 
 impl<'a> Model<'a> {
-    fn add_work(&mut self, serial_blocks: &[Span]) {
+    fn add_work(&mut self, serial_blocks: &[SerialBlock]) {
         let survey = &self.table.survey;
         let mut in_block = vec![None; survey.flow.points.len()];
-        for &span in serial_blocks {
+        for block in serial_blocks {
+            let span = block.span;
             let (items, nest) = (survey.items_at(span.first, span.last), survey.flow.points[span.first].nest);
-            let depth = survey.items[items.clone()].iter().map(|item| item.nest.loops - nest.loops).max().unwrap_or(0);
-            let node = self.add_unit(items.clone(), Some(span), nest, depth);
-            in_block[span.first..=span.last].fill(Some((node, items.start, nest)));
+            let depth = survey.flow.points[span.first..span.last]
+                .iter()
+                .map(|point| point.nest.long_loops - nest.long_loops)
+                .max()
+                .unwrap_or(0);
+            let node = self.add_unit(items.clone(), Some(block.clone()), nest, depth);
+            self.network.add_arc(node, HOST, block.exports.len() as Cost * CONTROL_TRANSFER * nest.frequency());
+            in_block[span.first..=span.last].fill(Some((node, survey.items.len() + span.first, nest)));
         }
         for (index, (item, row)) in self.table.entries().enumerate() {
             let (node, user, nest) = in_block[item.point].unwrap_or_else(|| {
@@ -147,18 +153,15 @@ impl<'a> Model<'a> {
     /// How deep the loops of a nested graph go.
     fn nested_loop_depth(&self, index: usize) -> u32 {
         match self.table.survey.node(self.sdfg, &self.table.survey.items[index]).map(|node| &node.kind) {
-            Some(NodeKind::Nested(nested)) => crate::offload::flow::Flow::of(&nested.sdfg)
-                .points
-                .iter()
-                .map(|point| point.nest.loops)
-                .max()
-                .unwrap_or(0),
+            Some(NodeKind::Nested(nested)) => {
+                Flow::of(&nested.sdfg).points.iter().map(|point| point.nest.long_loops).max().unwrap_or(0)
+            }
             _ => 0,
         }
     }
 
-    /// `depth` counts the loops inside the unit.
-    fn add_unit(&mut self, items: std::ops::Range<usize>, block: Option<Span>, nest: Nest, depth: u32) -> usize {
+    /// `depth` counts the long loops inside the unit.
+    fn add_unit(&mut self, items: std::ops::Range<usize>, block: Option<SerialBlock>, nest: Nest, depth: u32) -> usize {
         let roots =
             self.table.survey.items[items.clone()].iter().flat_map(|item| &item.uses).flat_map(|used| &used.roots);
         let rank = roots.map(|root| self.sdfg.containers[root].rank()).max().unwrap_or(0);
