@@ -32,12 +32,21 @@ const BLOCKS: &str = "
 fn a_few_wide_blocks_are_spread_over_all_threads() {
     let graph = Graph::from_bytes(file::to_json(&program(BLOCKS), None).unwrap().as_bytes()).unwrap();
     for (width, is_spread) in [(70, true), (12, false)] {
-        let sizes = [("N", 3), ("K", 2), ("M", width)].map(|(name, size)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size))));
+        let sizes = [("N", 3), ("K", 2), ("M", width)]
+            .map(|(name, size)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size))));
         let (mut given, mut starts) = (Arrays::from(sizes), [5, 99, 0].into_iter().map(Number::Int));
-        given.insert("first".into(), Array::from_fn(Scalar::I64, Layout::row_major(&[3]), || starts.next().unwrap()).unwrap());
-        let [mut expected, mut actual] = [(); 2].map(|()| Arguments::made_up(&graph.signature(), given.clone(), 1).unwrap());
+        given.insert(
+            "first".into(),
+            Array::from_fn(Scalar::I64, Layout::row_major(&[3]), || starts.next().unwrap()).unwrap(),
+        );
+        let [mut expected, mut actual] =
+            [(); 2].map(|()| Arguments::made_up(&graph.signature(), given.clone(), 1).unwrap());
         interpret_with(graph.sdfg(), &mut expected, InterpretOptions::default()).unwrap();
-        let options = CompileOptions { target: Target::Emulated, constants: actual.symbols().clone(), ..CompileOptions::default() };
+        let options = CompileOptions {
+            target: Target::Emulated,
+            constants: actual.symbols().clone(),
+            ..CompileOptions::default()
+        };
         let mut compiled = graph.compile(&options).unwrap();
         compiled.run(&mut actual, 1).unwrap();
         compare(&actual.into_outputs(), &expected.into_outputs(), |_| 1e-12).unwrap();

@@ -87,12 +87,7 @@ fn holder(sdfg: &mut Sdfg, array: &Name) -> Name {
 }
 
 /// Returns the access node of the scalar.
-fn add_copy(
-    state: &mut State,
-    array: NodeId,
-    element: Subset,
-    scalar: &Name,
-) -> NodeId {
+fn add_copy(state: &mut State, array: NodeId, element: Subset, scalar: &Name) -> NodeId {
     let memlet = Memlet::copy(state[array].label(), element, Subset::point([Expr::Int(0)]));
     let target = state.add_node(Node::access(scalar.clone()));
     state.add_edge(array, target, Edge::new(None, None, memlet));

@@ -4,15 +4,15 @@
 //! mostly is; a kernel gets a scalar by value unless a kernel may have written it last; and a reference is set on each
 //! side that uses it.
 
-use offlow_core::sides::{holds_pointer};
-use crate::offload::pins::{is_host_data};
-use crate::offload::kernels::{has_device_schedule};
 use super::Homes;
 use crate::offload::flow::{Flow, Nest};
+use crate::offload::kernels::has_device_schedule;
 use crate::offload::min_cut::Cost;
+use crate::offload::pins::is_host_data;
 use crate::offload::survey::{Anchor, Effect, Item, Reach, Survey, Traffic, Use};
 use offlow_core::data::Side;
 use offlow_core::graph::{LibraryOp, Node, NodeKind, Schedule, State};
+use offlow_core::sides::holds_pointer;
 use offlow_core::{ContainerKind, Name, Result, Sdfg};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -135,9 +135,7 @@ fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
         (_, Some((graph, needs))) => match survey.connector(sdfg, item, used).map(|name| (name, needs.get(name))) {
             None => Need::On(Side::Host),
             Some((_, Some(Need::Value))) if used.reach != Reach::Value => Need::On(Side::Device),
-            Some((name, None))
-                if used.writes() && graph.containers.get(name).is_some_and(is_host_data) =>
-            {
+            Some((name, None)) if used.writes() && graph.containers.get(name).is_some_and(is_host_data) => {
                 Need::On(Side::Host)
             }
             Some((_, need)) => need.copied().unwrap_or(Need::Anywhere),
@@ -174,9 +172,7 @@ fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
 fn passes_pointer(node: &Node, state: &State, used: &Use) -> bool {
     match &node.kind {
         NodeKind::Library(library) => matches!(library.op, LibraryOp::Unknown { .. }),
-        _ => used
-            .port
-            .is_some_and(|port| holds_pointer(node, state.link(port.edge).edge, used.writes())),
+        _ => used.port.is_some_and(|port| holds_pointer(node, state.link(port.edge).edge, used.writes())),
     }
 }
 
@@ -282,8 +278,7 @@ impl<'a> Solver<'a> {
             }
             let (source, destination) = (&item.uses[0], &item.uses[1]);
             let (mut from, mut to) = (residence(source), residence(destination));
-            let is_pinned =
-                destination.roots.iter().any(|root| is_host_data(&self.sdfg.containers[root]));
+            let is_pinned = destination.roots.iter().any(|root| is_host_data(&self.sdfg.containers[root]));
             let is_alone = |used: &Use| {
                 used.roots
                     .iter()

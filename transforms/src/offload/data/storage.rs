@@ -1,11 +1,11 @@
 //! The storage that follows from other storage: of views, of nested graphs' arguments, and of transients inside maps.
 
-use offlow_core::sides::{has_thread_block_maps};
-use crate::offload::kernels::{has_device_schedule};
+use crate::offload::kernels::has_device_schedule;
 use crate::offload::pins::arguments;
 use crate::offload::survey::viewed;
 use offlow_core::allocation::Allocations;
 use offlow_core::graph::{NodeKind, Schedule};
+use offlow_core::sides::has_thread_block_maps;
 use offlow_core::{Container, ContainerKind, Lifetime, Name, Result, Sdfg, Storage};
 
 /// `private` is the storage for transients inside kernels.
@@ -22,8 +22,7 @@ pub(super) fn complete(sdfg: &mut Sdfg, in_kernel: bool, private: &Storage) -> R
         for (entry, names) in
             allocations.locals(state, &scopes).into_iter().filter_map(|(scope, names)| Some((scope?, names)))
         {
-            let launches =
-                || scopes.inside(entry).into_iter().any(|id| has_device_schedule(&state[id]));
+            let launches = || scopes.inside(entry).into_iter().any(|id| has_device_schedule(&state[id]));
             if on_device(entry) || !launches() {
                 scoped.extend(names.into_iter().map(|name| (name, on_device(entry))));
             }

@@ -1,11 +1,11 @@
 //! Gives each container its storage, and a twin if both sides use it; then points every use at the right one.
 
-use crate::offload::pins::{HOST_DATA};
 use super::Homes;
 use super::locate::Locations;
 use super::regroup::{Regrouping, regroup};
 use super::transfers::other;
 use crate::offload::flow::{BlockRef, PointId};
+use crate::offload::pins::HOST_DATA;
 use crate::offload::survey::{Anchor, Item, Reach, Survey};
 use offlow_core::allocation::Home;
 use offlow_core::data::{Ownership, Side};
@@ -214,8 +214,7 @@ impl Twins {
         let own: &dyn Fn(&Name) -> Option<Name> = if is_started_by_host { &on_host } else { &inside };
         let last = if state[id].is_entry() { scopes.exit(id) } else { id };
         rename_in_node(&mut state[id], own);
-        let edges =
-            |links: Vec<Link<'_, _, Edge>>| links.iter().map(|link| link.id).collect::<Vec<_>>();
+        let edges = |links: Vec<Link<'_, _, Edge>>| links.iter().map(|link| link.id).collect::<Vec<_>>();
         for edge in edges([state.incoming(id), state.outgoing(last)].concat()) {
             let exprs = state.edge_mut(edge).memlet.iter_mut().flat_map(Memlet::exprs_mut);
             exprs.for_each(|expr| rename_values(expr, own));

@@ -31,10 +31,7 @@ pub(in crate::offload) fn run(sdfg: &mut Sdfg, options: &OffloadOptions) -> Resu
     let is_mergeable = |item: &Item| {
         let mut names = item.uses.iter().flat_map(|used| &used.names);
         survey.node(sdfg, item).is_some_and(is_one_thread_kernel)
-            && survey
-                .inside(item)
-                .into_iter()
-                .all(|id| !has_device_schedule(&survey.state(sdfg, item)[id]))
+            && survey.inside(item).into_iter().all(|id| !has_device_schedule(&survey.state(sdfg, item)[id]))
             && item.immovable.is_none()
             && names.all(|name| sdfg.containers.get(name).is_some_and(|data| data.ownership() != Ownership::Reference))
     };
