@@ -129,7 +129,7 @@ unsafe fn from_dlpack<'a>(tensor: &Tensor, writable: bool) -> Result<ArrayRef<'a
         2 | 13 => Some(tensor.device),
         _ => return Err("is on a device that is not a CUDA GPU".into()),
     };
-    let kind = b"iuf??cb".get(usize::from(tensor.kind)).filter(|_| tensor.lanes == 1 && tensor.bits % 8 == 0);
+    let kind = b"iuf??cb".get(usize::from(tensor.kind)).filter(|_| tensor.lanes == 1 && tensor.bits.is_multiple_of(8));
     let dtype = scalar(*kind.unwrap_or(&b'?'), usize::from(tensor.bits / 8))?;
     // SAFETY: both lists have `rank` entries, and the caller vouches for the memory.
     unsafe {
