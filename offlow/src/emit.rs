@@ -14,10 +14,11 @@ pub struct Source {
 }
 
 impl Graph {
-    /// The code for the target `Cuda` or `Cpu`, without the headers and the Makefile that [`Self::emit`] adds.
+    /// The code for the target `Cuda` or `Cpu`, without the helpers, headers and Makefile that [`Self::emit`] adds.
     pub fn source(&self, options: &CompileOptions) -> Result<Source> {
         let (sources, _) = self.generate(standalone_target(options)?, options, &mut Build::default())?;
-        Ok(Source { kernels: sources.kernels.source(0..sources.kernels.list.len()), host: sources.host })
+        let kernels: Vec<_> = sources.kernels.list.iter().map(|kernel| kernel.source.as_str()).collect();
+        Ok(Source { kernels: kernels.join("\n"), host: sources.host })
     }
 
     /// Writes a project for the target `Cuda` or `Cpu` into a folder. It needs no compiler and no GPU.

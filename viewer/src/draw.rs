@@ -8,10 +8,12 @@ use crate::layout::{Layout, Spot};
 use crate::scene::{Element, Flow, Id, Kind, Scene, clipped};
 use crate::theme::{Colour, Palette};
 
-/// Below these sizes, in pixels, text, the contents of a box, and links are left out.
+/// Below these sizes, in pixels, text, the contents of a box, and arrowheads are left out.
 const LEAST_TEXT: f32 = 4.2;
 const LEAST_BOX: f32 = 12.0;
-const LEAST_LINK: f32 = 7.0;
+const LEAST_ARROW: f32 = 7.0;
+/// From far away, a box shows its links if it has this many pixels for each.
+const ROOM_FOR_LINK: f32 = 50.0;
 const RADIUS: f32 = 7.0;
 
 #[derive(Clone, Copy)]
@@ -82,7 +84,10 @@ impl<S: Surface> Painter<'_, S> {
     fn contents(&mut self, id: Id, ground: Colour) {
         let (element, layout, view) = (&self.scene[id], self.layout, self.view);
         let is_seen = |link: &&usize| layout.reaches[**link].overlaps(view);
-        if self.scale * measure::HEADER >= LEAST_LINK / 4.0 {
+        let pixels = layout.spots[id].frame.size() * self.scale;
+        let has_room = pixels.x.min(pixels.y) >= 3.0 * LEAST_BOX
+            && pixels.x * pixels.y >= ROOM_FOR_LINK * element.links.len() as f32;
+        if has_room || self.scale * HEADER >= LEAST_ARROW / 2.0 {
             element.links.iter().filter(is_seen).for_each(|&link| self.link(link));
         }
         if self.scale * NOTE >= LEAST_TEXT {
@@ -109,7 +114,9 @@ impl<S: Surface> Painter<'_, S> {
         let pixels = frame.size() * self.scale;
         if pixels.x.min(pixels.y) < if spot.is_open { LEAST_BOX } else { LEAST_BOX / 2.5 } {
             let is_work = !element.children.is_empty() || !matches!(element.kind, Kind::State | Kind::Leave);
-            let fill = if is_work { ground.mixed(hue, 0.55) } else { self.palette.border };
+            let hue = if element.has_device_work && self.overlay.heat.is_empty() { self.palette.device } else { hue };
+            let fill =
+                if is_work { ground.mixed(hue, if spot.is_open { 0.32 } else { 0.75 }) } else { self.palette.border };
             self.surface.shape(Shape::Box(frame, 0.0), Some(fill), None);
             return self.mark(id, frame);
         }
@@ -312,7 +319,7 @@ impl<S: Surface> Painter<'_, S> {
             Flow::Memlet | Flow::Accumulation | Flow::Order => 1.1,
         };
         self.surface.route(route, Pen { colour, width, is_dashed: flow == Flow::Accumulation });
-        if let (true, [.., before, tip]) = (self.scale * measure::HEADER >= LEAST_LINK, &route.knots[..]) {
+        if let (true, [.., before, tip]) = (self.scale * HEADER >= LEAST_ARROW, &route.knots[..]) {
             let (heading, half) = ((tip.y - before.y).signum(), 2.2 + 0.9 * width.min(2.6));
             let tip = *tip
                 - point(0.0, if self.scene.links[index].to.port.is_some() { 2.0 * heading } else { -0.5 * heading });

@@ -1,7 +1,7 @@
 //! Pictures of graphs, in files and in a window.
 //!
 //! A graph becomes a [`Scene`], which is a tree of things to show. A [`Layout`] says where each goes, and `draw` paints
-//! both on any surface. Only `app`, behind the feature of that name, knows egui.
+//! both on any surface. Only `app` and `window`, each behind a feature, know egui.
 //!
 //! The layout is our own. A general layered layout such as dagre's aims edges at the centres of nodes, while a memlet
 //! must meet its connector and pass straight through a map's entry. Laying out each box alone also keeps the work
@@ -20,11 +20,15 @@ mod scene;
 #[cfg(test)]
 mod tests;
 mod theme;
+#[cfg(feature = "window")]
+mod window;
 
 #[cfg(feature = "app")]
-pub use app::{App, ViewOptions, view};
+pub use app::{App, ViewOptions};
 pub use export::{Format, render, svg};
 pub use geometry::{Point, Rect};
 pub use layout::Layout;
 pub use scene::{Counts, Element, Id, Kind, Scene};
 pub use theme::Theme;
+#[cfg(feature = "window")]
+pub use window::view;

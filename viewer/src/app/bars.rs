@@ -52,6 +52,7 @@ impl App {
         ui.menu_button("Offload", |ui| {
             self.item(ui, "Show or hide the result", Command::SwitchOffloaded);
             self.item(ui, "Pin or unpin the selection", Command::Pin);
+            self.item(ui, "Remove all pins", Command::UnpinAll);
             let mut options = self.pins.options().clone();
             ui.checkbox(&mut options.device_args, "Arguments are on the device");
             ui.checkbox(&mut options.simplify, "Simplify first");
@@ -148,8 +149,7 @@ impl App {
                 .filter(|document| document.version.is_some())
                 .find_map(|document| document.error.as_ref());
             if let Some(activity) = self.activity() {
-                ui.spinner();
-                ui.weak(activity);
+                ui.label(format!("{activity}…"));
             } else if let Some(error) = unread.or(self.notice.as_ref().and_then(|notice| notice.as_ref().err())) {
                 ui.add(Label::new(RichText::new(error.to_string().replace('\n', " ")).color(palette.alarm)).truncate());
             } else if let Some(Ok(notice)) = &self.notice {

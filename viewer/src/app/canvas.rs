@@ -87,7 +87,9 @@ impl Pane {
             Some(target) if !response.context_menu_opened() => {
                 let (title, reason) = super::inspector::heading(scene, target);
                 if !reason.is_empty() || lens.zoom < 0.5 {
-                    response.clone().on_hover_text_at_pointer(format!("{title}\n{reason}").trim_end());
+                    response.clone().on_hover_text_at_pointer(
+                        format!("{title}\n{}", super::inspector::sentence(reason)).trim_end(),
+                    );
                 }
             }
             _ => {}

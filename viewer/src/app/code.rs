@@ -38,9 +38,10 @@ impl Code {
         let [kernels, mut host] = [&source.kernels, &source.host].map(|text| link(&version.scene, text));
         let named: HashMap<_, _> =
             kernels.iter().filter_map(|line| Some((kernel_name(&line.text)?, &line.origins))).collect();
-        for line in &mut host {
-            if let Some(&origins) = kernel_name(&line.text).and_then(|name| named.get(name)) {
-                line.origins.clone_from(origins);
+        // A launch follows a comment that names its kernel.
+        for index in 0..host.len() {
+            if let Some(&origins) = kernel_name(&host[index].text).and_then(|name| named.get(name)) {
+                host[index..].iter_mut().take(2).for_each(|line| line.origins.clone_from(origins));
             }
         }
         Ok(Self { version, listings: [kernels, host] })

@@ -29,11 +29,13 @@ pub(super) enum Command {
     Levels(usize),
     ExpandAll,
     Pin,
+    UnpinAll,
     SwitchOffloaded,
     SwitchTheme,
     Deselect,
 }
 
+const OFFLOADED: &str = "-gpu.sdfgz";
 const SHIFTED: Modifiers = Modifiers::COMMAND.plus(Modifiers::SHIFT);
 
 /// Those with more modifiers come first, since egui ignores a Shift that is not asked for.
@@ -112,7 +114,7 @@ impl App {
                 self.search_again();
             }
             Command::CopyCommandLine => {
-                let line = self.pins.command_line(&self.documents[0].path, &self.suggestion(Purpose::Save));
+                let line = self.pins.command_line(&self.documents[0].path, &self.documents[0].sibling(OFFLOADED));
                 self.notice = Some(Ok(format!("Copied: {line}")));
                 ctx.copy_text(line);
             }
@@ -134,6 +136,10 @@ impl App {
                     self.offload(ctx, true);
                 }
             }
+            Command::UnpinAll => {
+                self.pins.edit(|options| (options.host_maps, options.host_data) = (vec![], vec![]));
+                self.offload(ctx, true);
+            }
             Command::SwitchOffloaded => self.step = if self.step == 0 { usize::MAX } else { 0 },
             Command::SwitchTheme => {
                 self.theme = if self.theme == Theme::Dark { Theme::Light } else { Theme::Dark };
@@ -145,13 +151,12 @@ impl App {
 
     fn suggestion(&self, purpose: Purpose) -> PathBuf {
         let Some(document) = self.documents.get(self.active) else { return PathBuf::new() };
-        let name = document.name();
-        let stem = name.split(".sdfg").next().unwrap_or_default();
-        document.path.with_file_name(match purpose {
-            Purpose::Save => format!("{stem}-gpu.sdfgz"),
-            Purpose::Export => format!("{stem}.svg"),
-            Purpose::Open | Purpose::Compare | Purpose::Profile => String::new(),
-        })
+        let is_offloaded = self.active == 0 && (1..=self.step).contains(&self.steps().len());
+        match purpose {
+            Purpose::Save => document.sibling(if is_offloaded { OFFLOADED } else { "-copy.sdfgz" }),
+            Purpose::Export => document.sibling(".svg"),
+            Purpose::Open | Purpose::Compare | Purpose::Profile => document.path.with_file_name(""),
+        }
     }
 
     pub(super) fn answer(&mut self, ctx: &Context, purpose: Purpose, path: PathBuf) {

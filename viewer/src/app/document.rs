@@ -46,6 +46,11 @@ impl Document {
         self.path.file_name().unwrap_or(self.path.as_os_str()).to_string_lossy().into()
     }
 
+    /// A file beside this one, with another ending.
+    pub fn sibling(&self, ending: &str) -> PathBuf {
+        self.path.with_file_name(format!("{}{ending}", self.name().split(".sdfg").next().unwrap_or_default()))
+    }
+
     fn read(&mut self, ctx: &egui::Context) {
         let path = self.path.clone();
         self.stamp = stamp(&path);

@@ -7,7 +7,14 @@ use crate::scene::{Properties, clipped};
 use crate::{Kind, Scene};
 use egui::{Label, RichText, Ui};
 
-const LONGEST_VALUE: usize = 3000;
+/// In bytes. A long value starts folded.
+const LONG_VALUE: usize = 400;
+const LONGEST_VALUE: usize = 20_000;
+
+pub(super) fn sentence(reason: &str) -> String {
+    let mut rest = reason.chars();
+    rest.next().map(|first| format!("{}{}.", first.to_uppercase(), rest.as_str())).unwrap_or_default()
+}
 
 /// What something is, and why it is on its side.
 pub(super) fn heading(scene: &Scene, target: Target) -> (String, &str) {
@@ -45,7 +52,7 @@ impl App {
             }
         };
         if let Some((verdict, hue)) = verdict {
-            style::card(ui, palette, hue, &verdict, reason);
+            style::card(ui, palette, hue, &verdict, &sentence(reason));
         }
         if let Target::Element(id) = target {
             let faults =
@@ -57,12 +64,12 @@ impl App {
                 style::card(ui, palette, palette.alarm, "Cost", figures);
             }
             self.pin_buttons(ui, scene, id);
-            if !scene[id].guid.is_empty() {
-                row(ui, "guid", &scene[id].guid);
+            if !scene[id].children.is_empty() {
+                row(ui, "holds", &census(scene, id));
             }
         }
-        data.into_iter().for_each(|&data| list(ui, "container", &scene.data[data].properties));
-        list(ui, "own", properties);
+        data.into_iter().for_each(|&data| list(ui, "More about the container", &scene.data[data].properties));
+        list(ui, "Other attributes", properties);
     }
 
     pub(super) fn pin_buttons(&mut self, ui: &mut Ui, scene: &Scene, id: crate::Id) {
@@ -78,10 +85,19 @@ impl App {
     }
 }
 
-fn list(ui: &mut Ui, salt: &str, properties: &Properties) {
+fn census(scene: &Scene, id: crate::Id) -> String {
+    let counted = |kind: Kind| {
+        let count = scene.elements[id + 1..scene[id].end].iter().filter(|element| element.kind == kind).count();
+        (count > 0).then(|| super::counted(count, &kind.to_string(), &format!("{kind}s")))
+    };
+    let kinds = [Kind::State, Kind::Loop, Kind::Map, Kind::Nested, Kind::Library, Kind::Tasklet, Kind::Data];
+    kinds.into_iter().filter_map(counted).collect::<Vec<_>>().join(", ")
+}
+
+fn list(ui: &mut Ui, rest: &str, properties: &Properties) {
     properties.known.iter().for_each(|(name, value)| row(ui, name, value));
     if properties.extra.iter().next().is_some() {
-        egui::CollapsingHeader::new(format!("Other {salt} attributes")).show(ui, |ui| {
+        egui::CollapsingHeader::new(rest).show(ui, |ui| {
             properties.extra.iter().for_each(|(name, value)| row(ui, name.trim_start_matches('^'), &brief(value)));
         });
     }
@@ -97,15 +113,20 @@ fn brief(value: &serde_json::Value) -> String {
 }
 
 fn row(ui: &mut Ui, name: &str, value: &str) {
-    let shown = &value[..value.floor_char_boundary(LONGEST_VALUE)];
-    let text = RichText::new(if shown.len() < value.len() { format!("{shown}…") } else { shown.into() }).monospace();
-    if value.len() < 22 && !value.contains('\n') {
-        egui::Sides::new().show(ui, |ui| ui.weak(name), |ui| ui.label(text));
-    } else {
-        ui.weak(name);
-        ui.add(Label::new(text).wrap());
-        if shown.len() < value.len() && ui.small_button("Copy all").clicked() {
+    let show = |ui: &mut Ui| {
+        let shown = &value[..value.floor_char_boundary(LONGEST_VALUE)];
+        ui.add(Label::new(RichText::new(shown).monospace()).wrap());
+        if shown.len() < value.len() && ui.small_button("Copy the whole").clicked() {
             ui.ctx().copy_text(value.into());
         }
+    };
+    if value.len() < 22 && !value.contains('\n') {
+        egui::Sides::new().show(ui, |ui| ui.weak(name), |ui| ui.monospace(value));
+    } else if value.len() > LONG_VALUE {
+        egui::CollapsingHeader::new(RichText::new(name).weak()).default_open(name == "code").show_unindented(ui, show);
+    } else {
+        ui.add_space(3.0);
+        ui.weak(name);
+        show(ui);
     }
 }

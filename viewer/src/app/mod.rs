@@ -1,4 +1,4 @@
-//! The window. Reading, offloading and layout are jobs on other threads; each frame takes in what has finished, starts
+//! The application. Reading, offloading and layout are jobs on other threads; each frame takes in what has finished, starts
 //! what is now out of date, and draws what it has.
 
 mod bars;
@@ -29,7 +29,7 @@ use drawer::Tab;
 use egui::{CentralPanel, Context, Frame, Panel, RichText, Ui};
 use heat::{Heat, Measure};
 use job::Job;
-use offlow::{Diagnostic, Difference, Fault, OffloadOptions, Result};
+use offlow::{Difference, OffloadOptions, Result};
 use pane::{Pane, Target};
 use pins::Pins;
 use std::path::PathBuf;
@@ -52,24 +52,7 @@ pub struct ViewOptions {
     pub theme: Option<Theme>,
 }
 
-/// Opens the window, and returns when it is closed. It must be called on the main thread.
-pub fn view(options: ViewOptions) -> Result<()> {
-    let failed = |why: String| {
-        Diagnostic::new(Fault::Missing, format!("cannot open a window: {why}"))
-            .help("`offlow render GRAPH -o OUT.svg` draws the same picture with no display")
-    };
-    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    if cfg!(target_os = "linux") && !["DISPLAY", "WAYLAND_DISPLAY", "WAYLAND_SOCKET"].into_iter().any(is_set) {
-        return Err(failed("there is no display".into()));
-    }
-    let viewport = egui::ViewportBuilder::default().with_inner_size([1440.0, 900.0]).with_drag_and_drop(true);
-    let native =
-        eframe::NativeOptions { viewport: viewport.with_icon(egui::IconData::default()), ..Default::default() };
-    eframe::run_native("offlow", native, Box::new(|creation| Ok(Box::new(App::new(&creation.egui_ctx, options)))))
-        .map_err(|error| failed(error.to_string()))
-}
-
-/// The viewer, for [`view`] or for any other egui program to show.
+/// The viewer, for any egui program to show.
 pub struct App {
     theme: Theme,
     /// The graph, and perhaps another beside it. Only the first is offloaded.
@@ -99,12 +82,6 @@ pub struct App {
     writing: Job<String>,
     /// The outcome of the last command.
     notice: Option<Result<String>>,
-}
-
-impl eframe::App for App {
-    fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
-        self.show(ui);
-    }
 }
 
 impl App {

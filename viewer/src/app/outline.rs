@@ -65,7 +65,7 @@ impl App {
                 let label = || format!("{} {}", if is_open { "Collapse" } else { "Expand" }, element.name);
                 toggle.widget_info(|| egui::WidgetInfo::labeled(egui::accesskit::Role::Button, true, label()));
                 let icon =
-                    toggle.clone().with_new_rect(egui::Rect::from_center_size(toggle.rect.center(), vec2(9.0, 9.0)));
+                    toggle.clone().with_new_rect(egui::Rect::from_center_size(toggle.rect.center(), vec2(7.0, 7.0)));
                 egui::collapsing_header::paint_default_icon(ui, f32::from(is_open), &icon);
                 if toggle.clicked() {
                     self.pane().toggle(ui.ctx(), id);

@@ -8,6 +8,8 @@ use egui::{Align2, Color32, FontId, Mesh, Pos2, Stroke, StrokeKind};
 
 /// Longer lines, in pixels, are drawn solid: most of their dashes would be out of view.
 const LONGEST_DASHED: f32 = 12_000.0;
+/// In pixels.
+const THINNEST: f32 = 0.6;
 
 impl From<Colour> for Color32 {
     fn from(Colour([red, green, blue]): Colour) -> Self {
@@ -91,17 +93,17 @@ impl<'a> Screen<'a> {
         self.shapes.push(shape.into());
     }
 
-    fn stroke(&self, pen: Pen) -> Stroke {
-        Stroke::new((pen.width * self.lens.zoom).max(0.6), pen.colour)
+    fn stroke(&self, pen: Pen, least_width: f32) -> Stroke {
+        Stroke::new((pen.width * self.lens.zoom).max(least_width), pen.colour)
     }
 
-    fn line(&mut self, points: Vec<Pos2>, pen: Pen) {
+    fn line(&mut self, points: Vec<Pos2>, pen: Pen, least_width: f32) {
         let length = || points.windows(2).map(|pair| pair[0].distance(pair[1])).sum::<f32>();
         if pen.is_dashed && self.lens.zoom > 0.35 && length() < LONGEST_DASHED {
             let [dash, gap] = DASH.map(|length| length * self.lens.zoom);
-            self.push(egui::Shape::dashed_line(&points, self.stroke(pen), dash, gap));
+            self.push(egui::Shape::dashed_line(&points, self.stroke(pen, least_width), dash, gap));
         } else {
-            self.push(egui::Shape::line(points, self.stroke(pen)));
+            self.push(egui::Shape::line(points, self.stroke(pen, least_width)));
         }
     }
 }
@@ -109,7 +111,7 @@ impl<'a> Screen<'a> {
 impl Surface for Screen<'_> {
     fn shape(&mut self, shape: Shape, fill: Option<Colour>, outline: Option<Pen>) {
         let (lens, fill) = (self.lens, fill.map_or(Color32::TRANSPARENT, Color32::from));
-        let stroke = outline.map_or(Stroke::NONE, |pen| self.stroke(pen));
+        let stroke = outline.map_or(Stroke::NONE, |pen| self.stroke(pen, THINNEST));
         match (shape, outline) {
             (Shape::Box(frame, 0.0), None) => {
                 let rect = lens.rect(frame);
@@ -124,6 +126,7 @@ impl Surface for Screen<'_> {
                 self.line(
                     vec![rect.left_top(), rect.right_top(), rect.right_bottom(), rect.left_bottom(), rect.left_top()],
                     pen,
+                    THINNEST,
                 );
             }
             (Shape::Box(frame, radius), _) => {
@@ -152,7 +155,9 @@ impl Surface for Screen<'_> {
     }
 
     fn route(&mut self, route: &Route, pen: Pen) {
-        self.line(self.lens.flattened(route), pen);
+        // Far links are faint, so that they do not hide the nodes.
+        let faintest = if pen.width * self.lens.zoom < 0.15 { THINNEST / 2.0 } else { THINNEST };
+        self.line(self.lens.flattened(route), pen, faintest);
     }
 
     fn text(&mut self, start: Point, text: &str, size: f32, colour: Colour) {

@@ -12,7 +12,7 @@ impl Scene {
             let (kind, is_leaf) = (element.kind.to_string(), element.children.is_empty());
             // A box lists the names of all that it holds, which would match too much.
             let own = element.properties.known.iter().filter(|(_, value)| is_leaf || !value.contains('\n'));
-            let own = own.filter(|(name, _)| !matches!(*name, "inputs" | "outputs" | "guid of the exit"));
+            let own = own.filter(|(name, _)| !matches!(*name, "inputs" | "outputs" | "guid" | "guid of the exit"));
             let parts = [&element.name, kind.as_str()].into_iter().chain(element.caption.iter().map(String::as_str));
             text.clear();
             parts.chain(own.map(|(_, value)| value.as_str())).for_each(|part| text.extend([part, " "]));

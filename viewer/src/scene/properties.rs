@@ -96,7 +96,7 @@ pub(super) fn container(own: &Container) -> Properties {
 }
 
 pub(super) fn block(block: &Block) -> Properties {
-    let all = Properties::of(&block.extra);
+    let all = Properties::of(&block.extra).with("guid", &block.guid);
     let BlockKind::Loop(repeated) = &block.kind else { return all };
     let test = match repeated.test {
         LoopTest::First => "first",
@@ -153,6 +153,7 @@ pub(super) fn node(node: &Node, exit: Option<&Node>) -> Properties {
     .flag("pinned to the host", is_pinned(node))
     .connectors("inputs", &node.inputs)
     .connectors("outputs", &exit.unwrap_or(node).outputs)
+    .with("guid", &node.guid)
     .list("guid of the exit", exit.map(|exit| &exit.guid))
 }
 
