@@ -5,22 +5,7 @@ use offlow_codegen_cpu::{HostOptions, Interface, InterfaceParts, Project};
 use offlow_runtime::{Sources, write_into};
 use std::path::Path;
 
-/// The generated code, for people to read.
-#[derive(Clone, Debug)]
-pub struct Source {
-    /// Empty for the CPU.
-    pub kernels: String,
-    pub host: String,
-}
-
 impl Graph {
-    /// The code for the target `Cuda` or `Cpu`, without the helpers, headers and Makefile that [`Self::emit`] adds.
-    pub fn source(&self, options: &CompileOptions) -> Result<Source> {
-        let (sources, _) = self.generate(standalone_target(options)?, options, &mut Build::default())?;
-        let kernels: Vec<_> = sources.kernels.list.iter().map(|kernel| kernel.source.as_str()).collect();
-        Ok(Source { kernels: kernels.join("\n"), host: sources.host })
-    }
-
     /// Writes a project for the target `Cuda` or `Cpu` into a folder. It needs no compiler and no GPU.
     pub fn emit(&self, options: &CompileOptions, folder: &Path) -> Result<Build> {
         self.write_project(options, folder, |project, Sources { kernels, .. }, _| {

@@ -39,7 +39,6 @@ pub mod arrays {
 pub use analyze::AnalyzeOptions;
 pub use debug::{Cutout, verify};
 pub use doctor::{Check, Machine, doctor};
-pub use emit::Source;
 pub use function::{Function, Returned};
 pub use generate::{Build, Code, Launch};
 pub use graph::Graph;

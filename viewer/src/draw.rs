@@ -101,7 +101,9 @@ impl<S: Surface> Painter<'_, S> {
     /// The colour of an element's side, or of its heat.
     fn hue(&self, id: Id) -> Colour {
         match self.overlay.heat.get(id) {
-            Some(&heat) if heat > 0.0 => self.palette.border.mixed(self.palette.alarm, 0.15 + 0.85 * heat.sqrt()),
+            Some(&heat) if heat > 0.0 => {
+                self.palette.border.mixed(self.palette.alarm, 0.2 + 0.8 * (2.0 * heat).min(1.0).sqrt())
+            }
             Some(_) => self.palette.muted.mixed(self.palette.border, 0.5),
             None if self.scene[id].on_device => self.palette.device,
             None => self.palette.host,
@@ -237,9 +239,16 @@ impl<S: Surface> Painter<'_, S> {
                 }
             }
         }
-        let is_top_of_heat = element.is_kernel || !element.on_device && !spot.is_open && !element.children.is_empty();
+        let is_work = |element: &Element| matches!(element.kind, Kind::Map | Kind::Library);
+        let is_inner = || self.scene.ancestors(id).any(|around| is_work(&self.scene[around]));
+        let is_top_of_heat = || {
+            element.is_kernel
+                || !element.on_device
+                    && !is_inner()
+                    && (is_work(element) || !spot.is_open && !element.children.is_empty())
+        };
         match self.overlay.heat.get(id) {
-            Some(&heat) if heat > 0.0 && is_top_of_heat => {
+            Some(&heat) if heat > 0.0 && is_top_of_heat() => {
                 self.badge(frame, &format!("{:.1}%", 100.0 * heat), self.palette.alarm)
             }
             None if element.is_kernel => self.badge(frame, "kernel", self.palette.device),
@@ -293,7 +302,8 @@ impl<S: Surface> Painter<'_, S> {
         let mark = self.overlay.elements.get(id);
         let Some(colour) = self.mark_colour(mark) else { return };
         // However far away, a mark can be seen.
-        let width = if mark == Some(&Mark::Lit) { 1.6 } else { 3.0 } / self.scale.min(1.0);
+        let is_far = self.scale * HEADER < LEAST_ARROW;
+        let width = if mark == Some(&Mark::Lit) || is_far { 1.6 } else { 3.0 } / self.scale.min(1.0);
         let frame = frame.grown(2.5 + width / 2.0);
         let shape =
             if self.scene[id].kind == Kind::Data { Shape::Ellipse(frame) } else { Shape::Box(frame, RADIUS + 3.0) };

@@ -1,5 +1,5 @@
 use crate::flags::{OffloadFlags, one_of};
-use offlow::Result;
+use offlow::{Name, Result};
 use offlow_viewer::Theme;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -13,6 +13,9 @@ pub struct View {
     /// Colour the kernels by their time in this report of `run --profile`
     #[arg(long, value_name = "REPORT")]
     profile: Option<PathBuf>,
+    /// Set a symbol, for the heat of operations and bytes
+    #[arg(short = 'D', value_name = "NAME=VALUE", value_parser = size)]
+    sizes: Vec<(Name, i64)>,
     /// [default: the desktop's]
     #[arg(long, value_parser = one_of::<Theme>(&["light", "dark"]))]
     theme: Option<Theme>,
@@ -23,12 +26,18 @@ pub struct View {
     flags: OffloadFlags,
 }
 
+fn size(text: &str) -> Result<(Name, i64), &'static str> {
+    let parsed = text.split_once('=').and_then(|(name, value)| Some((name.into(), value.parse().ok()?)));
+    parsed.ok_or("write `NAME=INTEGER`")
+}
+
 impl View {
     #[cfg(feature = "window")]
     pub fn run(self) -> Result<ExitCode> {
         offlow_viewer::view(offlow_viewer::ViewOptions {
             graphs: self.graph.into_iter().chain(self.other).collect(),
             profile: self.profile,
+            sizes: self.sizes.into_iter().collect(),
             offload: self.flags.options(),
             show_offloaded: self.offload || self.flags.any(),
             theme: self.theme,

@@ -3,6 +3,7 @@
 use super::commands::Command;
 use super::dialog::Purpose;
 use super::drawer::Tab;
+use super::heat::Measure;
 use super::{App, counted, style};
 use egui::{Align, Button, Label, RichText, Slider, Ui};
 
@@ -66,8 +67,12 @@ impl App {
             self.item(ui, "Copy the command line", Command::CopyCommandLine);
         });
         ui.menu_button("Heat", |ui| {
-            if ui.radio(self.measure.is_none(), "None").clicked() {
-                self.measure(ui.ctx(), None);
+            for (text, measure) in
+                [("None", None), ("Operations", Some(Measure::Flops)), ("Bytes moved", Some(Measure::Bytes))]
+            {
+                if ui.radio(self.measure == measure, text).clicked() {
+                    self.measure(ui.ctx(), measure);
+                }
             }
             self.item(ui, "Time, from a profile…", Command::Ask(Purpose::Profile));
         });

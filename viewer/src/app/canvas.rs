@@ -37,7 +37,7 @@ impl Pane {
         if let Some(small) = minimap {
             let painter = painter.with_clip_rect(small.screen.expand(1.0));
             painter.rect(small.screen, 6.0, palette.background, (1.0, palette.border), StrokeKind::Outside);
-            paint(&painter, shown, &Overlay::default(), palette, small);
+            paint(&painter, shown, &self.overlay, palette, small);
             let seen = small.rect(lens.view()).expand(1.5);
             painter.rect(
                 seen,

@@ -30,12 +30,13 @@ impl Code {
     pub fn of(version: Arc<Version>, offload: OffloadOptions) -> Result<Self> {
         // The pins are in the graph by now, and their names may be gone.
         let offload = OffloadOptions { host_maps: vec![], host_data: vec![], ..offload };
-        let source = version.graph.source(&CompileOptions {
+        let source = version.graph.code(&CompileOptions {
             target: offlow::Target::Cuda,
             offload,
             ..CompileOptions::default()
         })?;
-        let [kernels, mut host] = [&source.kernels, &source.host].map(|text| link(&version.scene, text));
+        let [kernels, mut host] =
+            [without_helpers(&source.device), &source.host].map(|text| link(&version.scene, text));
         let named: HashMap<_, _> =
             kernels.iter().filter_map(|line| Some((kernel_name(&line.text)?, &line.origins))).collect();
         // A launch follows a comment that names its kernel.
@@ -46,6 +47,13 @@ impl Code {
         }
         Ok(Self { version, listings: [kernels, host] })
     }
+}
+
+/// From the comments before the first kernel on.
+fn without_helpers(device: &str) -> &str {
+    let first = device.find("\nextern \"C\" __global__").unwrap_or(device.len());
+    let comments = device[..first].rsplit('\n').take_while(|line| line.starts_with("// "));
+    device[first.saturating_sub(comments.map(|line| line.len() + 1).sum())..].trim_start()
 }
 
 fn is_word(c: char) -> bool {
@@ -76,7 +84,7 @@ fn link(scene: &Scene, source: &str) -> Vec<Line> {
         let origin = origin(text);
         if let Some(id) = origin {
             open.extend((!follows_comment).then(|| (indent, vec![])));
-            open.last_mut().into_iter().for_each(|(_, origins)| origins.push(id));
+            open.last_mut().into_iter().for_each(|(_, origins)| origins.insert(0, id));
         }
         follows_comment = origin.is_some();
         lines.push(Line {

@@ -29,9 +29,10 @@ use drawer::Tab;
 use egui::{CentralPanel, Context, Frame, Panel, RichText, Ui};
 use heat::{Heat, Measure};
 use job::Job;
-use offlow::{Difference, OffloadOptions, Result};
+use offlow::{Difference, Name, OffloadOptions, Result};
 use pane::{Pane, Target};
 use pins::Pins;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,6 +47,8 @@ pub struct ViewOptions {
     /// The report of a run with `--profile`.
     pub profile: Option<PathBuf>,
     pub offload: OffloadOptions,
+    /// Values of symbols, for the heat of operations and bytes.
+    pub sizes: BTreeMap<Name, i64>,
     /// Begin with the offloaded graph.
     pub show_offloaded: bool,
     /// By default, the desktop's.
@@ -74,6 +77,7 @@ pub struct App {
     comparing: Job<Vec<Difference>>,
     differences: Vec<Difference>,
     measure: Option<Measure>,
+    sizes: BTreeMap<Name, i64>,
     measuring: Job<Heat>,
     heat: Heat,
     search: outline::Search,
@@ -94,6 +98,7 @@ impl App {
         style::apply(ctx, theme);
         let mut app = Self::empty(theme, Pins::new(options.offload));
         app.documents = options.graphs.into_iter().take(2).map(|path| Document::open(ctx, path)).collect();
+        app.sizes = options.sizes;
         app.tab = (app.documents.len() > 1).then_some(Tab::Differences);
         app.step = if options.show_offloaded { usize::MAX } else { 0 };
         options.profile.into_iter().for_each(|path| app.answer(ctx, Purpose::Profile, path));
@@ -117,6 +122,7 @@ impl App {
             comparing: Job::default(),
             differences: vec![],
             measure: None,
+            sizes: BTreeMap::new(),
             measuring: Job::default(),
             heat: Heat::default(),
             search: outline::Search::default(),
@@ -181,8 +187,9 @@ impl App {
         }
         (self.heat, self.panes[0].overlay.heat) = (Heat::default(), vec![]);
         self.measure.clone_from(&measure);
+        let sizes = self.sizes.clone();
         self.measuring = self.panes[0].shown.clone().zip(measure).map_or_else(Job::default, |(shown, measure)| {
-            Job::start(ctx, "Measuring", move || Heat::of(&shown.version, &measure))
+            Job::start(ctx, "Measuring", move || Heat::of(&shown.version, &measure, sizes))
         });
     }
 

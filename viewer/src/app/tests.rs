@@ -263,3 +263,14 @@ fn a_profile_heats_its_kernels() {
     );
     assert!(window.says("not found in this graph"));
 }
+
+#[test]
+fn operations_heat_the_work_in_a_loop_of_unknown_length() {
+    let mut window = Window::open(&case("conjugate_gradient"));
+    window.click("Heat");
+    window.click("Operations");
+    let (scene, hottest) = (window.scene(), &window.app().heat.ranking[0]);
+    assert!(hottest.share > 0.9 && hottest.figures.contains("if each size is"), "{hottest:?}");
+    let product = hottest.elements[0];
+    assert!(scene[product].kind == Kind::Library && scene.ancestors(product).any(|id| scene[id].kind == Kind::Loop));
+}

@@ -25,7 +25,7 @@ impl Scene {
         found
     }
 
-    /// The innermost element on a place's path.
+    /// The innermost element on a place's path, or 0.
     pub fn locate(&self, place: &Place) -> Id {
         let within = |around: Id, label: &str| {
             let is_named = |id: &Id| self[*id].name == label;

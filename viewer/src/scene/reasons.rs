@@ -50,7 +50,9 @@ impl Scene {
         for index in 0..self.links.len() {
             let link = &self.links[index];
             let Flow::Transfer(to) = link.flow else { continue };
-            let moves = |name: &str| [link.from, link.to].iter().any(|end| self[end.element].name == name);
+            let moves = |name: &str| {
+                [link.from, link.to].iter().any(|end| with_original(&self[end.element].name).any(|own| own == name))
+            };
             let copies = explanation.copies.iter().filter(|copy| copy.to == to && moves(&copy.name));
             let causes: Vec<_> = copies.map(|copy| (&*copy.place, &*copy.cause)).collect();
             self.links[index].reason = self.nearest(link.from.element, &causes).unwrap_or_default().into();

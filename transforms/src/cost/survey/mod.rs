@@ -45,6 +45,8 @@ pub(super) struct Survey<'a> {
     unclaimed: Vec<usize>,
     /// The places of each operation that has no cost.
     unpriced: BTreeMap<Name, BTreeSet<String>>,
+    /// They may give invented symbols too.
+    sizes: BTreeMap<Name, i64>,
     /// What each invented symbol stands for.
     invented: BTreeMap<Name, String>,
 }
@@ -76,8 +78,19 @@ impl<'a> Survey<'a> {
     pub fn of(sdfg: &mut Sdfg, table: &'a CostTable, sizes: &BTreeMap<Name, i64>, probing: Probing) -> Result<Self> {
         let (sites, maps, transients, unclaimed, unpriced, invented) = Default::default();
         let work = Work::NOTHING;
-        let mut survey =
-            Self { table, work, sites, maps, transients, probing, counters: 0, unclaimed, unpriced, invented };
+        let mut survey = Self {
+            table,
+            work,
+            sites,
+            maps,
+            transients,
+            probing,
+            counters: 0,
+            unclaimed,
+            unpriced,
+            sizes: sizes.clone(),
+            invented,
+        };
         let written = sdfg.written_containers();
         let scalars = sdfg.containers.iter().filter(|(name, container)| {
             let is_integer = container.dtype.scalar().is_some_and(Scalar::is_integer);
@@ -196,10 +209,8 @@ impl<'a> Survey<'a> {
             );
             context.values.remove(name);
             context.is_uncertain = true;
-            return vec![
-                Frame::Repeat { variable, first: 1.into(), last: Expr::Name(trips), is_parallel },
-                Frame::Perhaps,
-            ];
+            let last = self.sizes.get(&trips).map_or(Expr::Name(trips), |&count| count.into());
+            return vec![Frame::Repeat { variable, first: 1.into(), last, is_parallel }, Frame::Perhaps];
         };
         let own = Expr::Name(variable.clone());
         let (value, first, last) = match step.as_int() {

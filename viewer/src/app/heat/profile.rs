@@ -1,57 +1,12 @@
-//! Colours work by what it costs: the time that a profile measured, or the operations and bytes that analysis counts.
+//! Finds the kernels, library calls and copies of a profile in a scene.
 
-use super::document::Version;
+use super::Cost;
 use crate::scene::{Flow, with_original};
 use crate::{Id, Kind, Scene};
 use offlow::{Diagnostic, Fault, Result};
 use offlow_core::data::Side;
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Measure {
-    /// From the report of `run --profile`.
-    Time(PathBuf),
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Heat {
-    /// Each element's share of the whole. Boxes add up what they hold, and what is inside a kernel takes its share.
-    pub shares: Vec<f32>,
-    pub figures: HashMap<Id, String>,
-    /// The most costly first. What matches nothing in the graph has no element.
-    pub ranking: Vec<Cost>,
-}
-
-#[derive(Debug)]
-pub(super) struct Cost {
-    pub name: String,
-    pub figures: String,
-    pub share: f64,
-    pub elements: Vec<Id>,
-}
-
-impl Heat {
-    pub fn of(version: &Version, measure: &Measure) -> Result<Self> {
-        let scene = &version.scene;
-        let mut ranking = match measure {
-            Measure::Time(path) => timed(scene, read_profile(path)?),
-        };
-        ranking.sort_by(|a, b| b.share.total_cmp(&a.share));
-        let whole: f64 = ranking.iter().map(|cost| cost.share).sum::<f64>().max(f64::MIN_POSITIVE);
-        let mut heat = Self { shares: vec![0.0; scene.elements.len()], ..Self::default() };
-        for cost in &mut ranking {
-            cost.share /= whole;
-            for &id in &cost.elements {
-                let share = (cost.share / cost.elements.len() as f64) as f32;
-                scene.ancestors(id).chain(id..scene[id].end).for_each(|id| heat.shares[id] += share);
-                let figures = heat.figures.entry(id).or_default();
-                *figures = format!("{figures}\n{}: {}", cost.name, cost.figures).trim_start().into();
-            }
-        }
-        Ok(Self { ranking, ..heat })
-    }
-}
+use std::path::Path;
 
 #[derive(serde::Deserialize)]
 struct Entry {
@@ -61,7 +16,11 @@ struct Entry {
     total_ms: f64,
 }
 
-fn read_profile(path: &Path) -> Result<Vec<Entry>> {
+pub(super) fn costs(scene: &Scene, path: &Path) -> Result<Vec<Cost>> {
+    Ok(timed(scene, read(path)?))
+}
+
+fn read(path: &Path) -> Result<Vec<Entry>> {
     #[derive(serde::Deserialize)]
     struct Report {
         profile: Vec<Entry>,
@@ -127,7 +86,7 @@ fn timed(scene: &Scene, entries: Vec<Entry>) -> Vec<Cost> {
         };
         Cost {
             name,
-            figures: format!("{total_ms:.3} ms in {}", super::counted(*count as usize, "call", "calls")),
+            figures: format!("{total_ms:.3} ms in {}", crate::app::counted(*count as usize, "call", "calls")),
             share: *total_ms,
             elements,
         }
