@@ -110,7 +110,7 @@ fn count_upwards(range: &mut Range) {
     }
 }
 
-/// Marks the edge that binds each view, and takes from edges that copy nothing the subset that the reader gave them.
+/// Marks the edge that binds each view, and takes away the second subset where the reader gave it and DaCe wants none.
 fn mark_aliases(state: &mut State, sdfg: &Sdfg) {
     if state.topological_order().is_none() {
         return;
@@ -118,7 +118,8 @@ fn mark_aliases(state: &mut State, sdfg: &Sdfg) {
     for id in state.node_ids() {
         let Some(container) = state[id].data().and_then(|name| sdfg.container(name)) else { continue };
         let binding = Some(id).filter(|_| container.is_view()).and_then(|id| state.view_binding(id));
-        let is_stream = matches!(container.kind, ContainerKind::Stream { .. });
+        // DaCe would hold a second subset against the shape of the stream or of the structure.
+        let is_compound = matches!(container.kind, ContainerKind::Stream { .. } | ContainerKind::Structure { .. });
         let links = state.incoming(id).into_iter().chain(state.outgoing(id));
         let edges: Vec<_> = links
             .map(|link| {
@@ -135,11 +136,11 @@ fn mark_aliases(state: &mut State, sdfg: &Sdfg) {
             }
             let connector = connector.clone();
             if let Some(memlet) = &mut edge.memlet
-                && (binds || is_stream || connector.as_deref() == Some("set"))
+                && (is_compound || connector.as_deref() == Some("set"))
             {
-                let other: Option<Name> = if own.as_ref() == Some(&memlet.data) { far } else { own };
+                let other: Option<Name> = if own.as_ref().is_some_and(|own| memlet.names(own)) { far } else { own };
                 let whole = other.and_then(|name| sdfg.container(&name).map(Container::whole));
-                memlet.other_subset.take_if(|subset| Some(&*subset) == whole.as_ref() && (is_stream || !binds));
+                memlet.other_subset.take_if(|subset| Some(&*subset) == whole.as_ref());
             }
             let node = &mut state[id];
             let declared = if is_incoming { &mut node.inputs } else { &mut node.outputs };

@@ -103,7 +103,7 @@ impl Python {
             Expr::Binary(BinaryOp::Rem, a, b) if self.is_float(&a) || self.is_float(&b) => call("fmod", [*a, *b]),
             Expr::Binary(BinaryOp::Rem, a, b) => Expr::Binary(BinaryOp::Mod, a, b),
             Expr::Cast(ty, mut a) => {
-                if is_new && !self.in_tasklet {
+                if !self.in_tasklet {
                     a.rewrite(&mut unqualify_cast);
                 }
                 call(&type_name(ty), [*a])
