@@ -54,7 +54,9 @@ def measure(offlow: str, graph: Path) -> bool:
             print(f"FAIL {graph.stem}: {error}", flush=True)
             return False
     ms = statistics.median(report["run_ms"][1:])
-    print(f"{graph.stem:24}{ms:10.3f}{ms / (1e3 * case['bytes'] / BYTES_PER_S):10.2f}{report['launches']:10}", flush=True)
+    print(
+        f"{graph.stem:24}{ms:10.3f}{ms / (1e3 * case['bytes'] / BYTES_PER_S):10.2f}{report['launches']:10}", flush=True
+    )
     return True
 
 

@@ -3,7 +3,8 @@
 Each comes with its sizes and with the bytes that it must move at the least. `carry_over.py` runs them.
 """
 
-# DaCe writes shapes as annotations, which are not types.
+# DaCe writes shapes as annotations, which are not types, and a tasklet names its connectors by using them.
+# ruff: noqa: F821
 # mypy: disable-error-code="valid-type, name-defined, no-untyped-def"
 from collections.abc import Callable
 from typing import Any

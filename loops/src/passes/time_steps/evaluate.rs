@@ -50,6 +50,7 @@ impl Pass<'_> {
 }
 
 /// One iteration of one map in one step.
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Point {
     step: usize,
     axes: Vec<(Var, Expr)>,
@@ -64,7 +65,7 @@ struct Evaluator<'a> {
     interior: RefCell<Vec<Axis>>,
     /// By the element and the last definition, counted over all steps, that may have changed it.
     elements: HashMap<(Element, Option<usize>), Expr>,
-    locals: HashMap<(Var, usize, Vec<(Var, Expr)>), Expr>,
+    locals: HashMap<(Var, Point), Expr>,
 }
 
 impl Evaluator<'_> {
@@ -178,7 +179,7 @@ impl Evaluator<'_> {
             }
             Expr::Var(var) => {
                 let Some((value, seen)) = self.stages.locals.get(var) else { return Some(self.index(expr, point)) };
-                let key = (*var, point.step, point.axes.clone());
+                let key = (*var, point.clone());
                 if !self.locals.contains_key(&key) {
                     let value = self.value(value, point, *seen)?;
                     let value = self.named(self.program.var_name(*var).clone(), value)?;
