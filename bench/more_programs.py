@@ -5,7 +5,7 @@ Each comes with its sizes and with the bytes that it must move at the least. `ca
 
 # DaCe writes shapes as annotations, which are not types, and a tasklet names its connectors by using them.
 # ruff: noqa: F821
-# mypy: disable-error-code="valid-type, name-defined, no-untyped-def"
+# mypy: disable-error-code="valid-type, name-defined, index, operator, call-overload, misc"
 from collections.abc import Callable
 from typing import Any
 
