@@ -6,7 +6,7 @@
 use super::Context;
 use crate::analysis::{Cost, Effects, Footprint, Memory, Mode, has_map, size};
 use crate::edit::{Site, each_list, substitute};
-use crate::ir::{Axis, Expr, Map, Program, Side, Stmt};
+use crate::ir::{Axis, BufferKind, Expr, Map, Program, Side, Stmt};
 use crate::reduction::kept_and_reduced;
 use std::collections::{HashMap, VecDeque};
 
@@ -17,7 +17,7 @@ pub const MOST_SIZE: usize = 5000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// Only where the second map uses what the first writes, which saves the most.
+    /// Only where that may spare a store of the first map, which saves the most.
     Results,
     Whole,
     Rows,
@@ -134,7 +134,11 @@ fn shared_axes(program: &Program, site: &Site, a: &Map, b: &Map, depth: Depth) -
     let shares_array =
         common.iter().any(|memory| matches!(memory, Memory::Buffer(id) if !program[*id].shape.is_empty()));
     if depth == Depth::Results {
-        return (shared == rank && common.iter().any(|memory| first.effects.writes.contains(memory))).then_some(rank);
+        let is_spared = |memory: &Memory| {
+            let is_temporary = matches!(memory, Memory::Buffer(id) if program[*id].kind == BufferKind::Temporary);
+            first.effects.writes.contains(memory) && (is_temporary || second.effects.writes.contains(memory))
+        };
+        return (shared == rank && common.iter().any(is_spared)).then_some(rank);
     } else if shared == rank {
         return (!conflicts.is_empty() || shares_array || site.in_map || is_small()).then_some(rank);
     }
