@@ -95,7 +95,7 @@ def make_mesh(squares: int, order: int) -> Mesh:
     mass = to_monomials.T @ moments @ to_monomials
 
     along = np.arange(order + 1)
-    edges = [[(k, 0) for k in along], [(order - k, k) for k in along], [(0, order - k) for k in along]]
+    edges: list[list[Any]] = [[(k, 0) for k in along], [(order - k, k) for k in along], [(0, order - k) for k in along]]
     face_nodes = np.array([[powers.index(node) for node in edge] for edge in edges], np.int32)
     on_edge = np.linalg.inv((along[:, None] / order) ** along)
     edge_mass = on_edge.T @ (1 / (along + along[:, None] + 1)) @ on_edge

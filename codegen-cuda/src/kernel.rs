@@ -191,7 +191,9 @@ impl<'a> Builder<'a> {
         let is_one_round = !self.code.cooperative && !self.has_few_blocks;
         match count.as_int().filter(|count| is_one_round && *count < i64::from(i32::MAX)) {
             Some(count) => {
-                let body = [coordinates, body].concat();
+                let mut body = [coordinates, body].concat();
+                // With no next iteration, nothing waits for the last barrier.
+                body.pop_if(|last| map.block_size.is_some() && builtins::barrier(team).as_ref() == Some(last));
                 let is_exact = count % self.teams_in_block(team) == 0;
                 let guarded = if is_exact { body } else { vec![Stmt::when(Expr::from(number).less(count), body)] };
                 [vec![Stmt::set(number, first)], guarded].concat()

@@ -1,7 +1,7 @@
 //! The one shape of state that the front ends make: a map around a single node.
 
 use offlow_core::graph::{Block, BlockKind, Edge, Map, Memlet, Node, NodeKind, State};
-use offlow_core::{DataType, Extra, Name, Sdfg};
+use offlow_core::{Container, DataType, Expr, Extra, Name, Sdfg};
 use std::collections::BTreeMap;
 
 /// A connector of the node in the map.
@@ -26,6 +26,15 @@ impl Port {
 
     pub fn new(connector: Name, memlet: Memlet, is_output: bool) -> Self {
         Self { connector, dtype: None, memlet, is_output, is_private: false }
+    }
+}
+
+/// An element behind a [`Port::pointer`]. DaCe wants no subscripts for axes of one element.
+pub(crate) fn element(connector: Name, subscripts: Vec<Expr>, container: &Container) -> Expr {
+    let wide = subscripts.into_iter().zip(&container.shape).filter(|(_, extent)| **extent != Expr::Int(1));
+    match wide.map(|(subscript, _)| subscript).collect::<Vec<_>>() {
+        none if none.is_empty() => Expr::Name(connector),
+        subscripts => Expr::Index(Box::new(Expr::Name(connector)), subscripts),
     }
 }
 

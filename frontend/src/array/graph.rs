@@ -4,7 +4,7 @@ use super::operation::Kind;
 use super::plan::{Definition, Kernel, Local, Plan, local_name, local_number};
 use super::{ArrayId, Program, Tags};
 use crate::identity;
-use crate::mapped::{Port, mapped};
+use crate::mapped::{Port, element, mapped};
 use offlow_core::expr::{Code, Combiner, Statement};
 use offlow_core::graph::{Block, Map, Memlet, NodeKind, Region, Tasklet};
 use offlow_core::{Container, Diagnostic, Expr, Extra, Fault, Name, Range, Result, Sdfg, Subset};
@@ -210,6 +210,6 @@ impl Builder<'_> {
         if !ports.iter().any(|port| port.connector == connector) {
             ports.push(Port::pointer(connector.clone(), data, false, &self.sdfg));
         }
-        Expr::Index(Box::new(Expr::Name(connector)), subscripts.clone())
+        element(connector, subscripts.clone(), &self.sdfg.containers[data])
     }
 }

@@ -7,7 +7,7 @@ use super::bounds::{self, Bound, at_most, condition, essential, extreme, less, l
 use super::hardware::{Axes, Grid};
 use super::schedule::{Step, between, positions};
 use super::{Home, Instruction, Kernel, Names, Role, Tag};
-use crate::mapped::{Port, mapped};
+use crate::mapped::{Port, element, mapped};
 use offlow_core::expr::{BinaryOp, Code, Statement};
 use offlow_core::graph::{Block, BlockKind, Loop, LoopTest, Map, Memlet, Nested, NodeKind, Passing, Region, Tasklet};
 use offlow_core::{Container, ContainerKind, Expr, Extra, Name, Range, Result, Scalar, Sdfg, Subset};
@@ -337,8 +337,11 @@ impl Builder<'_> {
             Ok(self.lowered(expr))
         };
         let mut target = converted(target, self.dtype(name))?;
-        if let Expr::Index(base, _) = &mut target {
-            **base = Expr::Name(connector(name, true));
+        if !self.is_local(name) {
+            match &mut target {
+                Expr::Index(base, _) => **base = Expr::Name(connector(name, true)),
+                whole => *whole = Expr::Name(connector(name, true)),
+            }
         }
         let conditions =
             instruction.conditions.iter().map(|it| converted(it, Scalar::Bool)).collect::<Result<Vec<_>>>()?;
@@ -369,10 +372,7 @@ impl Builder<'_> {
             .map(|(own, range)| (Expr::Name(own) - range.start).simplified());
         let subscripts: Vec<_> =
             subscripts.into_iter().map(|subscript| self.lowered(subscript)).chain(threads).collect();
-        match Expr::Name(connector(&name, false)) {
-            value if self.kernel.variables[&name].role == Role::Value => value,
-            array => Expr::Index(Box::new(array), if subscripts.is_empty() { vec![0.into()] } else { subscripts }),
-        }
+        element(connector(&name, false), subscripts, &self.container(&name))
     }
 }
 

@@ -159,9 +159,9 @@ class Context:
         array = Array(self, operation, tuple(operands))
         if any(tags for operand in operands for tags in operand.axis_tags):
             axes = list(array.axis_tags)
-            for operand, own, axis in operation.kept_axes():
+            for source, own, axis in operation.kept_axes():
                 axes[axis] = _tags.added(
-                    axes[axis], [it for it in operands[operand].axis_tags[own] if not _tags.rival(axes[axis], it)]
+                    axes[axis], [it for it in operands[source].axis_tags[own] if not _tags.rival(axes[axis], it)]
                 )
             array.axis_tags = tuple(axes)
         array._is_part = True
@@ -266,10 +266,10 @@ class _Compiled:
         def prepared(leaf: Any) -> Any:
             return self._context._operand(leaf) if isinstance(leaf, Array | np.ndarray) else leaf
 
-        def describe(leaf: Any) -> Hashable:
+        def describe(leaf: Any) -> Any:
             if isinstance(leaf, Array):
                 return leaf.shape, leaf.dtype, leaf.axis_tags, np.isscalar(leaf._data), leaf._is_weak
-            return type(leaf) if isinstance(leaf, float | np.floating) else (type(leaf), leaf)
+            return type(leaf), None if isinstance(leaf, float | np.floating) else leaf
 
         given = _containers.mapped(prepared, (args, kwargs))
         leaves = _containers.leaves(given)
@@ -292,7 +292,10 @@ class _Compiled:
                 return leaf
             dtype = (leaf.dtype if isinstance(leaf, Array) else np.asarray(leaf).dtype).name
             is_number = not isinstance(leaf, Array) or np.isscalar(leaf._data)
-            array = Array(context, Operation.value(dtype) if is_number else Operation.input(list(leaf.shape), dtype))
+            array = Array(
+                context,
+                Operation.value(dtype) if is_number else Operation.input(list(getattr(leaf, "shape", ())), dtype),
+            )
             array.axis_tags, array._is_traced = getattr(leaf, "axis_tags", ()), True
             array._is_weak = getattr(leaf, "_is_weak", type(leaf) is float)
             standins.append(array._operation)

@@ -73,7 +73,8 @@ class Program:
     """The graph of some arrays. It is compiled at its first run."""
 
     def __init__(self, trace: Trace, hook: Hook | None, target: str) -> None:
-        native, numbers, arrays = _native.Program(), [], {}
+        native, arrays = _native.Program(), {}
+        numbers: list[int] = []
         for array in trace.arrays:
             numbers.append(
                 native.push(array._operation, [numbers[at] for at in trace.operands(array)], _settings(array))
