@@ -208,6 +208,76 @@ fn products_take_any_slice() {
     }));
 }
 
+/// Factors, solves, inverts and transforms, for each of `K` matrices or for the first.
+fn algebra(in_a_map: bool) -> Sdfg {
+    let waves = container(Scalar::C128, "K, N");
+    let containers = ["A", "L", "inverse"].map(|name| (name, floats("K, N, N"))).into_iter();
+    one_state(containers.chain([("X", floats("K, N, M")), ("waves", waves)]), |flow| {
+        flow.map("definite", "k=0:K, i=0:N, j=0:N", |flow| {
+            flow.tasklet(NONE, "o = 1.0 / (1 + i + j + k) + (i == j)", &["o=A[k, i, j]"]);
+        });
+        let work = |flow: &mut Flow, k: &str| {
+            let whole = |connector: &str, name: &str| format!("{connector}={name}[{k}, 0:N, 0:N]");
+            let sides = |connector: &str| format!("{connector}=X[{k}, 0:N, 0:M]");
+            flow.library(LibraryOp::Cholesky { lower: false }, &[whole("_a", "A")], &whole("_b", "L"));
+            flow.library(LibraryOp::Solve, &[whole("_ain", "A"), sides("_bin")], &sides("_bout"));
+            flow.library(LibraryOp::Inverse, &[whole("_ain", "A")], &whole("_aout", "inverse"));
+            let transform = LibraryOp::Fft { inverse: true, factor: expr("1.0 / N") };
+            flow.library(transform, &[format!("_inp=A[{k}, 0:N, 0]")], &format!("_out=waves[{k}, 0:N]"));
+        };
+        if in_a_map { _ = flow.map("each", "k=0:K", |flow| work(flow, "k")) } else { work(flow, "0") }
+    })
+}
+
+#[test]
+fn solvers_and_transforms_run_alone_and_in_a_map() {
+    check(algebra(false));
+    check(algebra(true));
+}
+
+#[test]
+fn an_emitted_project_builds_and_runs_with_make_alone() {
+    let mut sdfg = algebra(false);
+    sdfg.name = "a b;$(false)".into();
+    let folder = tempfile::tempdir().unwrap();
+    let options = CompileOptions { target: Target::Cpu, ..CompileOptions::default() };
+    Graph::from(sdfg).emit(&options, folder.path()).unwrap();
+    let caller = r#"#include "a_b_false.h"
+        #include <stdio.h>
+        int main(void) {
+            double A[4], L[4], X[2] = {3, 11.0 / 3}, inverse[4], waves[4];
+            a_b_false_state* state = a_b_false_create();
+            if (a_b_false_run(state, A, L, X, inverse, waves, 1, 1, 2)) return 1;
+            printf("%.3f %.3f %.3f %.3f %.3f %.3f", L[1], L[2], X[0], X[1], inverse[1], waves[2]);
+            a_b_false_destroy(state);
+        }"#;
+    std::fs::write(folder.path().join("main.c"), caller).unwrap();
+    let script = "make -s CXXFLAGS=-O0 && cc main.c -L. -la_b_false && LD_LIBRARY_PATH=. ./a.out";
+    let output = std::process::Command::new("sh").args(["-c", script]).current_dir(&folder).output().unwrap();
+    let (printed, complaints) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    // A is [[2, 1/2], [1/2, 4/3]].
+    assert_eq!(printed, "0.354 0.000 0.897 2.414 -0.207 0.750", "{complaints}");
+}
+
+#[test]
+fn temporaries_whose_lives_do_not_overlap_share_memory() {
+    let slots = |second_use: &str| {
+        let sdfg = program(&format!(
+            "in A: float64[N]
+             tmp early, late: float64[N]
+             map i=0:N | early[i] = A[i]
+             for t in 0..K:
+               map i=0:N | A[i] = A[i] + {second_use}
+               map i=0:N | late[i] = A[i]
+               map i=0:N | A[i] = late[N - 1 - i]"
+        ));
+        let lowered = lower(&sdfg, &LowerOptions::default()).unwrap();
+        offlow_codegen_cpu::generate(&lowered, &Default::default()).unwrap().matches("offlow::reserve<").count()
+    };
+    assert_eq!(slots("1.0"), 1);
+    assert_eq!(slots("early[i]"), 2);
+}
+
 fn stream(shape: &str) -> Container {
     Container { kind: ContainerKind::Stream { buffer_size: 1.into() }, ..floats(shape).transient() }
 }
