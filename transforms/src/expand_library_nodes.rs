@@ -22,8 +22,30 @@ fn has_own_code(op: &LibraryOp) -> bool {
         || matches!(op, MatMul(_) | Gemm(_) | BatchedMatMul(_) | Gemv(_) | Dot { .. })
 }
 
+/// The kinds of node that only a library call computes, and that stand in a map, where a thread cannot call one.
+fn solvers_in_maps(sdfg: &Sdfg, in_map: bool) -> Vec<&'static str> {
+    use LibraryOp::*;
+    let mut kinds = vec![];
+    for state in sdfg.body.states() {
+        let scopes = std::cell::LazyCell::new(|| state.scopes().unwrap_or_default());
+        for (id, node) in state.nodes() {
+            let is_inside = || in_map || scopes.parent(id).is_some();
+            match &node.kind {
+                NodeKind::Nested(nested) => kinds.extend(solvers_in_maps(&nested.sdfg, is_inside())),
+                NodeKind::Library(library) if matches!(library.op, Fft { .. } | Cholesky { .. } | Solve | Inverse) => {
+                    kinds.extend(is_inside().then(|| <&str>::from(&library.op)));
+                }
+                _ => {}
+            }
+        }
+    }
+    kinds
+}
+
 fn run(sdfg: &mut Sdfg, all: bool, notes: &mut Notes) -> Result<bool> {
-    let expanded = expand::library_nodes(sdfg, &|op| all || !has_own_code(op))?;
+    let unreachable = solvers_in_maps(sdfg, false);
+    let is_wanted = |op: &LibraryOp| all || !has_own_code(op) || unreachable.contains(&op.into());
+    let expanded = expand::library_nodes(sdfg, &is_wanted)?;
     note_unknown(sdfg, notes);
     Ok(expanded > 0)
 }

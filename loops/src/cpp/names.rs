@@ -23,12 +23,14 @@ pub(crate) fn is_reserved(word: &str) -> bool {
     RESERVED.contains(word)
 }
 
+/// What a name was given to, and the name that this had before.
+type Owner = (Local, Option<String>);
+
 #[derive(Default)]
 pub(super) struct Names {
     bound: HashMap<Local, String>,
     taken: HashSet<String>,
-    /// Each name given out, with its owner and the name that this had before.
-    given: Vec<(String, Option<(Local, Option<String>)>)>,
+    given: Vec<(String, Option<Owner>)>,
     /// The length of `given` as each open scope began.
     scopes: Vec<usize>,
 }
