@@ -34,7 +34,7 @@ def relax(strip: np.ndarray, world: Any) -> np.ndarray:
 
 
 def main() -> None:
-    world = MPI.COMM_WORLD
+    world: Any = MPI.COMM_WORLD
     image = np.random.default_rng(0).random((ROWS, COLUMNS))
     strips = world.gather(relax(np.array_split(image, world.size)[world.rank], world))
     reports = world.gather(blur.report)
