@@ -56,6 +56,14 @@ fn a_cutout_starts_from_what_the_graph_had_computed() {
 }
 
 #[test]
+fn a_cutout_from_inside_a_kernel_is_valid() {
+    let desk = Desk::with("feature_gpu_scheduled");
+    desk.output("cutout graph.sdfgz store -o store.sdfg --inputs in.npz");
+    assert_eq!(desk.output("validate store.sdfg"), "valid\n");
+    desk.output("run store.sdfg --inputs store.npz --target interpret");
+}
+
+#[test]
 fn reduce_keeps_only_what_fails() {
     let desk = Desk::with("feature_structure");
     desk.edited("divides.sdfg", "i % 4", "4 % i");

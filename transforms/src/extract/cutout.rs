@@ -6,7 +6,7 @@
 use super::drop_unused;
 use crate::no_such;
 use offlow_core::allocation::{Allocations, Home};
-use offlow_core::graph::{Block, BlockKind, Edge, Node, NodeId, NodeKind, Region, State};
+use offlow_core::graph::{Block, BlockKind, Edge, Node, NodeId, NodeKind, Region, Schedule, State};
 use offlow_core::{Container, ContainerKind, Diagnostic, Fault, Lifetime, Name, Result, Scalar, Sdfg, Storage};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -116,7 +116,23 @@ fn graph_of(piece: &Piece<'_>) -> Result<Sdfg> {
     for name in sdfg.free_symbols() {
         sdfg.symbols.entry(name).or_insert(Scalar::I64.into());
     }
+    if !offlow_core::sides::check(&sdfg).is_empty() {
+        forget_placement(&mut sdfg);
+    }
     Ok(sdfg)
+}
+
+/// A piece from inside a kernel has lost the kernel that its schedules and storage refer to.
+fn forget_placement(sdfg: &mut Sdfg) {
+    sdfg.containers.values_mut().for_each(|container| container.storage = Storage::Default);
+    for node in sdfg.body.states_mut().into_iter().flat_map(State::nodes_mut) {
+        match &mut node.kind {
+            NodeKind::MapEntry(map) if map.schedule.is_device() => map.schedule = Schedule::Default,
+            NodeKind::Library(library) => library.schedule = Schedule::Default,
+            NodeKind::Nested(nested) => forget_placement(&mut nested.sdfg),
+            _ => {}
+        }
+    }
 }
 
 fn make_argument(name: &Name, container: &mut Container, is_written: bool) -> Result<()> {
