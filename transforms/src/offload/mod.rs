@@ -27,6 +27,9 @@ use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result, Sdfg, sides};
 use work::Table;
 
+/// Marks a result with nothing on the device, which has no other sign that it needs no second simplification.
+const ALL_ON_HOST: &str = "_meta_all_on_host";
+
 /// What [`offload`] did, and why.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 pub struct Offloaded {
@@ -107,7 +110,9 @@ pub fn offload_watched(sdfg: &mut Sdfg, options: &OffloadOptions, watcher: Watch
         })?;
         return Ok(Offloaded { explanation, passes: driver.finish(sdfg)? });
     }
-    simplify(sdfg, Side::Device, options, &mut driver)?;
+    if sdfg.extra.get(ALL_ON_HOST).is_none() {
+        simplify(sdfg, Side::Device, options, &mut driver)?;
+    }
     driver.run(sdfg, PLACE_WORK.name, |sdfg, notes| place_work(sdfg, options, notes, &mut explanation))?;
     driver.run(sdfg, MERGE_KERNELS.name, |sdfg, _| kernels::merge::run(sdfg, options))?;
     driver.run(sdfg, PLACE_DATA.name, |sdfg, _| {
@@ -115,6 +120,11 @@ pub fn offload_watched(sdfg: &mut Sdfg, options: &OffloadOptions, watcher: Watch
     })?;
     if options.validation != Validation::Never {
         verify(sdfg)?;
+    }
+    if sides::mentions_device(sdfg) {
+        sdfg.extra.remove(ALL_ON_HOST);
+    } else if options.simplify {
+        sdfg.extra.insert(ALL_ON_HOST, true.into());
     }
     let passes = driver.finish(sdfg)?;
     let loops =

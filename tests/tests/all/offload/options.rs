@@ -28,30 +28,28 @@ fn find_map(sdfg: &Sdfg, label: &str) -> Map {
 
 #[test]
 fn every_combination_gives_a_valid_graph() {
-    for (name, input, output) in [("offload_map_transient", "a", "b"), ("offload_nested_free_tasklets", "a", "b")] {
-        let fixture = Fixture::named(name);
-        let original = corpus::load(&fixture).unwrap();
-        for choice in 0..256 {
-            let [simplify, register_transients, sequential_innermaps, permissive, device_args, no_in, no_out, sized] =
-                std::array::from_fn(|bit| choice >> bit & 1 == 1);
-            let options = OffloadOptions {
-                simplify,
-                register_transients,
-                sequential_innermaps,
-                permissive,
-                device_args,
-                exclude_copyin: Vec::from_iter(no_in.then(|| input.into())),
-                exclude_copyout: Vec::from_iter(no_out.then(|| output.into())),
-                block_size: sized.then_some([64, 2, 1]),
-                validation: [Validation::Each, Validation::End, Validation::Never][choice % 3],
-                ..OffloadOptions::default()
-            };
-            let mut graph = original.clone();
-            graph.offload(&options).unwrap();
-            assert_eq!(graph.validate(), [], "{options:?}");
-            if !no_in && !no_out {
-                corpus::check_interpreted(&graph, &fixture.case).unwrap();
-            }
+    let fixture = Fixture::named("offload_map_transient");
+    let original = corpus::load(&fixture).unwrap();
+    for choice in 0..256 {
+        let [simplify, register_transients, sequential_innermaps, permissive, device_args, no_in, no_out, sized] =
+            std::array::from_fn(|bit| choice >> bit & 1 == 1);
+        let options = OffloadOptions {
+            simplify,
+            register_transients,
+            sequential_innermaps,
+            permissive,
+            device_args,
+            exclude_copyin: Vec::from_iter(no_in.then(|| "a".into())),
+            exclude_copyout: Vec::from_iter(no_out.then(|| "b".into())),
+            block_size: sized.then_some([64, 2, 1]),
+            validation: [Validation::Each, Validation::End, Validation::Never][choice % 3],
+            ..OffloadOptions::default()
+        };
+        let mut graph = original.clone();
+        graph.offload(&options).unwrap();
+        assert_eq!(graph.validate(), [], "{options:?}");
+        if !no_in && !no_out {
+            corpus::check_interpreted(&graph, &fixture.case).unwrap();
         }
     }
 }

@@ -88,7 +88,8 @@ fn place_graph(sdfg: &mut Sdfg, mut call: Call<'_>, explanation: &mut Explanatio
     }
     reasons::explain_data(sdfg, &survey, &locations, &call.homes, &call.labels, explanation);
     place_nested(sdfg, &survey, &locations, &call, explanation)?;
-    let mut copies: BTreeMap<(Site, bool), Vec<(Name, Side, String)>> = BTreeMap::new();
+    // At each site, arguments that may overlap go home before the other copies are made.
+    let mut copies: BTreeMap<(Site, bool), Vec<_>> = BTreeMap::new();
     for (name, mut events) in call.events(sdfg, &survey, &locations) {
         for (site, writer) in call.write_through(&name, &survey.flow, &mut events) {
             let cause = format!(

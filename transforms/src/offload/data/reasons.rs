@@ -109,7 +109,8 @@ pub(super) fn explain_data(
         let state = survey.state(sdfg, item);
         for id in survey.inside(item) {
             if let NodeKind::Nested(nested) = &state[id].kind {
-                let labels = [labels, &survey.flow.labels(sdfg, Some(item.block)), &[nested.label.clone()]].concat();
+                let labels =
+                    [labels, &survey.flow.labels(sdfg, Some(item.block)), std::slice::from_ref(&nested.label)].concat();
                 let reason = format!("it is private to each iteration of {}", survey.describe(sdfg, item));
                 explain_private(
                     &nested.sdfg,
@@ -133,7 +134,13 @@ fn explain_private(sdfg: &Sdfg, labels: &[Name], residence: Residence, reason: &
         });
     }
     sdfg.nested().for_each(|nested| {
-        explain_private(&nested.sdfg, &[labels, &[nested.label.clone()]].concat(), residence, reason, explanation)
+        explain_private(
+            &nested.sdfg,
+            &[labels, std::slice::from_ref(&nested.label)].concat(),
+            residence,
+            reason,
+            explanation,
+        )
     });
 }
 
