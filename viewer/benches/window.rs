@@ -87,7 +87,7 @@ impl Window {
     }
 }
 
-fn measure(path: &Path) -> offlow::Result<()> {
+fn measure(path: &Path) -> offlow::Result<Window> {
     let clocks = || (Instant::now(), cpu_ms(ClockId::ProcessCPUTime));
     let report = |what: &str, (wall, cpu): (Instant, f64)| {
         println!("  {what}: {} ms, {:.0} ms of CPU", wall.elapsed().as_millis(), cpu_ms(ClockId::ProcessCPUTime) - cpu);
@@ -102,7 +102,6 @@ fn measure(path: &Path) -> offlow::Result<()> {
     let mut window = Window { ctx, app };
     window.wait_until(App::has_picture);
     report("first picture", started);
-    window.wait_until(|_| false);
     print!("  frames while panning, median/slowest ms of CPU, from far to near:");
     for _ in 0..ZOOM_LEVELS {
         let times = window.pan();
@@ -110,7 +109,7 @@ fn measure(path: &Path) -> offlow::Result<()> {
         window.zoom_in();
     }
     println!();
-    Ok(())
+    Ok(window)
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -118,5 +117,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let large = folder.path().join("50000-nodes.sdfg");
     made_up().save(&large, None)?;
     let files = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).map(PathBuf::from);
-    Ok(files.chain([large]).try_for_each(|path| measure(&path))?)
+    for path in files {
+        // The window offloads in the background, which must not count towards the next graph.
+        measure(&path)?.wait_until(|_| false);
+    }
+    measure(&large)?;
+    Ok(())
 }

@@ -264,6 +264,9 @@ impl<S: Surface> Painter<'_, S> {
     }
 
     fn badge(&mut self, on: Rect, text: &str, colour: Colour) {
+        if self.scale * (CONNECTOR + 1.0) < LEAST_TEXT {
+            return;
+        }
         let size = point(measure::width(text, CONNECTOR + 1.0) + 10.0, 13.0);
         let frame =
             Rect::at(point(on.max.x - size.x + 4.0, on.min.y + (on.size().y.min(ENTRY + 8.0) - size.y) / 2.0), size);

@@ -86,12 +86,16 @@ impl App {
 }
 
 fn census(scene: &Scene, id: crate::Id) -> String {
-    let counted = |kind: Kind| {
-        let count = scene.elements[id + 1..scene[id].end].iter().filter(|element| element.kind == kind).count();
-        (count > 0).then(|| super::counted(count, &kind.to_string(), &format!("{kind}s")))
-    };
-    let kinds = [Kind::State, Kind::Loop, Kind::Map, Kind::Nested, Kind::Library, Kind::Tasklet, Kind::Data];
-    kinds.into_iter().filter_map(counted).collect::<Vec<_>>().join(", ")
+    let mut counts = [Kind::State, Kind::Loop, Kind::Map, Kind::Nested, Kind::Library, Kind::Tasklet, Kind::Data]
+        .map(|kind| (kind, 0));
+    for element in &scene.elements[id + 1..scene[id].end] {
+        counts.iter_mut().filter(|(kind, _)| *kind == element.kind).for_each(|(_, count)| *count += 1);
+    }
+    let present = counts.iter().filter(|(_, count)| *count > 0);
+    present
+        .map(|(kind, count)| super::counted(*count, &kind.to_string(), &format!("{kind}s")))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn list(ui: &mut Ui, rest: &str, properties: &Properties) {

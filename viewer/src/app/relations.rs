@@ -54,7 +54,7 @@ impl Scene {
     fn likenesses(&self) -> Vec<u64> {
         let own = |element: &Element| {
             let code = element.properties.known.iter().find(|(name, _)| *name == "code");
-            hash((element.kind, &element.caption, code, element.on_device))
+            hash((element.kind, &element.caption, &element.note, code, element.on_device))
         };
         let mut all: Vec<_> = self.elements.iter().map(own).collect();
         for link in self.links.iter().filter(|link| !link.label.is_empty()) {

@@ -24,7 +24,7 @@ impl Setting<'_> {
     }
 
     fn data_in<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<usize> {
-        exprs.into_iter().flat_map(Expr::names).filter_map(|name| self.data(&name)).collect()
+        exprs.into_iter().flat_map(Expr::names).filter_map(|name| self.data(name)).collect()
     }
 }
 

@@ -58,7 +58,13 @@ fn timed(scene: &Scene, entries: Vec<Entry>) -> Vec<Cost> {
     };
     let copies = |name: &str, side| {
         let transfers = scene.links.iter().filter(|link| link.flow == Flow::Transfer(side));
-        let moves = |id: Id| with_original(&scene[id].name).any(|own| own == name);
+        // A profile names only arguments, and calls the rest `a temporary` or `a scalar`.
+        let is_unnamed = |id: Id| {
+            name.contains(' ')
+                && !scene[id].on_device
+                && scene[id].data.iter().all(|&data| scene.data[data].is_transient)
+        };
+        let moves = |id: Id| is_unnamed(id) || with_original(&scene[id].name).any(|own| own == name);
         transfers
             .filter(|link| moves(link.from.element) || moves(link.to.element))
             .map(|link| link.to.element)
