@@ -49,8 +49,9 @@ def command(*arguments: object) -> str:
 
 def host_time(call: Callable[[], object], wait: Callable[[], object]) -> str:
     """The median over batches that are too short to fill the GPU's queue."""
-    batches = []
-    for _ in range(30):
+    batches: list[float] = []
+    deadline = time.perf_counter() + 2
+    while len(batches) < 30 and time.perf_counter() < deadline:
         wait()
         started = time.perf_counter()
         for _ in range(200):
