@@ -176,6 +176,11 @@ pub(crate) trait Device: Processor {
     /// Waits for the data.
     unsafe fn download(&mut self, rows: Rows) -> Result<()>;
 
+    /// Copies within the device's memory, and says whether it has a way to.
+    unsafe fn duplicate(&mut self, _to: Address, _from: Address, _bytes: usize) -> Result<bool> {
+        Ok(false)
+    }
+
     unsafe fn launch(&mut self, launch: &Launch) -> Result<()>;
 
     fn wait(&mut self) -> Result<()>;

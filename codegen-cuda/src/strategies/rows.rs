@@ -89,7 +89,7 @@ impl Builder<'_> {
             Team::Thread if reuse >= 0.9 => 16.0,
             Team::Thread if reuse >= 0.5 && (size < 70.0 || narrow) => 8.0,
             Team::Thread if reuse > 0.0 || (size <= LIGHT_SIZE as f64 && !has_loops) => 4.0,
-            Team::Lanes(_) | Team::Block if reuse > 0.6 => 4.0,
+            Team::Lanes(_) | Team::Block if reuse > 0.8 => 4.0,
             _ => 1.0,
         };
         let teams_wanted = MULTIPROCESSORS * if team == Team::Thread { 2048.0 } else { 16.0 };

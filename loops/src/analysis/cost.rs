@@ -115,7 +115,9 @@ pub fn axes_by_stride(program: &Program, scope: &Scope, axes: &[Axis], body: &[S
         )
     };
     let total = |axis: &Axis| weights.iter().map(|(element, weight)| weight * penalty(axis, element)).sum::<f64>();
-    axes.iter().map(|axis| total(axis) + if is_kept(axis) { 0.3 } else { 0.0 }).collect()
+    // Neighbours that start their loops at different places are far apart in whatever those loops read.
+    let moves_loops = |axis: &Axis| super::any(body, |stmt| stmt.axes().iter().any(|inner| inner.start.uses(axis.var)));
+    axes.iter().map(|axis| total(axis) + 0.3 * f64::from(is_kept(axis)) + f64::from(moves_loops(axis))).collect()
 }
 
 fn weigh<'a>(program: &Program, scope: &Scope, body: &'a [Stmt], times: f64, weights: &mut BTreeMap<&'a Element, f64>) {

@@ -274,6 +274,12 @@ impl Device for Cuda {
         unsafe { self.staging.copy(self.context, self.stream, rows, true) }
     }
 
+    unsafe fn duplicate(&mut self, to: Address, from: Address, bytes: usize) -> Result<bool> {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { driver!(cuMemcpyDtoDAsync_v2(to as _, from as _, bytes, self.stream as _), "copying on the GPU")? };
+        Ok(true)
+    }
+
     unsafe fn download(&mut self, rows: Rows) -> Result<()> {
         // SAFETY: the caller vouches for the rows.
         unsafe { self.staging.copy(self.context, self.stream, rows, false) }

@@ -26,6 +26,8 @@ struct Placed<'a> {
     on_device: Option<Address>,
     /// What a written array on the host held at first, if there is to be another run.
     original: Option<Vec<u8>>,
+    /// The same for an array on the device, if there is room. The GPU then does not fall idle between runs.
+    spare: Option<Address>,
 }
 
 impl Placed<'_> {
@@ -61,19 +63,41 @@ impl Executable {
             let mut twin = || self.session.device()?.reserve(Slot::Argument(position), array.bytes().len(), false);
             let on_device = (is_device && !matches!(self.backend, Backend::Host)).then(&mut twin).transpose()?;
             let original = (written && on_device.is_none() && rounds > 1).then(|| array.bytes().to_vec());
-            let mut argument = Placed { name, array, written, on_device, original };
+            let mut argument = Placed { name, array, written, on_device, original, spare: None };
             addresses.push(on_device.unwrap_or(argument.host()));
             placed.push(argument);
         }
         let extent = |argument: &mut Placed<'_>| argument.host()..argument.host() + argument.array.bytes().len();
         self.session.named = placed.iter_mut().map(|argument| (argument.name.clone(), extent(argument))).collect();
+        let runs = self.timed_runs(&mut placed, &addresses, repeat, profile);
+        for argument in &placed {
+            if let Some(spare) = argument.spare {
+                // SAFETY: it was allocated at the array's size, and nothing else knows of it.
+                unsafe { self.session.device()?.processor.free(spare, argument.array.bytes().len()) };
+            }
+        }
+        let runs = runs?;
+        for rows in placed.iter_mut().filter(|argument| argument.written).filter_map(Placed::rows) {
+            // SAFETY: the twin was reserved at the array's size.
+            unsafe { self.session.device()?.processor.download(rows)? };
+        }
+        Ok(Runs { counters: self.counters(), peak_device_bytes: self.peak_device_bytes(), ..runs })
+    }
+
+    fn timed_runs(
+        &mut self,
+        placed: &mut [Placed<'_>],
+        addresses: &[Address],
+        repeat: usize,
+        profile: bool,
+    ) -> Result<Runs> {
         let mut runs = Runs::default();
-        for round in 0..rounds {
-            self.restore(&mut placed, round == 0)?;
+        for round in 0..repeat + usize::from(profile) {
+            self.restore(placed, round == 0)?;
             self.session.profile = (round == repeat).then(Profile::default);
             let started = Instant::now();
             // SAFETY: binding gave each argument the type and the layout of its parameter.
-            let outcome = unsafe { self.session.call(self.entry, &addresses) }.and_then(|()| self.wait());
+            let outcome = unsafe { self.session.call(self.entry, addresses) }.and_then(|()| self.wait());
             match self.session.profile.take() {
                 None => runs.run_ms.push(started.elapsed().as_secs_f64() * 1e3),
                 Some(profile) => {
@@ -83,11 +107,7 @@ impl Executable {
             }
             outcome?;
         }
-        for rows in placed.iter_mut().filter(|argument| argument.written).filter_map(Placed::rows) {
-            // SAFETY: the twin was reserved at the array's size.
-            unsafe { self.session.device()?.processor.download(rows)? };
-        }
-        Ok(Runs { counters: self.counters(), peak_device_bytes: self.peak_device_bytes(), ..runs })
+        Ok(runs)
     }
 
     /// Puts the inputs in place, and drops what an earlier run left for later ones.
@@ -100,8 +120,22 @@ impl Executable {
         }
         for argument in placed.iter_mut().filter(|argument| is_first || argument.written) {
             if let Some(rows) = argument.rows() {
-                // SAFETY: the twin was reserved at the array's size.
-                unsafe { self.session.device()?.processor.upload(rows)? };
+                let (device, bytes) = (&mut self.session.device()?.processor, argument.array.bytes().len());
+                let twin = argument.on_device.unwrap_or_default();
+                // SAFETY: the twin and the spare both have the array's size.
+                unsafe {
+                    if let Some(spare) = argument.spare
+                        && device.duplicate(twin, spare, bytes)?
+                    {
+                        continue;
+                    }
+                    device.upload(rows)?;
+                    // By the second run, the program has all the memory that it needs.
+                    if !is_first && argument.spare.is_none() {
+                        argument.spare = device.allocate(bytes).ok();
+                        argument.spare.map(|spare| device.duplicate(spare, twin, bytes)).transpose()?;
+                    }
+                }
             } else if let Some(original) = argument.original.as_ref().filter(|_| !is_first) {
                 argument.array.bytes_mut().copy_from_slice(original);
             }
