@@ -54,6 +54,7 @@ int cuMemFreeHost(void* at) { return cuMemFree_v2(at); }
 int cuMemsetD8Async(void* at, unsigned char byte, size_t bytes) { NEEDS_CONTEXT; memset(at, byte, bytes); return OK; }
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) { NEEDS_CONTEXT; memcpy(to, from, bytes); return OK; }
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) { return cuMemcpyHtoDAsync_v2(to, from, bytes); }
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes) { return cuMemcpyHtoDAsync_v2(to, from, bytes); }
 
 struct side { size_t x, y; int type; char *host, *device; void* array; size_t pitch; };
 struct copy { struct side from, to; size_t width, height; };
