@@ -124,6 +124,8 @@ pub struct Flow {
     open: Vec<Scope>,
     /// The depth of the scope that each private container lives in.
     private: BTreeMap<Name, usize>,
+    /// The container that each view for reading points into.
+    viewed: BTreeMap<Name, Name>,
     connectors: usize,
 }
 
@@ -242,6 +244,7 @@ impl Flow {
         self.state[node].inputs.insert("views".into(), None);
         self.read(depth, memlet(region), node, Some("views".into()));
         self.private.insert(view.into(), depth);
+        self.viewed.insert(view.into(), memlet(region).data);
         self.scope(depth).latest.insert(view.into(), node);
     }
 
@@ -300,7 +303,9 @@ impl Flow {
                 }
                 None => {
                     let last = self.open.get(depth).and_then(|inner| inner.ends).map_or(dst, |(_, exit)| exit);
-                    self.scope(depth).readers.entry(memlet.data.clone()).or_default().push(last);
+                    for data in self.viewed.get(&memlet.data).cloned().into_iter().chain([memlet.data.clone()]) {
+                        self.scope(depth).readers.entry(data).or_default().push(last);
+                    }
                     (self.latest(depth, &memlet.data), None)
                 }
             };
