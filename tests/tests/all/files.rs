@@ -37,7 +37,12 @@ fn a_graph_means_the_same_in_the_other_generation() {
         let other = if fixture.variant == "v1" { Generation::Dace2 } else { Generation::Dace1 };
         let converted = rewritten(&load(fixture)?, Some(other))?;
         assert_eq!((converted.validate(), converted.sdfg().generation), (vec![], other));
-        check_interpreted(&converted, &fixture.case)
+        let options = corpus::options(&converted, &fixture.case, offlow::Target::Cpu)?;
+        // As state machines, the largest cases take more jumps than the interpreter is allowed.
+        match options.constants.values().any(|size| *size > 10_000) {
+            true => corpus::check_compiled(&converted, &fixture.case, &options).map(drop),
+            false => check_interpreted(&converted, &fixture.case),
+        }
     });
 }
 
