@@ -76,13 +76,14 @@ def check(options: argparse.Namespace, name: str, size: Size, is_large: bool) ->
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         np.savez(folder / "inputs.npz", **inputs)
-        flags = ["--device-args", "--repeat", "3"] if is_large else []
+        repeats = ["--repeat", "3"] if is_large else []
+        flags = ["--device-args", *repeats] if is_large else []
         got, report = run(options, graph, folder, options.target, *flags, *options.extra)
         if options.against == "dace":
             want, reference = run_in_dace(graph, inputs, folder), "DaCe"
         else:
-            want, theirs = run(options, graph, folder, "cpu" if is_large else "interpret")
-            reference = f"{theirs['target']} ({theirs['run_ms'][0]:.0f} ms)"
+            want, theirs = run(options, graph, folder, "cpu" if is_large else "interpret", *repeats)
+            reference = f"{theirs['target']} ({statistics.median(theirs['run_ms']):.0f} ms)"
         for written in (argument["name"] for argument in summary["arguments"] if argument["written"]):
             wanted = want[written]
             if not np.isfinite(wanted).all():

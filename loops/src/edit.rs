@@ -2,7 +2,7 @@
 
 use crate::analysis::{Scope, walk};
 use crate::ir::{
-    Axis, Binding, BufferId, BufferKind, Element, Expr, For, Map, Origin, Program, Stmt, Target, Update, Var,
+    Axis, Binding, BufferId, BufferKind, Element, Expr, For, Map, Origin, Program, Side, Stmt, Target, Update, Var,
 };
 use offlow_core::Scalar;
 use std::collections::HashMap;
@@ -44,6 +44,17 @@ pub fn edit_elements(body: &mut [Stmt], edit: &mut impl FnMut(&mut Element)) {
 pub struct Site {
     pub scope: Scope,
     pub in_map: bool,
+    /// Of the maps around it.
+    pub map_axes: Vec<Axis>,
+    /// Of the innermost of those.
+    pub side: Option<Side>,
+}
+
+impl Site {
+    /// How many iterations of the maps around it may run at once.
+    pub fn iterations(&self) -> f64 {
+        self.scope.count(&self.map_axes)
+    }
 }
 
 /// Edits every list of statements in the program, innermost first. Meanwhile the program's body is empty.
@@ -55,8 +66,14 @@ pub fn each_list(program: &mut Program, edit: &mut impl FnMut(&mut Program, &Sit
         edit: &mut impl FnMut(&mut Program, &Site, &mut Vec<Stmt>),
     ) {
         for stmt in list.iter_mut().filter(|stmt| !stmt.bodies().is_empty()) {
+            let (axes, side) = match &*stmt {
+                Stmt::Map(map) => (map.axes.as_slice(), Some(map.side)),
+                Stmt::Scan(_) => (&[][..], None),
+                _ => (&[][..], site.side),
+            };
             let in_map = site.in_map || matches!(stmt, Stmt::Map(_) | Stmt::Scan(_));
-            let inner = Site { scope: site.scope.within(program, stmt), in_map };
+            let map_axes = [&site.map_axes, axes].concat();
+            let inner = Site { scope: site.scope.within(program, stmt), in_map, map_axes, side };
             stmt.bodies_mut().into_iter().for_each(|body| descend(program, &inner, body, edit));
         }
         edit(program, site, list);

@@ -34,10 +34,10 @@ impl Graph {
         Self::read(|| file::from_bytes(bytes))
     }
 
-    fn read(read: impl FnOnce() -> Result<Sdfg>) -> Result<Self> {
+    fn read(read: impl FnOnce() -> Result<Sdfg> + Send) -> Result<Self> {
         announce("reading the graph");
         let started = Instant::now();
-        read().map(|sdfg| Self { sdfg, read_s: started.elapsed().as_secs_f64() })
+        crate::with_deep_stack(read).map(|sdfg| Self { sdfg, read_s: started.elapsed().as_secs_f64() })
     }
 
     /// Writes the file whole or not at all. Compression follows the suffix, and the generation is by default the one

@@ -7,7 +7,7 @@ use std::cell::Cell;
 const STACK_BYTES: usize = 256 << 20;
 
 /// Runs `work` on a stack that is deep enough for any graph that can be read. Graphs and expressions are walked
-/// recursively, and may nest deeper than an ordinary thread allows. Compiling a graph does this by itself.
+/// recursively, and may nest deeper than an ordinary thread allows. Reading and compiling do this by themselves.
 pub fn with_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread_local!(static IS_DEEP: Cell<bool> = const { Cell::new(false) });
     if IS_DEEP.get() {

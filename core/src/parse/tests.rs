@@ -62,6 +62,11 @@ fn subsets_read_as_they_print() {
 
 #[test]
 fn huge_expressions_are_refused() {
+    // Unoptimised frames are large, so this takes a main thread's stack and not a test's.
+    std::thread::Builder::new().stack_size(8 << 20).spawn(refuse_huge_expressions).unwrap().join().unwrap();
+}
+
+fn refuse_huge_expressions() {
     for (open, close) in [("(", ")"), ("-", ""), ("a[", "]"), ("f(", ")"), ("a ** ", ""), ("a if a else ", "")] {
         let text = format!("{}a{}", open.repeat(50_000), close.repeat(50_000));
         assert!(shown(expression(&text)).contains("nesting"), "{open}");

@@ -1,11 +1,16 @@
 //! Gathers the updates of one element in a variable, so that memory is updated once and a back end sees a reduction.
 
+use crate::analysis::Cost;
 use crate::edit::each_list;
-use crate::ir::{Expr, Map, Program, Side, Stmt};
+use crate::ir::{Axis, Expr, Program, Side, Stmt};
 use crate::reduction::{accumulate, accumulated, kept_and_reduced};
 
-/// A map on the device that stands outside every other is left alone unless it is a contraction: how best to split it
-/// depends on the kernel.
+/// A sum of this many terms is one thread's work.
+const SHORT: i64 = 16;
+pub(super) const ENOUGH_THREADS: f64 = 128.0 * Cost::MULTIPROCESSORS;
+
+/// A map on the device that stands outside every other is left alone unless its sums are short or a contraction: how
+/// best to split it depends on the kernel.
 pub fn accumulate_in_variables(program: &mut Program) {
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
@@ -15,8 +20,13 @@ pub fn accumulate_in_variables(program: &mut Program) {
             };
             let is_free = site.in_map || map.side == Side::Host;
             if let Some((kept, reduced)) = kept_and_reduced(program, &map).filter(|(kept, _)| !kept.is_empty()) {
-                let is_contraction = kept.len() >= 2 && reduced.len() == 1 && map.body.len() == 1 && !site.in_map;
-                if (is_free && map.axes.starts_with(&kept)) || (is_contraction && has_two_factors(&map)) {
+                let is_product = reduced.len() == 1 && map.body.len() == 1 && is_contraction(&map.axes, &map.body);
+                let is_short = Expr::product(reduced.iter().map(Axis::extent)).as_int().is_some_and(|n| n <= SHORT);
+                let fills_card = site.in_map && site.iterations() * site.scope.count(&kept) >= ENOUGH_THREADS;
+                if (is_free && map.axes.starts_with(&kept))
+                    || (is_product && !site.in_map)
+                    || (map.side == Side::Device && (is_short || fills_card))
+                {
                     let elements = accumulated(program, &map.axes, &map.body, &kept);
                     let body = std::mem::take(&mut map.body);
                     map.body = accumulate(program, Stmt::Map(map.with(reduced, body)), elements);
@@ -29,14 +39,15 @@ pub fn accumulate_in_variables(program: &mut Program) {
     });
 }
 
-/// Whether the map sums values that neighbouring results share.
-fn has_two_factors(map: &Map) -> bool {
+/// Whether a sum over these axes is of values that neighbouring results share.
+pub(super) fn is_contraction(axes: &[Axis], body: &[Stmt]) -> bool {
     let mut shared = 0;
-    for expr in map.body[0].exprs() {
+    let is_result = |stmt: &Stmt, part: &Expr| matches!(stmt, Stmt::Assign(to, _) if to.value() == *part);
+    for (stmt, expr) in body.iter().flat_map(|stmt| stmt.exprs().into_iter().map(move |expr| (stmt, expr))) {
         expr.walk(&mut |part| {
-            let lacks_an_axis = || !map.axes.iter().all(|axis| part.uses(axis.var));
+            let lacks_an_axis = || !axes.iter().all(|axis| part.uses(axis.var)) && !is_result(stmt, part);
             shared += usize::from(matches!(part, Expr::Load(element) if element.indices.len() > 1) && lacks_an_axis());
         });
     }
-    shared >= 2
+    axes.len() >= 3 && shared >= 2
 }

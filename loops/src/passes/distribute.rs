@@ -4,7 +4,7 @@
 use super::Context;
 use crate::analysis::{Cost, Effects, Memory, accesses, has_map};
 use crate::edit::{Site, each_list, edit_elements, fresh_like, instance, reduced_vars};
-use crate::ir::{Axis, Buffer, BufferKind, Expr, Map, Program, Side, Stmt};
+use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, Map, Program, Side, Stmt};
 use std::slice::from_ref;
 
 pub fn distribute_maps(program: &mut Program, context: &mut Context) {
@@ -72,35 +72,39 @@ pub(super) fn is_possible(program: &Program, map: &Map) -> bool {
 }
 
 pub(super) fn distribute(program: &mut Program, mut map: Map, list: &mut Vec<Stmt>) {
-    let positions: Vec<_> =
-        map.axes.iter().map(|axis| (Expr::from(axis.var) - axis.start.clone()).simplified()).collect();
     let declared: Vec<_> = map.body.extract_if(.., |stmt| stmt.declared().is_some()).collect();
     for buffer in declared.iter().filter_map(Stmt::declared) {
-        let one = program[buffer].clone();
-        let copies = Buffer::temporary(
-            "",
-            map.axes.iter().map(|axis| axis.extent().at_least(0).simplified()).collect(),
-            map.side,
-        );
-        let scaled = |expr: &Expr| (expr.clone() * one.len.clone()).simplified();
-        program[buffer] = Buffer {
-            strides: copies.strides.iter().map(scaled).chain(one.strides.clone()).collect(),
-            len: scaled(&copies.len),
-            shape: [copies.shape, one.shape].concat(),
-            side: map.side,
-            ..one
-        };
-        edit_elements(&mut map.body, &mut |element| {
-            if element.buffer == buffer {
-                element.indices.splice(0..0, positions.clone());
-            }
-        });
+        widen(program, buffer, &map.axes, &mut map.body);
+        program[buffer].side = map.side;
     }
     list.extend(declared);
-    for part in parts(&map.body) {
-        let axes: Vec<_> =
-            map.axes.iter().map(|axis| Axis { var: fresh_like(program, axis.var), ..axis.clone() }).collect();
-        let body = instance(program, part, map.axes.iter().zip(&axes).map(|(old, new)| (old.var, new.var.into())));
-        list.push(Stmt::Map(map.with(axes, body)));
-    }
+    list.extend(parts(&map.body).map(|part| repeated_over(program, &map, part)));
+}
+
+/// Gives a buffer room for every point of the axes, as new first dimensions.
+pub(super) fn widen(program: &mut Program, buffer: BufferId, axes: &[Axis], body: &mut [Stmt]) {
+    let positions: Vec<_> = axes.iter().map(|axis| (Expr::from(axis.var) - axis.start.clone()).simplified()).collect();
+    let one = program[buffer].clone();
+    let copies =
+        Buffer::temporary("", axes.iter().map(|axis| axis.extent().at_least(0).simplified()).collect(), one.side);
+    let scaled = |expr: &Expr| (expr.clone() * one.len.clone()).simplified();
+    program[buffer] = Buffer {
+        strides: copies.strides.iter().map(scaled).chain(one.strides.clone()).collect(),
+        len: scaled(&copies.len),
+        shape: [copies.shape, one.shape].concat(),
+        ..one
+    };
+    edit_elements(body, &mut |element| {
+        if element.buffer == buffer {
+            element.indices.splice(0..0, positions.clone());
+        }
+    });
+}
+
+/// A map like this one, with variables of its own, around a part of its body.
+pub(super) fn repeated_over(program: &mut Program, map: &Map, part: &[Stmt]) -> Stmt {
+    let axes: Vec<_> =
+        map.axes.iter().map(|axis| Axis { var: fresh_like(program, axis.var), ..axis.clone() }).collect();
+    let body = instance(program, part, map.axes.iter().zip(&axes).map(|(old, new)| (old.var, new.var.into())));
+    Stmt::Map(map.with(axes, body))
 }

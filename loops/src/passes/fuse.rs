@@ -48,7 +48,7 @@ fn fuse_list(program: &mut Program, context: &mut Context, site: &Site, list: &m
             }
         }
         let mut map = fused(program, first, second, partner.shared_axes);
-        let inside = Site { scope: site.scope.about(&map.axes), in_map: true };
+        let inside = Site { scope: site.scope.about(&map.axes), in_map: true, ..Site::default() };
         fuse_list(program, context, &inside, &mut map.body, depth);
         context.has_changed = true;
         effects.add(&first_effects);

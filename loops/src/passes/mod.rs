@@ -1,7 +1,9 @@
 //! The optimiser of the loop form: it decides how each piece of work uses its processor, and moves none to the other.
 
 mod accumulate;
+mod arg_extrema;
 mod atomics;
+mod batches;
 mod collapse;
 mod contractions;
 mod dead_code;
@@ -10,6 +12,7 @@ mod forward;
 mod fuse;
 mod gather;
 mod invariants;
+mod loop_sums;
 mod matrix_products;
 mod ordered_sums;
 mod oversized;
@@ -69,16 +72,20 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
     recompute_temporaries(program, context, Which::Copies);
     tidy(program, context);
     if !options.strict_fp {
-        accumulate_in_variables(program);
-        contractions::recognise_contractions(program, context);
-        tidy(program, context);
-        collapse_maps(program);
+        find_products(program, context);
     }
     fold_into_products(program, context, false);
     fuse_maps(program, context, Depth::Results);
     fuse(program, context, Depth::Whole);
+    if !options.strict_fp && loop_sums::parallelise_sums(program, context) {
+        collapse_maps(program);
+        find_products(program, context);
+        fuse(program, context, Depth::Whole);
+    }
     fold_into_products(program, context, !options.strict_fp);
     fuse(program, context, Depth::Rows);
+    batches::batch_products(program, context);
+    arg_extrema::find_extrema_in_lanes(program, context);
     on_body(program, |program, body| clear_needless_atomics(program, body));
     ragged::flatten_ragged_blocks(program, context);
     collapse_maps(program);
@@ -98,6 +105,13 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
     oversized::cut_oversized_kernels(program, context);
     resident::keep_loops_on_device(program, context);
     std::mem::take(&mut context.notes)
+}
+
+fn find_products(program: &mut Program, context: &mut Context) {
+    accumulate_in_variables(program);
+    contractions::recognise_contractions(program, context);
+    tidy(program, context);
+    collapse_maps(program);
 }
 
 /// Each of these passes makes room for the others.

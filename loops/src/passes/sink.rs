@@ -35,9 +35,9 @@ fn axes_to_lift(program: &Program, site: &Site, uses: &Uses, repeated: &For) -> 
     let (Stmt::Map(map), declarations) = repeated.body.split_last()? else { return None };
     let all_axes = [std::slice::from_ref(&repeated.axis), &map.axes].concat();
     let mut footprint = Footprint::of_body(program, &all_axes, &map.body);
-    // On the host, each iteration may as well work out for itself a value that only this loop uses.
+    // On the host or in a kernel, each iteration may as well work out for itself a value that only this loop uses.
     let can_be_repeated = |stmt: &Stmt| match stmt {
-        Stmt::Assign(Target::Var(var), value) if map.side == Side::Host => {
+        Stmt::Assign(Target::Var(var), value) if map.side == Side::Host || site.in_map => {
             let mut is_apart = true;
             expr_accesses(program, value, &mut |read| {
                 let is_written = footprint.effects.writes.contains(&read.memory);

@@ -43,7 +43,9 @@ impl Candidate<'_> {
             return None;
         }
         let sites = self.column_loops()?;
-
+        if self.has_other_long_work(&sites) {
+            return Some(Err("every column would repeat work that is done once for all".into()));
+        }
         let ranges = sites.iter().map(|(&site, shift)| shifted(&self.effects.sites[site].counted, shift)).collect();
         Some(self.plan_columns(&sites).map(|(plan, proviso)| Columns { sites, ranges, plan, proviso }))
     }
@@ -71,7 +73,7 @@ impl Candidate<'_> {
                     let (sites, is_telling) = groups.entry(extent).or_default();
                     sites.entry(site).or_insert(shift);
                     // Other parallel loops around or inside every one of them may well be the long ones.
-                    *is_telling |= depth == 1 && self.effects.sites[site].is_leaf;
+                    *is_telling |= depth == 1 && self.effects.sites[site].span.len() == 1;
                 }
             }
         }
@@ -79,6 +81,15 @@ impl Candidate<'_> {
             *is_telling && extent.as_int().is_none_or(|count| count >= FEWEST_COLUMNS)
         });
         groups.into_values().map(|(sites, _)| sites).max_by_key(Shifts::len)
+    }
+
+    /// Whether a loop, a map or a library node that may be long is neither inside nor around a loop over columns.
+    fn has_other_long_work(&self, sites: &Shifts) -> bool {
+        let spans = || sites.keys().map(|site| &self.effects.sites[*site].span);
+        let around = self.effects.sites.iter().filter(|site| spans().any(|span| site.span.contains(&span.start)));
+        let around: BTreeSet<_> = around.map(|site| site.span.start).collect();
+        let mut long = self.effects.repetitions.iter().enumerate().filter(|(_, is_long)| **is_long);
+        long.any(|(place, _)| !around.contains(&place) && !spans().any(|span| span.contains(&place)))
     }
 
     fn plan_columns(&self, sites: &Shifts) -> Result<(Plan, Option<Expr>), String> {

@@ -166,7 +166,8 @@ impl Candidate<'_> {
         if !self.may_reorder(name, *reduction) {
             return Err(format!("the order of the floating-point operations on `{name}` must be kept"));
         }
-        // Many trips that each add to a whole array would contend for it, to no gain.
+        // Many trips that each add to a whole array would contend for it, to no gain. One line of it is too little
+        // to fill a GPU.
         let sweeps = |access: &Access| {
             let is_inner = |atom: &Expr| {
                 let outermost = access.counters().next().map(|counter| &counter.name);
@@ -180,8 +181,9 @@ impl Candidate<'_> {
                         || trips.is_some_and(|trips| trips <= 8)
                 })
             };
-            (0..access.ranges.len())
-                .any(|dimension| access.index(dimension).is_none_or(|index| walks(index) && !is_short(index)))
+            let is_swept =
+                |dimension: &usize| access.index(*dimension).is_none_or(|index| walks(index) && !is_short(index));
+            (0..access.ranges.len()).filter(is_swept).count() > usize::from(self.goals.columns)
         };
         if self.effects.accesses(name).iter().any(sweeps) {
             return Err(format!(

@@ -5,7 +5,7 @@
 
 use super::dead::Uses;
 use super::formula::{Formula, StateBuilder, as_dataflow, as_element, holds_any, is_plain};
-use super::steps::{Step, edit_chains};
+use super::steps::{Step, edit_chains, mentions};
 use offlow_core::expr::{BinaryOp, typing};
 use offlow_core::{Expr, Lifetime, Name, Sdfg};
 use std::collections::{HashMap, HashSet};
@@ -13,6 +13,7 @@ use std::mem::take;
 
 /// Values stop growing here, which keeps the pass linear and tasklets readable.
 const MOST_OPERATIONS: usize = 120;
+const MOST_HELD: usize = 16;
 
 pub fn join(sdfg: &mut Sdfg, is_nested: bool) -> bool {
     super::declare_symbols(sdfg);
@@ -60,11 +61,11 @@ impl Joiner<'_> {
                 run.extend(step.filter(|step| !step.is_empty_state()));
                 continue;
             }
-            let count = lines.len();
+            let (count, has_merged) = (lines.len(), self.merge_equal_symbols(&mut lines));
             let joined = self.forwarded(take(&mut lines));
             let is_shorter = joined.len() < count;
             let rebuilt = self.steps(joined);
-            let is_better = is_shorter || rebuilt.len() < run.len();
+            let is_better = is_shorter || has_merged || rebuilt.len() < run.len();
             changed |= is_better;
             result.extend(if is_better { rebuilt } else { take(&mut run) });
             result.extend(step);
@@ -79,6 +80,33 @@ impl Joiner<'_> {
             container.may_alias || !is_plain(container) || (self.is_nested && !container.transient)
         });
         if shared { Name::default() } else { name.clone() }
+    }
+
+    /// Front ends read `index[i]` into one symbol for a load and another for the store. With one, an update shows.
+    fn merge_equal_symbols(&self, lines: &mut [Line]) -> bool {
+        let (mut held, mut same) = (Vec::<(Name, Expr)>::new(), HashMap::<Name, Name>::new());
+        let mut changed = false;
+        for line in lines {
+            if let Line::Formula(formula) = line {
+                for expr in formula.indices.iter_mut().chain([&mut formula.value]) {
+                    changed |= !same.is_empty() && expr.names().into_iter().any(|name| same.contains_key(name));
+                    expr.substitute(&|name| same.get(name).cloned().map(Expr::Name));
+                }
+            }
+            let (target, value) = line.parts();
+            let is_hit = |name: &Name| self.memory(name) == self.memory(target);
+            held.retain(|(symbol, value)| symbol != target && !value.names().into_iter().any(is_hit));
+            same.retain(|symbol, first| symbol != target && first != target);
+            if matches!(line, Line::Set(..)) && as_element(value, self.sdfg).is_some() && !mentions(value, target) {
+                let types = &self.sdfg.symbols;
+                match held.iter().find(|(first, known)| known == value && types.get(first) == types.get(target)) {
+                    Some((first, _)) => _ = same.insert(target.clone(), first.clone()),
+                    None => held.push((target.clone(), value.clone())),
+                }
+                held.drain(..held.len().saturating_sub(MOST_HELD));
+            }
+        }
+        changed
     }
 
     fn forwarded(&self, lines: Vec<Line>) -> Vec<Line> {

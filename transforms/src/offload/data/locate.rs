@@ -105,6 +105,11 @@ fn can_cross(sdfg: &Sdfg, survey: &Survey, item: &Item) -> bool {
     from.dtype == to.dtype && memlet.wcr.is_none() && (memlet.subset.is_point() || is_whole())
 }
 
+fn moves_one_element(sdfg: &Sdfg, survey: &Survey, item: &Item) -> bool {
+    let Anchor::Copy(edge) = item.anchor else { return false };
+    survey.state(sdfg, item).link(edge).edge.memlet.as_ref().is_some_and(|memlet| memlet.subset.is_point())
+}
+
 fn needs(sdfg: &Sdfg, survey: &Survey, item: &Item) -> Result<Vec<Need>> {
     let state = survey.state(sdfg, item);
     let stored = |name: &Name| {
@@ -266,6 +271,8 @@ impl<'a> Solver<'a> {
                 .iter()
                 .for_each(|root| traffic.record(root, usize::MAX, false, self.survey.flow.points[*point].nest));
         }
+        let kernels = self.uses().filter(|(.., need)| *need == Need::On(Side::Device));
+        let launching: BTreeSet<_> = kernels.map(|(_, item, ..)| item.nest.innermost).collect();
         let residence =
             |used: &Use| used.roots.iter().filter_map(|root| residences.get(root)).max().copied().unwrap_or(Side::Host);
         for (index, item) in self.survey.items.iter().enumerate() {
@@ -291,7 +298,15 @@ impl<'a> Solver<'a> {
             };
             let stays_good =
                 |root: &Name| self.homes.get(root) == Some(&to) && !traffic.is_written(root, Nest::default());
-            if source.roots.iter().all(stays_good) || is_alone(source) {
+            // A launch for each element would cost more than bringing both arrays over.
+            let is_host_loop = item.nest.long_loops > 0 && !launching.contains(&item.nest.innermost);
+            if is_host_loop
+                && moves_one_element(self.sdfg, self.survey, item)
+                && is_alone(source)
+                && is_alone(destination)
+            {
+                (from, to) = (Side::Host, Side::Host);
+            } else if source.roots.iter().all(stays_good) || is_alone(source) {
                 from = to;
             } else if is_alone(destination) && !is_pinned {
                 to = from;

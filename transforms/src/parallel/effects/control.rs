@@ -84,9 +84,10 @@ impl Walker<'_> {
     }
 
     fn repeated(&mut self, repeated: &Loop, written: &BTreeSet<Name>, frame: &mut Frame<'_>) {
-        self.repetitions += 1;
         let is_written = |name: &Name| written.contains(name);
-        let Some(counted) = steadily_counted(repeated, written, frame.sdfg) else {
+        let counted = steadily_counted(repeated, written, frame.sdfg);
+        self.note_repetition(&counted.as_ref().map_or(Expr::Int(1), Counted::trips));
+        let Some(counted) = counted else {
             repeated.init.iter().for_each(|(name, value)| self.assign(name, value, frame));
             return self.perhaps_repeatedly(&is_written, frame, |walker, frame| {
                 walker.enter_unknown_loop();
@@ -102,7 +103,7 @@ impl Walker<'_> {
         let bounds = self.bound_values(&counted, frame);
         let (is_outermost, site) = (self.levels.is_empty(), self.open_site(&counted, frame));
         self.perhaps_repeatedly(&is_written, frame, |walker, frame| {
-            let value = walker.enter_counted(bounds, true, site.map(|(site, _)| site));
+            let value = walker.enter_counted(bounds, true, site);
             walker.set(&counted.variable, value.clone(), frame);
             // Within the loop the variable is as a map's parameter: no other write can reach its reads.
             frame.parameters.push((counted.variable.clone(), value));
@@ -112,7 +113,7 @@ impl Walker<'_> {
             }
             walker.region(&repeated.body, frame);
             frame.parameters.pop();
-            if is_outermost && !escapes && site.is_some_and(|(site, _)| site == 0) {
+            if is_outermost && !escapes && site == Some(0) {
                 walker.effects.written_each_trip.extend(walker.defined.keys().cloned());
             }
         });
@@ -139,16 +140,17 @@ impl Walker<'_> {
         bounds.oriented(own)
     }
 
-    pub(super) fn open_site(&mut self, counted: &Counted, frame: &Frame<'_>) -> Option<(usize, usize)> {
+    pub(super) fn open_site(&mut self, counted: &Counted, frame: &Frame<'_>) -> Option<usize> {
         frame.is_root().then(|| {
-            self.effects.sites.push(Site { counted: counted.clone(), is_leaf: false });
-            (self.effects.sites.len() - 1, self.repetitions)
+            let end = self.effects.repetitions.len();
+            self.effects.sites.push(Site { counted: counted.clone(), span: end - 1..end });
+            self.effects.sites.len() - 1
         })
     }
 
-    pub(super) fn close_site(&mut self, site: Option<(usize, usize)>) {
-        if let Some((site, repetitions)) = site {
-            self.effects.sites[site].is_leaf = repetitions == self.repetitions;
+    pub(super) fn close_site(&mut self, site: Option<usize>) {
+        if let Some(site) = site {
+            self.effects.sites[site].span.end = self.effects.repetitions.len();
         }
     }
 

@@ -16,6 +16,9 @@ use offlow_core::graph::{Schedule, Scopes, State, Tasklet};
 use offlow_core::{Container, ContainerKind, Expr, Lifetime, Name, Scalar, Subset};
 use std::collections::{BTreeSet, HashMap};
 
+/// A product of matrices of this many elements is no work for a library.
+const SMALL_MATRIX: i64 = 256;
+
 type Wire<'a> = Link<'a, Node, Edge>;
 
 impl Walker<'_> {
@@ -147,12 +150,16 @@ impl Walker<'_> {
 
     fn library(&mut self, state: &State, id: NodeId, library: &Library, frame: &mut Frame<'_>) {
         use LibraryOp::*;
-        self.repetitions += 1;
+        let volumes =
+            state.incoming(id).into_iter().filter_map(|link| Some(link.edge.memlet.as_ref()?.subset.volume()));
+        let largest = volumes.max_by_key(|volume| volume.as_int().unwrap_or(i64::MAX)).unwrap_or(Expr::Int(1));
+        self.note_repetition(&largest);
+        let is_small = largest.as_int().is_some_and(|elements| elements <= SMALL_MATRIX);
         let is_matrix =
             |link: &&Wire<'_>| link.edge.memlet.iter().any(|m| m.subset.0.iter().filter(|r| !r.is_point()).count() > 1);
         let fills_device = match library.op {
             MatMul(_) | Gemm(_) | BatchedMatMul(_) | Einsum { .. } | TensorDot { .. } => {
-                state.incoming(id).iter().filter(is_matrix).count() > 1
+                !is_small && state.incoming(id).iter().filter(is_matrix).count() > 1
             }
             Scan(_) | Cholesky { .. } | Solve | Inverse | Fft { .. } | Unknown { .. } => true,
             _ => false,
@@ -188,7 +195,7 @@ impl Walker<'_> {
     }
 
     fn map(&mut self, state: &State, scopes: &Scopes, entry: NodeId, map: &Map, frame: &mut Frame<'_>) {
-        self.repetitions += 1;
+        self.note_repetition(&Subset(map.params.iter().map(|(_, range)| range.clone()).collect()).volume());
         self.check_schedule(&map.label, &map.schedule, map.host_map);
         let outside = frame.parameters.len();
         for link in state.incoming(entry) {
@@ -220,7 +227,7 @@ impl Walker<'_> {
                     descending,
                     ..bounds
                 };
-                let value = walker.enter_counted(bounds, false, site.map(|(site, _)| site));
+                let value = walker.enter_counted(bounds, false, site);
                 frame.parameters.push((name.clone(), value));
             }
             walker.scope(state, scopes, Some(entry), frame);

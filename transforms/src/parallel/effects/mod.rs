@@ -18,6 +18,7 @@ use offlow_core::graph::{Block, NodeId, State};
 use offlow_core::{Container, Expr, Name, Sdfg};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::rc::Rc;
 use values::{Frame, Walker};
 
@@ -95,8 +96,8 @@ pub struct Access {
 #[derive(Debug)]
 pub struct Site {
     pub counted: Counted,
-    /// It holds no loop, map or library node.
-    pub is_leaf: bool,
+    /// The places among [`Effects::repetitions`] of itself and of all inside it.
+    pub span: Range<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -116,6 +117,8 @@ pub struct Effects {
     /// The same for each trip, if the piece is a loop.
     pub written_each_trip: BTreeSet<Name>,
     pub sites: Vec<Site>,
+    /// For each loop, map and library node, in the order of the text: whether it has a count that may be large.
+    pub repetitions: Vec<bool>,
     /// Why the piece cannot be run many times at once, whatever it accesses. It completes "because ...".
     pub obstacle: Option<String>,
     /// It may read containers that no access shows.

@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 /// Values larger than this are not followed.
 const MOST_PARTS: usize = 60;
+const FEW: i64 = 32;
 
 /// Where the elements of a container are in one of the outermost graph's.
 #[derive(Clone)]
@@ -50,8 +51,6 @@ pub struct Walker<'a> {
     pub levels: Vec<Rc<Level>>,
     /// The scalars and symbols that are sure to have been written, each with its [`Access::defined_within`].
     pub defined: HashMap<Name, usize>,
-    /// The loops, maps and library nodes met so far.
-    pub repetitions: usize,
     /// What the next access stores, if that is a literal.
     pub literal: Option<Expr>,
     root: &'a Sdfg,
@@ -63,7 +62,7 @@ pub struct Walker<'a> {
 impl<'a> Walker<'a> {
     pub fn new(root: &'a Sdfg, changing: BTreeSet<Name>, locals: &'a BTreeSet<Name>) -> Self {
         let (effects, levels, defined) = Default::default();
-        Self { effects, levels, defined, repetitions: 0, literal: None, root, changing, locals, names_made: 0 }
+        Self { effects, levels, defined, literal: None, root, changing, locals, names_made: 0 }
     }
 
     pub fn finish(mut self) -> Effects {
@@ -77,6 +76,10 @@ impl<'a> Walker<'a> {
 
     pub fn obstruct(&mut self, reason: impl FnOnce() -> String) {
         self.effects.obstacle.get_or_insert_with(reason);
+    }
+
+    pub fn note_repetition(&mut self, count: &Expr) {
+        self.effects.repetitions.push(count.as_int().is_none_or(|count| count > FEW));
     }
 
     pub fn new_counter(&mut self) -> Name {
