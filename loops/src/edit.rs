@@ -126,14 +126,17 @@ pub fn fresh_like(program: &mut Program, var: Var) -> Var {
     program.add_var(program.var_name(var).clone(), var.ty)
 }
 
-/// A copy of a map's body, with variables and buffers of its own, and with these values for other variables.
+/// A copy of a map's body, with variables, buffers and labels of its own, and with these values for other variables.
 pub fn instance(program: &mut Program, body: &[Stmt], values: impl IntoIterator<Item = (Var, Expr)>) -> Vec<Stmt> {
     let mut copy = body.to_vec();
     let mut values: HashMap<_, _> = values.into_iter().collect();
-    let mut buffers = HashMap::new();
+    let (mut buffers, mut labels) = (HashMap::new(), HashMap::new());
     walk_mut(&mut copy, &mut |stmt| {
         for var in bound_vars(stmt) {
             values.entry(*var).or_insert_with(|| fresh_like(program, *var).into());
+        }
+        if let Stmt::Label(label) | Stmt::Goto(label) = stmt {
+            *label = *labels.entry(*label).or_insert_with(|| program.add_label());
         }
         if let Stmt::Declare(buffer) | Stmt::Aim(buffer, _) = stmt {
             *buffer =

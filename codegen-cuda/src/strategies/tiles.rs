@@ -18,7 +18,9 @@ impl Builder<'_> {
         if let Some(block) = map.block_size {
             return if team == Team::Thread && map.axes.len() > 1 { self.tiled(map, &block) } else { map };
         }
-        let shares_along_second = map.axes.len() > 2 && self.reuse(&map, map.axes.len() - 2) > 0.0;
+        let fills_patch =
+            matches!(&map.axes[..], [_, .., second, last] if scope.trips(second) >= 6.0 && scope.trips(last) >= 24.0);
+        let shares_along_second = fills_patch && self.reuse(&map, map.axes.len() - 2) > 0.0;
         let (map, rows_axis) = self.with_rows(scope, map, team);
         // A third axis with reuse gets it from the cache, if the block is a patch and not a line.
         let wants_tile = shares_along_second && rows_axis != Some(map.axes.len() - 2);

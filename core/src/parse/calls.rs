@@ -153,6 +153,7 @@ impl Parser<'_> {
         }
         Ok(match (name, scalar_named(name), arguments.as_slice()) {
             (_, Some(ty), [_]) => arguments.remove(0).cast(ty),
+            (_, Some(ty), [_, _]) if ty.is_complex() => self.formula("a + b * 1j", &arguments)?.cast(ty),
             ("Not", _, [_]) => Expr::unary(UnaryOp::Not, arguments.remove(0)),
             ("bitwise_invert" | "bitwise_not" | "BitwiseNot", _, [_]) => {
                 Expr::unary(UnaryOp::BitNot, arguments.remove(0))

@@ -155,6 +155,7 @@ pub struct Program {
     pub device_code: String,
     var_names: Vec<Name>,
     buffers: Vec<Buffer>,
+    labels: u32,
 }
 
 impl Program {
@@ -171,6 +172,11 @@ impl Program {
     pub fn add_buffer(&mut self, ty: impl Into<Type>, buffer: Buffer) -> BufferId {
         self.buffers.push(buffer);
         BufferId { id: self.buffers.len() as u32 - 1, ty: ty.into() }
+    }
+
+    pub fn add_label(&mut self) -> Label {
+        self.labels += 1;
+        Label(self.labels)
     }
 
     pub fn var_name(&self, var: Var) -> &Name {

@@ -46,7 +46,7 @@ impl<'g> Lowerer<'g> {
         if matches!(region.blocks[from].kind, BlockKind::Break | BlockKind::Continue | BlockKind::Return) {
             return Ok(());
         }
-        let mut goto = |this: &mut Self, to| Stmt::Goto(*labels.entry(to).or_insert_with(|| this.new_label()));
+        let mut goto = |this: &mut Self, to| Stmt::Goto(*labels.entry(to).or_insert_with(|| this.program.add_label()));
         let mut otherwise = None;
         for link in region.blocks.outgoing(from) {
             let condition = self.condition(&link.edge.condition)?;
@@ -88,7 +88,7 @@ impl<'g> Lowerer<'g> {
                 }
             }
             BlockKind::Return => {
-                let end = self.frame.end.unwrap_or_else(|| self.new_label());
+                let end = self.frame.end.unwrap_or_else(|| self.program.add_label());
                 self.frame.end = Some(end);
                 self.emit(Stmt::Goto(end));
             }

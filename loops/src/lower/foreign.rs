@@ -15,6 +15,9 @@ use offlow_core::graph::Tasklet;
 use offlow_core::{ContainerKind, Diagnostic, Expr as Source, Name, Result, Scalar};
 use std::collections::HashSet;
 
+/// Of the functions that DaCe's expansions of library nodes call.
+const LIBRARY_PREFIXES: [&str; 7] = ["cblas_", "LAPACKE_", "mkl_", "cublas", "cusolver", "cusparse", "cufft"];
+
 #[derive(Default)]
 pub(super) struct ForeignCode {
     host: FileScope,
@@ -174,6 +177,13 @@ impl<'g> Lowerer<'g> {
                 return Err(Diagnostic::invalid(format!(
                     "this C++ tasklet uses `{name}`, which the graph never defines"
                 )));
+            }
+            if rest.starts_with('(') && LIBRARY_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+                let fault =
+                    Diagnostic::unsupported(format!("this C++ tasklet calls `{name}`, of a library that DaCe links"));
+                return Err(fault.help(
+                    "save the graph before `expand_library_nodes` or `auto_optimize` replaces its library nodes",
+                ));
             }
             let is_cudas = name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase));
             if is_cudas && rest.starts_with('(') && !GRAPH_CODE_SUPPORT.contains(&format!(" {name}(")) {

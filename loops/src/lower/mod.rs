@@ -20,7 +20,7 @@ mod tasklet;
 mod types;
 mod views;
 
-use crate::ir::{Axis, BufferId, Expr, For, Label, Map, Origin, Program, Side, Stmt, Target, Type, Var};
+use crate::ir::{Axis, BufferId, Expr, For, Map, Origin, Program, Side, Stmt, Target, Type, Var};
 use frame::Frame;
 use offlow_core::graph::{NodeKind, Schedule, State};
 use offlow_core::{DataType, Name, Result, Sdfg, Storage, sides};
@@ -73,7 +73,6 @@ struct Lowerer<'g> {
     /// By the buffer that holds their elements.
     queues: HashMap<BufferId, streams::Queue>,
     foreign: foreign::ForeignCode,
-    labels: u32,
 }
 
 impl<'g> Lowerer<'g> {
@@ -92,7 +91,6 @@ impl<'g> Lowerer<'g> {
             types: vec![],
             queues: HashMap::new(),
             foreign: foreign::ForeignCode::default(),
-            labels: 0,
         }
     }
 
@@ -178,11 +176,6 @@ impl<'g> Lowerer<'g> {
     /// The value as it is now, in a form that no later write to memory can change.
     fn pinned(&mut self, name: &str, value: Expr) -> Expr {
         if value.any(&|part| matches!(part, Expr::Load(_))) { self.hold(name, value).into() } else { value }
-    }
-
-    fn new_label(&mut self) -> Label {
-        self.labels += 1;
-        Label(self.labels)
     }
 
     /// Where a map or a library node with this schedule runs.

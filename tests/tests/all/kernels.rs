@@ -1,10 +1,11 @@
 //! Each optimisation applies to its kind of program at a large size, and is right at small odd sizes in the emulator.
 
 use offlow::{Arguments, Array, Arrays, CompileOptions, Graph, Number, OffloadOptions, Scalar, Target};
-use offlow_core::Sdfg;
+use offlow_core::graph::{LibraryOp, Product};
+use offlow_core::{DataType, Sdfg};
 use offlow_loops::LowerOptions;
 use offlow_runtime::{compare, interpret};
-use offlow_tests::build::{container, graph, state};
+use offlow_tests::build::{container, count, graph, state};
 use offlow_tests::program::program;
 
 const SIZES: [&str; 3] = ["N", "M", "K"];
@@ -145,6 +146,86 @@ fn a_triangle_of_sums_goes_to_the_library() {
               C[i, j] = C[i, j] + (A[i, k] * B[j, k] - B[i, k] * A[j, k])";
     plans(text, [3000, 1, 3000], 1, &["is a matrix product"]);
     agrees(text, [19, 1, 17], "");
+}
+
+#[test]
+fn slices_that_add_up_to_a_product_go_to_the_library() {
+    let text = "
+        in A, B: float64[N, K]
+        in C: float64[N, N]
+        for i in 0..N:
+          for k in 0..K:
+            map j=0:i+1 | C[i, j] = C[i, j] + A[i, k] * B[j, k]";
+    plans(text, [3000, 1, 3000], 1, &["is a reduction", "is a matrix product"]);
+    agrees(text, [19, 1, 17], "");
+}
+
+#[test]
+fn a_long_sum_into_few_elements_is_shared_out() {
+    let rows = "
+        in A: float64[N, M]
+        in y: float64[M]
+        for k in 0..N:
+          map j=0:M | y[j] = y[j] - A[k, j] * A[k, j]";
+    plans(rows, [1_000_000, 64, 1], 1, &["is a reduction", "split into chunks"]);
+    agrees(rows, [41, 5, 1], "chunks=3");
+    let in_place = |end: &str| {
+        format!(
+            "in A: float64[N, M]\nfor i in 0..N:\n for k in 0..{end}:\n  A[i, M - 1] = A[i, M - 1] + 0.01 * A[i, k]"
+        )
+    };
+    for (end, is_reduction) in [("M - 1", true), ("M", false)] {
+        assert_eq!(plan(program(&in_place(end)), &[50, 5000]).0.contains("is a reduction"), is_reduction);
+        agrees(&in_place(end), [3, 41, 1], "");
+    }
+}
+
+/// `X[e + shift] = X[e] @ B`, through a temporary.
+fn products_in_a_loop(shift: i64) -> Sdfg {
+    let floats = |shape| container(Scalar::F64, shape);
+    let body = state(|flow| {
+        flow.library(LibraryOp::MatMul(Product::default()), &["_a=X[e, 0:M, 0:K]", "_b=B[0:K, 0:K]"], "_c=t[0:M, 0:K]");
+        flow.map("back", "i=0:M, j=0:K", |flow| {
+            _ = flow.tasklet(&["v=t[i, j]"], "x = sin(v)", &[format!("x=X[e + {shift}, i, j]")])
+        });
+    });
+    let data = [("X", floats("N + 1, M, K")), ("B", floats("K, K")), ("t", floats("M, K").transient())];
+    graph(&SIZES, data, vec![count("e", "1", "e < N", 1, vec![body])])
+}
+
+#[test]
+fn independent_products_in_a_loop_are_one_batch() {
+    for (shift, is_batch) in [(0, true), (1, false)] {
+        assert_eq!(plan(products_in_a_loop(shift), &[5000, 32, 32]).0.contains("as a batch"), is_batch);
+        check(products_in_a_loop(shift), [6, 5, 7], true, "");
+    }
+}
+
+/// As DaCe writes `argmax(B, axis=1)`, where `B` has many equal values.
+fn places_of_maxima() -> Sdfg {
+    let fields = vec![("idx".into(), Scalar::I32.into()), ("val".into(), Scalar::F64.into())];
+    let best = container(DataType::Struct { name: "pair".into(), fields }, "N").transient();
+    let pick = "lambda x, y: pair(val=max(x.val, y.val), idx=(y.idx if x.val < y.val else x.idx))";
+    let body = state(|flow| {
+        flow.map("start", "i=0:N", |flow| _ = flow.tasklet(&[""], "p = pair(val=-1.0, idx=-1)", &["p=best[i]"]));
+        flow.map("search", "i=0:N, j=0:M", |flow| {
+            _ = flow.tasklet(&["v=A[i, j]"], "p = pair(idx=j, val=floor(9 * v))", &[format!("p=best[i] {pick}")])
+        });
+        flow.map("place", "i=0:N", |flow| _ = flow.tasklet(&["p=best[i]"], "o = p.idx", &["o=at[i]"]));
+    });
+    graph(
+        &SIZES,
+        [("A", container(Scalar::F64, "N, M")), ("at", container(Scalar::I32, "N")), ("best", best)],
+        vec![body],
+    )
+}
+
+#[test]
+fn the_first_place_of_a_maximum_is_found_in_parallel() {
+    assert!(plan(places_of_maxima(), &[1, 50_000_000]).0.contains("place of an extremum"));
+    check(places_of_maxima(), [3, 301, 1], true, "");
+    check(places_of_maxima(), [1, 2001, 1], true, "team=grid,threads=32");
+    check(places_of_maxima(), [3, 5, 1], false, "");
 }
 
 #[test]

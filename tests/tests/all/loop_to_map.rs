@@ -180,6 +180,26 @@ fn levels_go_inside_columns() {
 }
 
 #[test]
+fn columns_do_not_repeat_a_long_loop() {
+    let text = "for i in 0..N:\n s[0] = 0\n for k in 0..M:\n  s[0] = s[0] + A[i, k]\n for j in 0..M:\n  B[0, j] = 0.5 * B[0, j] + s[0]";
+    stays(text, "for i { map k; map j }", "every column would repeat");
+}
+
+#[test]
+fn trips_that_add_to_one_line_are_parallel() {
+    let text = "for i in 0..N:\n y[i] = 0\n for j in 0..M:\n  B[0, j] = B[0, j] + A[i, j]\n  y[i] = y[i] + A[i, j]";
+    check(text, "map i { map j }");
+}
+
+#[test]
+fn an_index_that_is_read_twice_is_one_index() {
+    check("for i in 0..N:\n k = where[i]\n l = where[i]\n big[l] = big[k] + x[i]\nin big: float64[1000]", "map i");
+    let changed =
+        "for i in 0..N:\n k = where[i]\n where[i] = 0\n l = where[i]\n big[l] = big[k] + 1\nin big: float64[1000]";
+    check(changed, "for i");
+}
+
+#[test]
 fn a_switch_that_may_leave_a_stale_value_is_tested_first() {
     let text = "s[0] = 0\nfor k in 1..N:\n for j in 0..M:\n  if mode == 1:\n   s[0] = A[k - 1, j]\n  elif mode == 5:\n   s[0] = 2\n  B[k, j] = s[0]\n for j in 0..M:\n  s[0] = B[k, j] + j\n  A[k, j] = s[0] * s[0]";
     stays(text, "map column { for k }; for k { for j; for j }", "if `mode == 1 or mode == 5`");

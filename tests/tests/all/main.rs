@@ -4,6 +4,7 @@ mod corpus;
 mod dace;
 mod dependence;
 mod files;
+mod idioms;
 mod interpreter;
 mod kernels;
 mod library_nodes;

@@ -1,7 +1,7 @@
 //! The smallest graph of each kind of fault that random graphs have shown.
 
 use offlow::{Arguments, Arrays, OffloadOptions, Scalar, Target};
-use offlow_core::graph::Block;
+use offlow_core::graph::{Block, BlockKind};
 use offlow_core::{Container, Sdfg};
 use offlow_tests::build::*;
 use offlow_tests::random::{Sample, Stage, check};
@@ -35,6 +35,21 @@ fn sample(sdfg: Sdfg) -> Sample {
 #[track_caller]
 fn assert_sound(sample: &Sample, stage: Stage) {
     check(sample, stage).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+#[test]
+fn jumps_in_a_body_that_is_unrolled() {
+    let leave = branch(vec![("i % 2 == 0", vec![Block::new("leave", BlockKind::Return)])]);
+    let add = state(|flow| _ = flow.tasklet(NONE, "y = i", &["y=s[0] +"]));
+    let inner = graph(&["i"], [("s", floats("1"))], vec![leave, add]);
+    let body = state(|flow| {
+        flow.map("rows", "k=0:N", |flow| {
+            flow.map("row", "i=0:6", |flow| _ = flow.nested(inner, &["i=i"], NONE, &["s=a[k] +"]));
+            flow.tasklet(NONE, "y = k", &["y=b[k]"]);
+        });
+    });
+    let sample = sample(over_n([("a", floats("N")), ("b", floats("N"))], vec![body]));
+    assert_sound(&Sample { strategy: Some("team=4,rows=1".into()), ..sample }, Stage::Run(Target::Emulated));
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod data;
 mod dataflow;
 mod library;
 mod normalise;
+mod types;
 
 use super::json::{self, Json, Object};
 use super::{OUTER, STRUCTURED, malformed};

@@ -2,8 +2,11 @@
 
 use crate::expr::{BinaryOp, UnaryOp};
 use crate::file::{DOTTED_NAMES, STRUCTURED};
-use crate::graph::{Block, BlockKind, Edge, Generation, Jump, LibraryOp, Memlet, Node, NodeKind, Region, State};
+use crate::graph::{
+    Block, BlockKind, Edge, Generation, Jump, LibraryOp, Memlet, Nested, Node, NodeKind, Region, State,
+};
 use crate::{Container, ContainerKind, Expr, Name, Range, Sdfg, Subset};
+use std::collections::BTreeSet;
 
 pub(super) fn outermost(sdfg: &mut Sdfg) {
     fn has_regions(sdfg: &Sdfg) -> bool {
@@ -12,6 +15,7 @@ pub(super) fn outermost(sdfg: &mut Sdfg) {
     if sdfg.generation == Generation::Dace1 && has_regions(sdfg) {
         sdfg.extra.insert(STRUCTURED, true.into());
     }
+    super::types::separate_structs(sdfg);
     if let Some(dotted) = sdfg.extra.remove(DOTTED_NAMES) {
         sdfg.rename(&|name| dotted[name.as_str()].as_str().map(Name::from));
     }
@@ -23,6 +27,7 @@ pub(super) fn graph(sdfg: &mut Sdfg) {
     for state in body.states_mut() {
         crate::file::scans::restore(state);
         rename_library_connectors(state);
+        super::types::resolve_decltype(state, sdfg);
         store_between_tasklets(state, sdfg);
         complete_copies(state, sdfg);
     }
@@ -30,6 +35,28 @@ pub(super) fn graph(sdfg: &mut Sdfg) {
         body.blocks.nodes_mut().flat_map(Block::regions_mut).for_each(return_if_no_jump_matches);
     }
     sdfg.body = body;
+    if sdfg.nested().next().is_some() {
+        let mut unset = sdfg.assigned_symbols();
+        if !unset.is_empty() {
+            unset = &unset & &sdfg.free_symbols();
+            stop_passing(sdfg, &unset);
+        }
+    }
+}
+
+/// DaCe's transformations may hand a nested graph a symbol that it does not use, and that has no value yet.
+fn stop_passing(sdfg: &mut Sdfg, unset: &BTreeSet<Name>) {
+    for Nested { sdfg: inner, symbol_mapping, .. } in sdfg.nested_mut() {
+        let passed =
+            symbol_mapping.iter().filter(|(_, value)| value.names().into_iter().any(|name| unset.contains(name)));
+        let passed: BTreeSet<_> = passed.map(|(name, _)| name.clone()).collect();
+        if !passed.is_empty() {
+            stop_passing(inner, &passed);
+            let (idle, assigned) = (&passed - &inner.free_symbols(), inner.assigned_symbols());
+            symbol_mapping.retain(|name, _| !idle.contains(name));
+            inner.symbols.retain(|name, _| !idle.contains(name) || assigned.contains(name));
+        }
+    }
 }
 
 /// Early releases list a size both as a symbol and as a scalar argument. If no node accesses it, it is a symbol.

@@ -57,6 +57,18 @@ fn steps(body: Vec<Block>) -> Block {
 }
 
 #[test]
+fn a_host_loop_copies_its_elements_on_the_host() {
+    let keep = state(|flow| flow.copy("a[i]", "b[k]"));
+    let body = vec![branch(vec![("a[i] > 0.5", vec![keep, assign("k", "k + 1")])])];
+    let total = state(|flow| _ = flow.tasklet(NONE, "o = k", &["o=kept[0]"]));
+    let blocks = vec![assign("k", "0"), count("i", "0", "i < N", 1, body), total];
+    let sdfg = graph(&["N", "k"], [("a", floats("N")), ("b", floats("N")), ("kept", floats("1"))], blocks);
+    let (_, outcome) = offloaded(&sdfg, &OffloadOptions { device_args: true, ..as_written() }).unwrap();
+    let explanation = outcome.explanation.to_string();
+    assert!(explanation.contains("to device  `b`"), "{explanation}");
+}
+
+#[test]
 fn copies_stay_outside_the_time_loop() {
     assert_snapshot!(plan(vec![steps(vec![map("smooth", "i=0:8", "a[i]", "b[i]"), map("update", "i=0:8", "b[i]", "a[i]")])]), @r"
     copy a -> gpu_a
