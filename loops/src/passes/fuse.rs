@@ -4,9 +4,9 @@
 //! match in their leading axes when one reduces along the others; those others stay as maps inside.
 
 use super::Context;
-use crate::analysis::{Cost, Effects, Footprint, Memory, Mode, has_map, size};
+use crate::analysis::{Cost, Effects, Footprint, Memory, Mode, any, has_map, size};
 use crate::edit::{Site, each_list, substitute};
-use crate::ir::{Axis, BufferKind, Expr, Map, Program, Side, Stmt};
+use crate::ir::{Axis, BufferKind, Combine, Expr, Map, Program, Side, Stmt, Update};
 use crate::reduction::kept_and_reduced;
 use std::collections::{HashMap, VecDeque};
 
@@ -100,6 +100,12 @@ fn shared_axes(program: &Program, site: &Site, a: &Map, b: &Map, depth: Depth) -
     let alike = a.axes.iter().zip(&b.axes).take_while(same_extent).count();
     let rank = a.axes.len().max(b.axes.len());
     if a.side != b.side || a.block_size != b.block_size || (alike < rank && (depth != Depth::Rows || alike == 0)) {
+        return None;
+    }
+    // Each search for an extremum gets a layout of its own.
+    let has_own_combiner =
+        |map: &Map| any(&map.body, |stmt| matches!(stmt, Stmt::Update(Update { combine: Combine::Custom { .. }, .. })));
+    if has_own_combiner(a) && has_own_combiner(b) {
         return None;
     }
     let (first, second) = (Footprint::of(program, a), Footprint::of(program, b));

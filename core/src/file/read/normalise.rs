@@ -36,12 +36,16 @@ pub(super) fn graph(sdfg: &mut Sdfg) {
     }
     sdfg.body = body;
     if sdfg.nested().next().is_some() {
-        let mut unset = sdfg.assigned_symbols();
+        let mut unset = assigned_at_any_depth(sdfg);
         if !unset.is_empty() {
             unset = &unset & &sdfg.free_symbols();
             stop_passing(sdfg, &unset);
         }
     }
+}
+
+fn assigned_at_any_depth(sdfg: &Sdfg) -> BTreeSet<Name> {
+    sdfg.nested().flat_map(|nested| assigned_at_any_depth(&nested.sdfg)).chain(sdfg.assigned_symbols()).collect()
 }
 
 /// DaCe's transformations may hand a nested graph a symbol that it does not use, and that has no value yet.
