@@ -5,13 +5,12 @@
 
 use super::{BinaryOp, Expr, UnaryOp, floor_div, floor_mod};
 use crate::Scalar;
-use std::collections::BTreeMap;
 
 const MOST_TERMS: usize = 256;
 
-/// A sum of terms, each a coefficient times a sorted product of atoms.
+/// A sum of terms, each a coefficient times a sorted product of atoms. The terms are sorted too, and none is zero.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Polynomial<Atom>(BTreeMap<Vec<Atom>, i64>);
+pub struct Polynomial<Atom>(Vec<(Vec<Atom>, i64)>);
 
 impl<Atom: Ord + Clone> Polynomial<Atom> {
     pub fn constant(value: i64) -> Self {
@@ -19,7 +18,7 @@ impl<Atom: Ord + Clone> Polynomial<Atom> {
     }
 
     pub fn atom(atom: Atom) -> Self {
-        Self(BTreeMap::from([(vec![atom], 1)]))
+        Self(vec![(vec![atom], 1)])
     }
 
     pub fn terms(&self) -> impl DoubleEndedIterator<Item = (&[Atom], i64)> {
@@ -27,14 +26,16 @@ impl<Atom: Ord + Clone> Polynomial<Atom> {
     }
 
     pub fn as_constant(&self) -> Option<i64> {
-        self.0.keys().all(Vec::is_empty).then(|| self.0.values().sum())
+        self.terms().map(|(atoms, coefficient)| atoms.is_empty().then_some(coefficient)).sum()
     }
 
     fn add_term(&mut self, atoms: Vec<Atom>, coefficient: i64) -> Option<()> {
-        match self.0.remove(&atoms).unwrap_or(0).checked_add(coefficient)? {
+        let found = self.0.binary_search_by(|(own, _)| own.cmp(&atoms));
+        let (Ok(place) | Err(place)) = found;
+        match found.map_or(0, |place| self.0.remove(place).1).checked_add(coefficient)? {
             0 => {}
             i64::MIN => return None,
-            sum => drop(self.0.insert(atoms, sum)),
+            sum => self.0.insert(place, (atoms, sum)),
         }
         Some(())
     }
@@ -76,10 +77,11 @@ impl<Atom: Ord + Clone> Polynomial<Atom> {
                 Some((left, coefficient.checked_div(by)?))
             });
             match divided {
-                Some((atoms, coefficient)) => quotient.0.insert(atoms, coefficient),
-                None => rest.0.insert(atoms.to_vec(), coefficient),
-            };
+                Some((atoms, coefficient)) => quotient.0.push((atoms, coefficient)),
+                None => rest.0.push((atoms.to_vec(), coefficient)),
+            }
         }
+        quotient.0.sort();
         (quotient, rest)
     }
 

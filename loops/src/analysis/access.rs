@@ -3,7 +3,8 @@
 use crate::ir::{
     Binding, BufferId, BufferKind, CallKind, Combine, Element, Expr, Program, Reduction, Stmt, Target, Var,
 };
-use std::collections::{BTreeSet, HashMap};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// Something that holds values. Two different memories never overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -234,11 +235,11 @@ impl Effects {
 }
 
 /// How many times some statements read and write each memory. An update counts as both.
-pub struct Uses(HashMap<Memory, (usize, usize)>);
+pub struct Uses(FxHashMap<Memory, (usize, usize)>);
 
 impl Uses {
     pub fn of(program: &Program, body: &[Stmt]) -> Self {
-        let mut counts: HashMap<Memory, (usize, usize)> = HashMap::new();
+        let mut counts: FxHashMap<Memory, (usize, usize)> = FxHashMap::default();
         super::walk(body, &mut |stmt| {
             own_accesses(program, stmt, &mut |access| {
                 let (reads, writes) = counts.entry(access.memory).or_default();

@@ -5,7 +5,8 @@
 
 use super::{Scope, offset_from, own_accesses};
 use crate::ir::{Axis, BinaryOp, BufferId, Element, Expr, Function, Program, Stmt, Type};
-use std::collections::{BTreeMap, HashSet};
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
 
 /// The cost of running some statements once.
 #[derive(Clone, Debug, Default)]
@@ -25,7 +26,7 @@ impl Cost {
 
     pub fn of(program: &Program, scope: &Scope, body: &[Stmt]) -> Self {
         let mut cost = Self::default();
-        let mut seen = HashSet::new();
+        let mut seen = FxHashSet::default();
         for stmt in body {
             stmt.exprs().into_iter().for_each(|expr| cost.operations += operations(expr));
             own_accesses(program, stmt, &mut |access| {

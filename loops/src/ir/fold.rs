@@ -15,11 +15,15 @@ impl Expr {
     }
 
     pub fn simplify(&mut self) {
-        // The commonest subscript is in normal form already.
+        // The commonest subscripts are in normal form already.
         if let Self::Binary(BinaryOp::Add | BinaryOp::Sub, a, b) = self
-            && matches!((&**a, &**b), (Self::Var(_), Self::Int(1.., Scalar::I64)))
+            && matches!(**b, Self::Int(1.., Scalar::I64))
+            && !a.is_index_arithmetic()
         {
-            return;
+            a.simplify();
+            if !a.is_index_arithmetic() && a.as_int().is_none() {
+                return;
+            }
         }
         if self.is_index_arithmetic() {
             *self = Self::from_polynomial(&self.polynomial_with(&|atom| atom.clone().simplified()));

@@ -4,10 +4,10 @@
 
 use crate::analysis::{Effects, Memory, Mode, own_accesses, walk};
 use crate::ir::{BufferKind, Program, Stmt, Target};
-use std::collections::HashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub fn remove_dead_code(program: &Program, body: &mut Vec<Stmt>) {
-    let mut reads = HashMap::new();
+    let mut reads = FxHashMap::default();
     walk(body, &mut |stmt| match stmt {
         Stmt::Assign(Target::Var(var), _) => _ = reads.insert(Memory::Var(*var), 0),
         Stmt::Declare(buffer) if program[*buffer].kind == BufferKind::Temporary => {
@@ -27,7 +27,7 @@ pub fn remove_dead_code(program: &Program, body: &mut Vec<Stmt>) {
 struct DeadCode<'p> {
     program: &'p Program,
     /// Of each memory that is ours to remove.
-    reads: HashMap<Memory, isize>,
+    reads: FxHashMap<Memory, isize>,
     has_changed: bool,
 }
 
@@ -97,11 +97,11 @@ fn remove_unused_declarations(program: &Program, body: &mut Vec<Stmt>) {
         list.retain(is_used);
         list.iter_mut().flat_map(Stmt::bodies_mut).for_each(|inner| retain(inner, is_used));
     }
-    let mut used = Effects::default();
+    let mut used = FxHashSet::default();
     walk(body, &mut |stmt| {
         if !matches!(stmt, Stmt::Declare(_)) {
-            own_accesses(program, stmt, &mut |access| used.note(&access));
+            own_accesses(program, stmt, &mut |access| _ = access.is_addressed() && used.insert(access.memory));
         }
     });
-    retain(body, &|stmt| !matches!(stmt, Stmt::Declare(buffer) if !used.touches(Memory::Buffer(*buffer))));
+    retain(body, &|stmt| !matches!(stmt, Stmt::Declare(buffer) if !used.contains(&Memory::Buffer(*buffer))));
 }

@@ -5,19 +5,26 @@
 
 use crate::analysis::{Effects, Memory, escapes, expr_accesses, own_accesses, walk};
 use crate::ir::{BufferKind, Combine, Expr, Program, Side, Stmt, Target, Type, Update};
-use std::collections::{HashMap, HashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 const MOST_NODES_TO_REPEAT: usize = 24;
 
 pub fn forward(program: &mut Program, body: &mut Vec<Stmt>, in_map: bool) {
-    let mut assigned = HashSet::new();
+    let mut assigned = FxHashSet::default();
     walk(body, &mut |stmt| {
         if stmt.axes().is_empty() {
             own_accesses(program, stmt, &mut |access| _ = access.writes() && assigned.insert(access.memory));
         }
     });
-    let mut pass =
-        Forward { program, assigned, in_map, now: 0, last_label: 0, written: HashMap::new(), facts: HashMap::new() };
+    let mut pass = Forward {
+        program,
+        assigned,
+        in_map,
+        now: 0,
+        last_label: 0,
+        written: FxHashMap::default(),
+        facts: FxHashMap::default(),
+    };
     pass.list(body);
 }
 
@@ -30,12 +37,12 @@ struct Fact {
 
 struct Forward<'p> {
     program: &'p mut Program,
-    assigned: HashSet<Memory>,
+    assigned: FxHashSet<Memory>,
     in_map: bool,
     now: u32,
     last_label: u32,
-    written: HashMap<Memory, u32>,
-    facts: HashMap<Expr, Fact>,
+    written: FxHashMap<Memory, u32>,
+    facts: FxHashMap<Expr, Fact>,
 }
 
 impl Forward<'_> {

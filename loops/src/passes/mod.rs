@@ -52,7 +52,7 @@ struct Context {
     options: OptimizeOptions,
     notes: Vec<String>,
     has_changed: bool,
-    /// The last body that tidying left as it was.
+    /// What tidying left last, which is not worth tidying again.
     tidy_body: Vec<Stmt>,
 }
 
@@ -60,7 +60,9 @@ struct Context {
 pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String> {
     let context = &mut Context { options: options.clone(), notes: vec![], has_changed: false, tidy_body: vec![] };
     separate_variables(program);
+    // The first round makes variables of most scalars, which gives the second much to do.
     tidy(program, context);
+    context.tidy_body.clear();
     tidy(program, context);
     if options.strict_fp {
         ordered_sums::order_sums(program);
@@ -145,12 +147,9 @@ fn tidy(program: &mut Program, context: &mut Context) {
     if program.body == context.tidy_body {
         return;
     }
-    let before = program.body.clone();
     scalars::promote_scalars(program);
     on_body(program, |program, body| tidy_list(program, body, false));
-    if program.body == before {
-        context.tidy_body = before;
-    }
+    context.tidy_body = program.body.clone();
 }
 
 /// Forwards values and removes dead code in the body of a map.
