@@ -48,6 +48,8 @@ pub struct Site {
     pub map_axes: Vec<Axis>,
     /// Of the innermost of those.
     pub side: Option<Side>,
+    /// One of them has a block size, so the graph says what its threads do.
+    pub is_laid_out: bool,
 }
 
 impl Site {
@@ -73,7 +75,8 @@ pub fn each_list(program: &mut Program, edit: &mut impl FnMut(&mut Program, &Sit
             };
             let in_map = site.in_map || matches!(stmt, Stmt::Map(_) | Stmt::Scan(_));
             let map_axes = [&site.map_axes, axes].concat();
-            let inner = Site { scope: site.scope.within(program, stmt), in_map, map_axes, side };
+            let is_laid_out = site.is_laid_out || matches!(stmt, Stmt::Map(Map { block_size: Some(_), .. }));
+            let inner = Site { scope: site.scope.within(program, stmt), in_map, map_axes, side, is_laid_out };
             stmt.bodies_mut().into_iter().for_each(|body| descend(program, &inner, body, edit));
         }
         edit(program, site, list);

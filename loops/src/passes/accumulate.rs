@@ -22,10 +22,11 @@ pub fn accumulate_in_variables(program: &mut Program) {
             if let Some((kept, reduced)) = kept_and_reduced(program, &map).filter(|(kept, _)| !kept.is_empty()) {
                 let is_product = reduced.len() == 1 && map.body.len() == 1 && is_contraction(&map.axes, &map.body);
                 let is_short = Expr::product(reduced.iter().map(Axis::extent)).as_int().is_some_and(|n| n <= SHORT);
+                let is_ours_to_lay_out = map.side == Side::Device && map.block_size.is_none() && !site.is_laid_out;
                 let fills_card = site.in_map && site.iterations() * site.scope.count(&kept) >= ENOUGH_THREADS;
                 if (is_free && map.axes.starts_with(&kept))
                     || (is_product && !site.in_map)
-                    || (map.side == Side::Device && (is_short || fills_card))
+                    || (is_ours_to_lay_out && (is_short || fills_card))
                 {
                     let elements = accumulated(program, &map.axes, &map.body, &kept);
                     let body = std::mem::take(&mut map.body);

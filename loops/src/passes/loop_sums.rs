@@ -39,7 +39,8 @@ struct Sum {
 
 impl Sum {
     fn of(program: &Program, site: &Site, uses: &Uses, repeated: &For) -> Option<Self> {
-        let (last, before) = repeated.body.split_last().filter(|_| site.side == Some(Side::Device))?;
+        let (last, before) =
+            repeated.body.split_last().filter(|_| site.side == Some(Side::Device) && !site.is_laid_out)?;
         let (to, reduction, term) = as_update(last)?;
         let axes = std::slice::from_ref(&repeated.axis);
         let pays =
