@@ -137,13 +137,7 @@ impl Gpu {
 
     /// The calling thread's context, if it has one on this GPU.
     pub(crate) fn callers_context(&self) -> Option<Context> {
-        let (mut context, mut device) = (null_mut(), -1);
-        // SAFETY: the driver has started, and writes one value through each pointer.
-        unsafe {
-            sys::cuCtxGetCurrent(&mut context);
-            sys::cuCtxGetDevice(&mut device);
-        }
-        (!context.is_null() && device == self.handle).then_some(Context(context as usize))
+        current().filter(|(_, device)| *device == self.handle).map(|(context, _)| context)
     }
 
     /// The context that the CUDA runtime uses too. It is kept until the process ends, since it is slow to make.
@@ -157,9 +151,19 @@ impl Gpu {
 
 /// The GPU of the calling thread's context, if it has one.
 pub(crate) fn current_gpu() -> Option<u32> {
-    let mut device = 0;
-    // SAFETY: the driver is present, and writes one integer.
-    version().filter(|_| unsafe { sys::cuCtxGetDevice(&mut device) } == CUresult::CUDA_SUCCESS).map(|_| device as u32)
+    current().map(|(_, device)| device as u32)
+}
+
+fn current() -> Option<(Context, sys::CUdevice)> {
+    version()?;
+    let (mut context, mut device) = (null_mut(), 0);
+    // SAFETY: the driver is present, and writes one value through each pointer.
+    let is_found = unsafe {
+        sys::cuCtxGetCurrent(&mut context);
+        // Asking with no context is an error, which compute-sanitizer would report.
+        !context.is_null() && sys::cuCtxGetDevice(&mut device) == CUresult::CUDA_SUCCESS
+    };
+    is_found.then_some((Context(context as usize), device))
 }
 
 /// This process's rank among those that a launcher such as `mpirun` started on this machine.

@@ -65,7 +65,7 @@ impl App {
             }
             self.pin_buttons(ui, scene, id);
             if !scene[id].children.is_empty() {
-                row(ui, "holds", &census(scene, id));
+                row(ui, "holds", scene[id].census.get_or_init(|| census(scene, id)));
             }
         }
         data.into_iter().for_each(|&data| list(ui, "More about the container", &scene.data[data].properties));

@@ -10,6 +10,8 @@ use egui::{Align2, Color32, FontId, Mesh, Pos2, Stroke, StrokeKind};
 const LONGEST_DASHED: f32 = 12_000.0;
 /// In pixels.
 const THINNEST: f32 = 0.6;
+/// Below this zoom, outlines and links are a pixel wide and are not smoothed.
+const FAR: f32 = 0.15;
 
 impl From<Colour> for Color32 {
     fn from(Colour([red, green, blue]): Colour) -> Self {
@@ -120,6 +122,11 @@ impl Surface for Screen<'_> {
                     fill,
                 );
             }
+            (Shape::Box(frame, _), Some(pen)) if lens.zoom < FAR && pen.width < 2.0 && fill.is_opaque() => {
+                let rect = lens.rect(frame);
+                self.specks.add_colored_rect(rect.expand(0.5), fill.lerp_to_gamma(stroke.color, THINNEST));
+                self.specks.add_colored_rect(rect.shrink(0.5), fill);
+            }
             (Shape::Box(frame, _), Some(pen)) if pen.is_dashed && lens.zoom > 0.35 => {
                 let rect = lens.rect(frame);
                 self.push(RectShape::filled(rect, 0.0, fill));
@@ -156,8 +163,19 @@ impl Surface for Screen<'_> {
 
     fn route(&mut self, route: &Route, pen: Pen) {
         // Far links are faint, so that they do not hide the nodes.
-        let faintest = if pen.width * self.lens.zoom < 0.15 { THINNEST / 2.0 } else { THINNEST };
-        self.line(self.lens.flattened(route), pen, faintest);
+        let points = self.lens.flattened(route);
+        if pen.width * self.lens.zoom >= FAR {
+            return self.line(points, pen, THINNEST);
+        }
+        let colour = Color32::from(pen.colour).gamma_multiply(THINNEST / 2.0);
+        for piece in points.windows(2) {
+            let (across, first) = (0.5 * (piece[1] - piece[0]).normalized().rot90(), self.specks.vertices.len() as u32);
+            piece
+                .iter()
+                .flat_map(|&end| [end - across, end + across])
+                .for_each(|at| self.specks.colored_vertex(at, colour));
+            self.specks.indices.extend([0, 1, 2, 1, 2, 3].map(|corner| first + corner));
+        }
     }
 
     fn text(&mut self, start: Point, text: &str, size: f32, colour: Colour) {

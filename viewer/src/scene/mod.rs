@@ -85,6 +85,9 @@ pub struct Element {
     pub(crate) reason: String,
     /// Finds it again in another version of the graph.
     pub(crate) key: u64,
+    /// What it holds, in words, once the inspector has counted that.
+    #[cfg(feature = "app")]
+    pub(crate) census: std::sync::OnceLock<String>,
 }
 
 /// One end of a link. Where `element` holds the link, this is the inside of a map's entry or exit.
