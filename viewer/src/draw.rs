@@ -13,7 +13,7 @@ const LEAST_TEXT: f32 = 4.2;
 const LEAST_BOX: f32 = 12.0;
 const LEAST_ARROW: f32 = 7.0;
 /// From far away, a box shows its links if it has this many pixels for each.
-const ROOM_FOR_LINK: f32 = 50.0;
+const ROOM_FOR_LINK: f32 = 100.0;
 const RADIUS: f32 = 7.0;
 
 #[derive(Clone, Copy)]

@@ -11,7 +11,9 @@ const LONGEST_DASHED: f32 = 12_000.0;
 /// In pixels.
 const THINNEST: f32 = 0.6;
 /// Below this zoom, outlines and links are a pixel wide and are not smoothed.
-const FAR: f32 = 0.15;
+const FAR: f32 = 0.25;
+const OCTAGON: [(f32, f32); 8] =
+    [(1.0, 0.0), (0.7, 0.7), (0.0, 1.0), (-0.7, 0.7), (-1.0, 0.0), (-0.7, -0.7), (0.0, -1.0), (0.7, -0.7)];
 
 impl From<Colour> for Color32 {
     fn from(Colour([red, green, blue]): Colour) -> Self {
@@ -56,7 +58,7 @@ impl Lens {
         let mut points = vec![self.position(route.knots[0])];
         for [from, leave, arrive, to] in route.curves() {
             let bend = (to.x - from.x).abs() * self.zoom;
-            let pieces = (1.5 * bend.sqrt()).clamp(1.0, 24.0) as usize;
+            let pieces = (if self.zoom < FAR { 0.7 } else { 1.5 } * bend.sqrt()).clamp(1.0, 24.0) as usize;
             points.extend((1..=pieces).map(|piece| {
                 let (t, s) = (piece as f32 / pieces as f32, 1.0 - piece as f32 / pieces as f32);
                 self.position(
@@ -93,6 +95,13 @@ impl<'a> Screen<'a> {
             self.shapes.push(std::mem::take(&mut self.specks).into());
         }
         self.shapes.push(shape.into());
+    }
+
+    /// A small convex shape in one colour, between those of its inside and its outline.
+    fn patch(&mut self, corners: &[Point], fill: Color32, stroke: Stroke) {
+        let (first, colour) = (self.specks.vertices.len() as u32, fill.lerp_to_gamma(stroke.color, 0.5));
+        corners.iter().for_each(|&corner| self.specks.colored_vertex(self.lens.position(corner), colour));
+        (2..corners.len() as u32).for_each(|last| self.specks.add_triangle(first, first + last - 1, first + last));
     }
 
     fn stroke(&self, pen: Pen, least_width: f32) -> Stroke {
@@ -147,10 +156,15 @@ impl Surface for Screen<'_> {
                 );
                 self.push(rect.with_round_to_pixels(false));
             }
+            (Shape::Ellipse(frame), _) if lens.zoom < FAR && fill.is_opaque() => {
+                let half = frame.size() * 0.5;
+                self.patch(&OCTAGON.map(|(x, y)| frame.centre() + point(x * half.x, y * half.y)), fill, stroke);
+            }
             (Shape::Ellipse(frame), _) => {
                 let rect = lens.rect(frame);
                 self.push(EllipseShape { stroke, ..EllipseShape::filled(rect.center(), rect.size() / 2.0, fill) });
             }
+            (Shape::Polygon(corners), Some(_)) if lens.zoom < FAR => self.patch(corners, fill, stroke),
             (Shape::Polygon(corners), _) => {
                 self.push(egui::Shape::convex_polygon(
                     corners.iter().map(|&corner| lens.position(corner)).collect(),
@@ -167,7 +181,7 @@ impl Surface for Screen<'_> {
         if pen.width * self.lens.zoom >= FAR {
             return self.line(points, pen, THINNEST);
         }
-        let colour = Color32::from(pen.colour).gamma_multiply(THINNEST / 2.0);
+        let colour = Color32::from(pen.colour).gamma_multiply(THINNEST * (self.lens.zoom / FAR).max(0.5));
         for piece in points.windows(2) {
             let (across, first) = (0.5 * (piece[1] - piece[0]).normalized().rot90(), self.specks.vertices.len() as u32);
             piece
