@@ -49,7 +49,7 @@ fn jumps_in_a_body_that_is_unrolled() {
         });
     });
     let sample = sample(over_n([("a", floats("N")), ("b", floats("N"))], vec![body]));
-    assert_sound(&Sample { strategy: Some("team=4,rows=1".into()), ..sample }, Stage::Run(Target::Emulated));
+    assert_sound(&Sample { strategy: Some("team=4,rows=1"), ..sample }, Stage::Run(Target::Emulated));
 }
 
 #[test]
