@@ -57,6 +57,9 @@ static inline int finish(const offlow_runtime* runtime, int status) {
     return status || !message ? status : runtime->fail(runtime->context, message);
 }
 
+// The loop that calls this is not put in vectors.
+__attribute__((always_inline)) inline void in_order() { __asm__ volatile("" :); }
+
 // Memory that one thread reuses from one iteration to the next.
 struct scratch {
     void* memory = nullptr;

@@ -5,6 +5,7 @@
 //! other maps have become loops, and an update is `atomic` only if another thread may make it too.
 
 mod lanes;
+mod order;
 mod sweeps;
 mod team;
 mod unroll;
@@ -42,7 +43,9 @@ pub type Roles = HashMap<Var, Role>;
 pub fn schedule(program: &mut Program, options: &HostOptions) -> Roles {
     let body = std::mem::take(&mut program.body);
     let mut scheduler = Scheduler { program, options, roles: Roles::new() };
-    scheduler.program.body = scheduler.main_thread(body, &Scope::default());
+    let mut body = scheduler.main_thread(body, &Scope::default());
+    order::keep_order(scheduler.program, &mut body);
+    scheduler.program.body = body;
     scheduler.roles
 }
 

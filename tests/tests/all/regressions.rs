@@ -64,3 +64,19 @@ fn a_map_whose_exit_no_edge_reaches() {
     sample.offload.simplify = false;
     assert_sound(&sample, Stage::Run(Target::Emulated));
 }
+
+#[test]
+fn short_rows_that_shift_along_a_diagonal() {
+    let rows = |fill: fn(&mut Flow)| count("i", "1", "i < 19", 1, vec![state(fill)]);
+    let reads_the_row_before = rows(|flow| {
+        flow.map("row", "j=1:8", |flow| _ = flow.tasklet(&["x=a[i - 1, j - 1]"], "y = x", &["y=a[i, j]"]));
+    });
+    let writes_the_row_after = rows(|flow| {
+        flow.map("row", "j=0:7", |flow| {
+            flow.tasklet(&["x=c[i, j]"], "y = x; z = -x", &["y=b[i, j]", "z=b[i + 1, j + 1]"]);
+        });
+    });
+    let arrays = ["a", "b", "c"].map(|name| (name, floats("20, 8")));
+    let sdfg = graph(&[], arrays, vec![reads_the_row_before, writes_the_row_after]);
+    assert_sound(&sample(sdfg), Stage::Run(Target::Cpu));
+}
