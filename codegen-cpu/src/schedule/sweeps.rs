@@ -123,7 +123,7 @@ impl Scheduler<'_> {
         scope: &Scope,
     ) -> Vec<Stmt> {
         let (mut scheduled, stages): (Vec<_>, Vec<_>) = list.into_iter().partition(|stmt| stmt.declared().is_some());
-        let condition = self.worth_threads(&[], &stages, scope);
+        let condition = self.worth_threads(trips.as_ref().map(|(axis, _)| axis.clone()).as_slice(), &stages, scope);
         let stages: Vec<_> =
             stages.into_iter().zip(&sweep.stages).map(|(stmt, rows)| self.by_rows(stmt, rows)).collect();
         let bound = |of: fn(&Axis) -> Expr, join: fn(Expr, Expr) -> Expr| {

@@ -101,16 +101,22 @@ pub fn check_pipeline(sample: &Sample, steps: &[Step]) -> Result<(), Failure> {
 }
 
 pub fn check(sample: &Sample, stage: Stage) -> Result<(), Failure> {
-    let (expected, original) = (sample.expected()?, Graph::from(sample.sdfg.clone()));
-    let Stage::Run(target) = stage else {
-        return check_passes(sample, original, &expected, &mut Dice::new(!sample.seed));
-    };
-    let options = blame("generator", || sample.options(target))?;
+    match stage {
+        Stage::Passes => {
+            check_passes(sample, sample.sdfg.clone().into(), &sample.expected()?, &mut Dice::new(!sample.seed))
+        }
+        Stage::Run(target) => check_build(sample, &blame("generator", || sample.options(target))?),
+    }
+}
+
+/// Checks a build with options of the caller's, as [`Stage::Run`] checks one with the sample's own.
+pub fn check_build(sample: &Sample, options: &CompileOptions) -> Result<(), Failure> {
+    let expected = sample.expected()?;
     let strategy = options.strategy.as_ref().map(|strategy| format!(" with {strategy}")).unwrap_or_default();
-    blame(format!("{target}{strategy}"), || {
+    blame(format!("{}{strategy}", options.target), || {
         let mut arguments = sample.arguments()?;
         // The second run meets what the first left in temporary memory.
-        original.compile(&options)?.run(&mut arguments, 2)?;
+        Graph::from(sample.sdfg.clone()).compile(options)?.run(&mut arguments, 2)?;
         exactly(&arguments.into_outputs(), &expected)
     })
 }

@@ -10,7 +10,7 @@ mod dataflow;
 mod dice;
 mod shapes;
 
-pub use check::{Failure, Stage, check, check_pipeline, shrink};
+pub use check::{Failure, Stage, check, check_build, check_pipeline, shrink};
 pub use dice::Dice;
 
 use crate::build::{container, sequence};

@@ -1,10 +1,10 @@
 //! The smallest graph of each kind of fault that random graphs have shown.
 
-use offlow::{Arguments, Arrays, OffloadOptions, Scalar, Target};
-use offlow_core::graph::{Block, BlockKind};
+use offlow::{Arguments, Arrays, CompileOptions, Graph, OffloadOptions, PASSES, Scalar, Target, Validation};
+use offlow_core::graph::{Block, BlockKind, NodeKind};
 use offlow_core::{Container, Sdfg};
 use offlow_tests::build::*;
-use offlow_tests::random::{Sample, Stage, check};
+use offlow_tests::random::{Sample, Stage, check, check_build};
 
 const NONE: &[&str] = &[];
 
@@ -37,19 +37,27 @@ fn assert_sound(sample: &Sample, stage: Stage) {
     check(sample, stage).unwrap_or_else(|failure| panic!("{failure}"));
 }
 
+#[track_caller]
+fn assert_sound_at_any_size(sdfg: Sdfg, target: Target, strategy: Option<&str>) {
+    let options = CompileOptions { target, strategy: strategy.map(String::from), ..CompileOptions::default() };
+    check_build(&sample(sdfg), &options).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
 #[test]
 fn jumps_in_a_body_that_is_unrolled() {
-    let leave = branch(vec![("i % 2 == 0", vec![Block::new("leave", BlockKind::Return)])]);
-    let add = state(|flow| _ = flow.tasklet(NONE, "y = i", &["y=s[0] +"]));
-    let inner = graph(&["i"], [("s", floats("1"))], vec![leave, add]);
+    let copy = state(|flow| _ = flow.tasklet(&["x=from[0]"], "y = x + 1", &["y=to[0]"]));
+    let leave =
+        branch(vec![("to[0] > 6", vec![branch(vec![("i > 2", vec![Block::new("leave", BlockKind::Return)])])])]);
+    let double = state(|flow| _ = flow.tasklet(&["x=to[0]"], "y = 2 * x", &["y=to[0]"]));
+    let inner = graph(&["i"], [("from", floats("1")), ("to", floats("1"))], vec![copy, leave, double]);
     let body = state(|flow| {
         flow.map("rows", "k=0:N", |flow| {
-            flow.map("row", "i=0:6", |flow| _ = flow.nested(inner, &["i=i"], NONE, &["s=a[k] +"]));
-            flow.tasklet(NONE, "y = k", &["y=b[k]"]);
+            flow.map("row", "i=0:16", |flow| _ = flow.nested(inner, &["i=i"], &["from=a[k, i]"], &["to=b[k, i]"]));
+            flow.tasklet(&["x=b[k, 3]"], "y = x", &["y=c[k]"]);
         });
     });
-    let sample = sample(over_n([("a", floats("N")), ("b", floats("N"))], vec![body]));
-    assert_sound(&Sample { strategy: Some("team=4,rows=1"), ..sample }, Stage::Run(Target::Emulated));
+    let sdfg = over_n([("a", floats("N, 16")), ("b", floats("N, 16")), ("c", floats("N"))], vec![body]);
+    assert_sound_at_any_size(sdfg, Target::Emulated, Some("team=4,rows=1"));
 }
 
 #[test]
@@ -79,4 +87,49 @@ fn short_rows_that_shift_along_a_diagonal() {
     let arrays = ["a", "b", "c"].map(|name| (name, floats("20, 8")));
     let sdfg = graph(&[], arrays, vec![reads_the_row_before, writes_the_row_after]);
     assert_sound(&sample(sdfg), Stage::Run(Target::Cpu));
+}
+
+#[test]
+fn an_empty_nested_graph_in_a_map() {
+    let idle = graph(&[], [], vec![state(|_| {})]);
+    let body = state(|flow| _ = flow.map("idle", "i=0:N", |flow| _ = flow.nested(idle, NONE, NONE, NONE)));
+    let inline = PASSES.iter().find(|pass| pass.name == "inline").unwrap().step();
+    let mut graph = Graph::from(over_n([("a", floats("N"))], vec![body]));
+    graph.transform(&[inline], Validation::Each).unwrap();
+    let state = graph.sdfg().body.states().next().unwrap();
+    let (exit, _) = state.nodes().find(|(_, node)| matches!(node.kind, NodeKind::Exit(_))).unwrap();
+    assert_eq!(state.incoming(exit).len(), 1, "the map's exit is still reached");
+}
+
+#[test]
+fn swept_time_steps_whose_work_grows() {
+    let step = state(|flow| {
+        flow.map("fill", "i=0:N, j=0:t", |flow| _ = flow.tasklet(NONE, "y = t", &["y=a[i, j]"]));
+        flow.tasklet(NONE, "y = 0", &["y=b[1, t]"]);
+    });
+    let sdfg = over_n([("a", floats("N, N")), ("b", floats("N, N"))], vec![count("t", "1", "t < N", 1, vec![step])]);
+    assert_sound_at_any_size(sdfg, Target::Cpu, None);
+}
+
+#[test]
+fn private_scratch_in_a_body_that_is_unrolled() {
+    let turn = state(|flow| {
+        flow.map("fill", "j=0:N", |flow| _ = flow.tasklet(&["x=row[j]"], "y = x", &["y=t[j]"]));
+        flow.map("turn", "j=0:N", |flow| _ = flow.tasklet(&["x=t[N - 1 - j]"], "y = x", &["y=row[j]"]));
+    });
+    let containers = [("first", floats("")), ("row", floats("N")), ("t", floats("N").transient())];
+    let inner = graph(&["N"], containers, vec![branch(vec![("first * first > 4", vec![turn])])]);
+    let body = state(|flow| {
+        flow.map("planes", "k=0:N", |flow| {
+            flow.map("rows", "i=0:16", |flow| {
+                flow.private("first");
+                flow.tasklet(&["x=b[k, i]"], "y = x + 1", &["y=first"]);
+                flow.nested(inner, &["N=N"], &["first=first", "row=a[k, i, 0:N]"], &["row=a[k, i, 0:N]"]);
+            });
+            flow.tasklet(&["x=a[k, 3, 0]"], "y = x", &["y=c[k]"]);
+        });
+    });
+    let arrays = [("a", floats("N, 16, N")), ("b", floats("N, 16")), ("c", floats("N"))];
+    let sdfg = over_n(arrays.into_iter().chain([("first", floats("").transient())]), vec![body]);
+    assert_sound_at_any_size(sdfg, Target::Emulated, Some("team=4,rows=1"));
 }

@@ -24,14 +24,10 @@ pub fn splice(state: &mut State, id: NodeId, outer: &mut Outer<'_>) -> Result<()
         }
         container.lifetime = Lifetime::Scope;
     }
-    let Some(Step::Run(Block { kind: BlockKind::State(inner), .. })) = into_steps(adopted.sdfg.body.clone()).pop()
-    else {
-        return Err("it is empty".into());
+    let inner = match into_steps(adopted.sdfg.body.clone()).pop() {
+        Some(Step::Run(Block { kind: BlockKind::State(inner), .. })) if inner.node_count() > 0 => inner,
+        _ => return Err("it is empty".into()),
     };
-
-    if inner.node_count() == 0 {
-        return Err("it is empty".into());
-    }
 
     // For each container, the node and the connector that it comes from, and those that it goes to.
     let mut ports: [BTreeMap<&Name, (NodeId, Option<Name>)>; 2] = Default::default();
