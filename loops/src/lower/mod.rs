@@ -3,6 +3,7 @@
 //! It needs a valid graph whose structures are flattened. Nested graphs are inlined, and views become subscripts of
 //! what they point into wherever they can. The outcome is plain: making it fast is the job of the loop passes.
 
+mod by_value;
 mod control;
 mod copy;
 mod counted;
@@ -104,7 +105,10 @@ impl<'g> Lowerer<'g> {
         Ok(self.program)
     }
 
-    fn emit(&mut self, stmt: Stmt) {
+    fn emit(&mut self, mut stmt: Stmt) {
+        if self.side == Side::Host && matches!(stmt, Stmt::Map(Map { side: Side::Device, .. })) {
+            self.pass_elements_by_value(&mut stmt);
+        }
         self.out.push(stmt);
     }
 

@@ -2,7 +2,7 @@
 
 use offlow::{Arguments, Arrays, CompileOptions, Graph, OffloadOptions, PASSES, Scalar, Target, Validation};
 use offlow_core::graph::{Block, BlockKind, NodeKind};
-use offlow_core::{Container, Sdfg};
+use offlow_core::{Container, Lifetime, Sdfg};
 use offlow_tests::build::*;
 use offlow_tests::random::{Sample, Stage, check, check_build};
 
@@ -132,4 +132,32 @@ fn private_scratch_in_a_body_that_is_unrolled() {
     let arrays = [("a", floats("N, 16, N")), ("b", floats("N, 16")), ("c", floats("N"))];
     let sdfg = over_n(arrays.into_iter().chain([("first", floats("").transient())]), vec![body]);
     assert_sound_at_any_size(sdfg, Target::Emulated, Some("team=4,rows=1"));
+}
+
+#[test]
+fn a_host_element_that_a_nested_kernel_gets_as_a_scalar() {
+    let leave = branch(vec![("factor < 0", vec![Block::new("leave", BlockKind::Return)])]);
+    let scale = state(|flow| {
+        flow.map("scale", "j=0:N", |flow| _ = flow.tasklet(&["x=row[j]", "f=factor"], "y = f * x", &["y=row[j]"]));
+    });
+    let inner = graph(&["N"], [("factor", floats("")), ("row", floats("N"))], vec![leave, scale]);
+    let call = state(|flow| _ = flow.nested(inner, &["N=N"], &["factor=u[t]", "row=a[0:N]"], &["row=a[0:N]"]));
+    let sdfg = over_n([("a", floats("N")), ("u", floats("N"))], vec![count("t", "0", "t < N", 1, vec![call])]);
+    let mut sample = sample(sdfg);
+    sample.offload.simplify = false;
+    assert_sound(&sample, Stage::Run(Target::Emulated));
+}
+
+#[test]
+fn a_persistent_container_that_becomes_private() {
+    let kept = || Container { lifetime: Lifetime::Persistent, ..floats("1") };
+    let double = state(|flow| _ = flow.tasklet(&["x=t[0]"], "y = 2 * x", &["y=out[0]"]));
+    let inner = graph(&[], [("t", kept()), ("out", floats("1"))], vec![branch(vec![("t[0] > 2", vec![double])])]);
+    let trip = state(|flow| {
+        flow.tasklet(&["x=a[i]"], "y = x", &["y=t[0]"]);
+        flow.map("row", "j=0:N", |flow| _ = flow.nested(inner, NONE, &["t=t[0]"], &["out=b[i, j]"]));
+    });
+    let containers = [("a", floats("N")), ("b", floats("N, N")), ("t", kept().transient())];
+    let sdfg = over_n(containers, vec![count("i", "0", "i < N", 1, vec![trip])]);
+    assert_sound(&sample(sdfg), Stage::Run(Target::Emulated));
 }

@@ -73,6 +73,10 @@ pub(super) fn complete(sdfg: &mut Sdfg, in_kernel: bool, private: &Storage) -> R
 }
 
 fn follow(alias: &mut Container, storage: Storage) {
+    // An alias allocates nothing, and a register cannot outlive its scope.
+    if storage == Storage::Register {
+        alias.lifetime = Lifetime::Scope;
+    }
     if alias.storage.is_device() || storage.is_device() || storage == Storage::Register {
         alias.storage = storage;
     }
