@@ -2,7 +2,7 @@
 //! choice. Guarantees whole expressions for passes that match them, and code that reads like the user's.
 
 use crate::analysis::{Effects, Memory, Uses, size};
-use crate::ir::{BinaryOp, Expr, Program, Stmt, Target, Var};
+use crate::ir::{BinaryOp, Element, Expr, Program, Side, Stmt, Target, Var};
 use std::slice::from_ref;
 
 const MOST_OPERATORS: usize = 40;
@@ -23,12 +23,15 @@ fn inline(program: &Program, uses: &Uses, list: &mut Vec<Stmt>) {
             stmt = choice;
         }
         if !matches!(stmt, Stmt::While(..) | Stmt::Scan(_)) {
+            let is_on_device = matches!(&stmt, Stmt::Map(map) if map.side == Side::Device);
+            // A later pass may move the bounds of a device map into its kernel.
+            let is_out_of_reach = |at: &Element| is_on_device && program[at.buffer].side == Side::Host;
             for expr in stmt.exprs_mut() {
                 substitute(expr, false, &mut |var, is_lazy| {
                     let slot = &mut done[waiting.iter().find(|(own, _)| *own == var)?.1];
                     // A load under a condition would become a branch.
-                    let is_free =
-                        |stmt: &mut Stmt| !is_lazy || !stmt.exprs()[0].any(&|part| matches!(part, Expr::Load(_)));
+                    let must_stay = |part: &Expr| matches!(part, Expr::Load(at) if is_lazy || is_out_of_reach(at));
+                    let is_free = |stmt: &mut Stmt| !stmt.exprs()[0].any(&must_stay);
                     if let Stmt::Assign(_, value) = slot.take_if(is_free)? { Some(value) } else { None }
                 });
             }

@@ -161,3 +161,13 @@ fn a_persistent_container_that_becomes_private() {
     let sdfg = over_n(containers, vec![count("i", "0", "i < N", 1, vec![trip])]);
     assert_sound(&sample(sdfg), Stage::Run(Target::Emulated));
 }
+
+#[test]
+fn a_bound_from_host_memory_on_an_axis_that_moves_into_the_kernel() {
+    let sum = state(|flow| _ = flow.map("sum", "i=0:N, j=0:k", |flow| _ = flow.tasklet(NONE, "y = j", &["y=a[i] +"])));
+    let containers = [("a", floats("N")), ("lengths", container(Scalar::I32, "N"))];
+    let sample = sample(over_n(containers, vec![assign("k", "lengths[0] % 3 + 2"), sum]));
+    let offload = OffloadOptions { simplify: false, ..OffloadOptions::default() };
+    let options = CompileOptions { target: Target::Emulated, strict_fp: true, offload, ..CompileOptions::default() };
+    check_build(&sample, &options).unwrap_or_else(|failure| panic!("{failure}"));
+}
