@@ -72,8 +72,7 @@ fn dimension_walked(program: &Program, body: &[Stmt], var: Var, test: &dyn Fn(&E
 
 /// Replaces each variable that an inner map reduces by a buffer, which can pass from one kernel to the next.
 fn keep_reductions_in_memory(program: &mut Program, body: &mut Vec<Stmt>) {
-    let maps = body.iter().filter_map(|stmt| if let Stmt::Map(map) = stmt { Some(map) } else { None });
-    let mut reduced: Vec<_> = maps.flat_map(|map| reduced_vars(&map.body)).map(|(var, _)| var).collect();
+    let mut reduced = reduced_by_maps(body);
     let outside: Vec<_> = reduced_vars(body).into_iter().map(|(var, _)| var).collect();
     reduced.retain(|var| !outside.contains(var));
     reduced.sort_unstable();
@@ -95,6 +94,17 @@ fn keep_reductions_in_memory(program: &mut Program, body: &mut Vec<Stmt>) {
         });
         body.insert(0, Stmt::Declare(buffer));
     }
+}
+
+/// The variables that the outermost maps of the list reduce, under branches too.
+fn reduced_by_maps(list: &[Stmt]) -> Vec<Var> {
+    let of_statement = |stmt: &Stmt| -> Vec<_> {
+        match stmt {
+            Stmt::Map(map) => reduced_vars(&map.body).into_iter().map(|(var, _)| var).collect(),
+            _ => stmt.bodies().into_iter().flat_map(|inner| reduced_by_maps(inner)).collect(),
+        }
+    };
+    list.iter().flat_map(of_statement).collect()
 }
 
 /// A list of statements that is being split: the condition under which it runs, and what each part of it repeats.

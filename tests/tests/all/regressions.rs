@@ -171,3 +171,20 @@ fn a_bound_from_host_memory_on_an_axis_that_moves_into_the_kernel() {
     let options = CompileOptions { target: Target::Emulated, strict_fp: true, offload, ..CompileOptions::default() };
     check_build(&sample, &options).unwrap_or_else(|failure| panic!("{failure}"));
 }
+
+#[test]
+fn a_sum_under_a_branch_in_ragged_blocks() {
+    let work = state(|flow| {
+        flow.map("ragged", "j=0:i", |flow| _ = flow.tasklet(NONE, "y = 4", &["y=row[j] +"]));
+        flow.map("sum", "j=0:N", |flow| _ = flow.tasklet(&["x=from[j]"], "y = x", &["y=total[0] +"]));
+    });
+    let containers = [("row", floats("N")), ("from", floats("N")), ("total", floats("1"))];
+    let inner = graph(&["N", "i"], containers, vec![branch(vec![("i % 2 == 0", vec![work])])]);
+    let body = state(|flow| {
+        flow.map("blocks", "i=0:N, k=0:N", |flow| {
+            flow.nested(inner, &["N=N", "i=i"], &["from=b[0:N]"], &["row=a[i, 0:N] +", "total=c[i] +"]);
+        });
+    });
+    let sdfg = over_n([("a", floats("N, N")), ("b", floats("N")), ("c", floats("N"))], vec![body]);
+    assert_sound_at_any_size(sdfg, Target::Emulated, None);
+}
