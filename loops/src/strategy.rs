@@ -34,6 +34,8 @@ pub struct Strategy {
     pub resident: Option<bool>,
     /// Time steps in one pass over memory. With 0, the stages of a step stay apart.
     pub steps: Option<u32>,
+    /// Maps are cut into several kernels wherever they can be, whether or not it pays.
+    pub split: bool,
 }
 
 impl Strategy {
@@ -44,6 +46,7 @@ impl Strategy {
         "team=block,threads=64,gather=true,resident=true,steps=0",
         "team=grid,threads=64,gather=true,resident=true,steps=1",
         "rows=3,tile=8,threads=32,chunks=3,bins=true,gather=false,resident=false,steps=2",
+        "split=true,gather=false",
     ];
 }
 
@@ -55,7 +58,7 @@ impl FromStr for Strategy {
         for choice in text.split(',').filter(|choice| !choice.is_empty()) {
             strategy.set(choice).ok_or_else(|| {
                 Diagnostic::invalid(format!("`{choice}` is not a choice of kernel strategy"))
-                    .help("the keys are team, threads, rows, tile, chunks, bins, gather, resident and steps")
+                    .help("the keys are team, threads, rows, tile, chunks, bins, gather, resident, steps and split")
             })?;
         }
         Ok(strategy)
@@ -83,6 +86,7 @@ impl Strategy {
             "gather" => self.gather = Some(value.parse().ok()?),
             "resident" => self.resident = Some(value.parse().ok()?),
             "steps" => self.steps = Some(number(0, 8)?),
+            "split" => self.split = value.parse().ok()?,
             _ => return None,
         }
         Some(())

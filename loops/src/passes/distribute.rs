@@ -8,10 +8,15 @@ use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, Map, Program, Side, St
 use std::slice::from_ref;
 
 pub fn distribute_maps(program: &mut Program, context: &mut Context) {
+    let is_forced = context.options.strategy.split;
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
             match stmt {
-                Stmt::Map(map) if !site.in_map && pays(program, site, &map) && is_possible(program, &map) => {
+                Stmt::Map(map)
+                    if is_ours_to_split(site, &map)
+                        && (is_forced || pays(program, site, &map))
+                        && is_possible(program, &map) =>
+                {
                     context.notes.push(format!("map {} is split around the maps inside it", map.origin.label()));
                     distribute(program, map, list);
                 }
@@ -19,6 +24,10 @@ pub fn distribute_maps(program: &mut Program, context: &mut Context) {
             }
         }
     });
+}
+
+pub(super) fn is_ours_to_split(site: &Site, map: &Map) -> bool {
+    !site.in_map && map.side == Side::Device && map.block_size.is_none() && !map.axes.is_empty() && has_map(&map.body)
 }
 
 fn pays(program: &Program, site: &Site, map: &Map) -> bool {
@@ -32,12 +41,7 @@ fn pays(program: &Program, site: &Site, map: &Map) -> bool {
     let may_be_few = !is_known || site.scope.count(&map.axes) < 4.0 * Cost::MULTIPROCESSORS;
     let is_worth_launches =
         Cost::of(program, &inside, &map.body).total() * Cost::MULTIPROCESSORS > 4.0 * Cost::MICROSECOND;
-    map.side == Side::Device
-        && !map.axes.is_empty()
-        && map.block_size.is_none()
-        && may_be_few
-        && is_worth_launches
-        && map.body.iter().any(is_wide)
+    may_be_few && is_worth_launches && map.body.iter().any(is_wide)
 }
 
 /// Each map is a part, and so is each stretch of other statements.

@@ -11,14 +11,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::slice::from_ref;
 
 pub const BUDGET: usize = 20_000;
+const FORCED_BUDGET: usize = 16;
 
 pub fn cut_oversized_kernels(program: &mut Program, context: &mut Context) {
+    let budget = if context.options.strategy.split { FORCED_BUDGET } else { BUDGET };
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
             match stmt {
-                Stmt::Map(map) if !site.in_map && map.side == Side::Device && size(&map.body) > BUDGET => {
+                Stmt::Map(map) if !site.in_map && map.side == Side::Device && size(&map.body) > budget => {
                     let label = map.origin.label().to_owned();
-                    let kernels = cut(program, map, list);
+                    let kernels = cut(program, map, budget, list);
                     context.notes.push(format!("map {label} is over the size budget; kernels made of it: {kernels}"));
                 }
                 _ => list.push(stmt),
@@ -28,7 +30,7 @@ pub fn cut_oversized_kernels(program: &mut Program, context: &mut Context) {
 }
 
 /// Returns the number of parts.
-fn cut(program: &mut Program, map: Map, list: &mut Vec<Stmt>) -> usize {
+fn cut(program: &mut Program, map: Map, budget: usize, list: &mut Vec<Stmt>) -> usize {
     let effects: Vec<_> = map.body.iter().map(|stmt| Effects::of_one(program, stmt)).collect();
     let mut last_use = BTreeMap::new();
     for (position, one) in effects.iter().enumerate() {
@@ -39,7 +41,7 @@ fn cut(program: &mut Program, map: Map, list: &mut Vec<Stmt>) -> usize {
     for (position, stmt) in map.body.iter().enumerate() {
         let is_passable = |memory: &Memory| matches!(memory, Memory::Var(var) if var.ty.scalar().is_some());
         part_size += size(from_ref(stmt));
-        if can_cut && part_size > BUDGET / 2 && !part.is_empty() && live.iter().all(is_passable) {
+        if can_cut && part_size > budget / 2 && !part.is_empty() && live.iter().all(is_passable) {
             let mut loads = vec![];
             for memory in &live {
                 let Memory::Var(var) = *memory else { continue };

@@ -4,7 +4,7 @@
 //! each inner map is a kernel over all blocks and the full width of its arrays, and every thread works out the bounds.
 
 use super::Context;
-use super::distribute::{distribute, is_possible};
+use super::distribute::{distribute, is_ours_to_split, is_possible};
 use crate::analysis::{Cost, Effects, Memory, accesses, has_map, offset_from};
 use crate::edit::{Site, each_list, fresh_like, instance, nest_of_loops, reduced_vars, rewrite, walk_mut};
 use crate::ir::{Axis, Buffer, Element, Expr, Map, Program, Side, Stmt, Target, UnaryOp, Var};
@@ -16,10 +16,11 @@ const ENOUGH_BLOCKS: f64 = 16.0 * Cost::MULTIPROCESSORS;
 const LEAST_WIDTH: f64 = 64.0;
 
 pub fn flatten_ragged_blocks(program: &mut Program, context: &mut Context) {
+    let is_forced = context.options.strategy.split;
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
             match &stmt {
-                Stmt::Map(map) if let Some(flat) = flattened(program, site, map) => {
+                Stmt::Map(map) if let Some(flat) = flattened(program, site, map, is_forced) => {
                     context.notes.push(format!("the blocks of map {} are spread over all threads", map.origin.label()));
                     distribute(program, flat, list);
                 }
@@ -30,15 +31,15 @@ pub fn flatten_ragged_blocks(program: &mut Program, context: &mut Context) {
 }
 
 /// The same map, with a body that `distribute` can split.
-fn flattened(program: &mut Program, site: &Site, map: &Map) -> Option<Map> {
-    if site.in_map || map.side != Side::Device || map.block_size.is_some() || !has_map(&map.body) {
+fn flattened(program: &mut Program, site: &Site, map: &Map, is_forced: bool) -> Option<Map> {
+    if !is_ours_to_split(site, map) {
         return None;
     }
     let blocks = |axis: &Axis| {
         let dimension = || dimension_walked(program, &map.body, axis.var, &|_| true);
         site.scope.typical(&axis.extent()).or_else(|| site.scope.typical(&dimension()?)).unwrap_or(1.0)
     };
-    if map.axes.is_empty() || map.axes.iter().map(blocks).product::<f64>() >= ENOUGH_BLOCKS {
+    if !is_forced && map.axes.iter().map(blocks).product::<f64>() >= ENOUGH_BLOCKS {
         return None;
     }
     let mut body = map.body.clone();
@@ -53,10 +54,11 @@ fn flattened(program: &mut Program, site: &Site, map: &Map) -> Option<Map> {
         parts: vec![],
         spoilt: vec![],
         has_ragged_map: false,
+        is_forced,
     };
     splitter.split(Expr::bool(true), &body)?;
     let Splitter { parts, has_ragged_map, .. } = splitter;
-    Some(map.with(map.axes.clone(), parts)).filter(|flat| has_ragged_map && is_possible(program, flat))
+    Some(map.with(map.axes.clone(), parts)).filter(|flat| (has_ragged_map || is_forced) && is_possible(program, flat))
 }
 
 /// The extent of a dimension that the variable steps through, in an element that passes the test.
@@ -123,6 +125,7 @@ struct Splitter<'a> {
     /// The variables whose values belong to one part, and are lost to the others.
     spoilt: Vec<Memory>,
     has_ragged_map: bool,
+    is_forced: bool,
 }
 
 impl Splitter<'_> {
@@ -210,7 +213,8 @@ impl Splitter<'_> {
             let width = dimension_walked(self.program, &map.body, axis.var, &is_blocked)
                 .filter(|width| self.is_known(width))?;
             let is_triangular = self.site.scope.about(&self.outer.axes).typical(&axis.extent()).is_some();
-            if is_triangular || self.site.scope.typical(&width).is_some_and(|width| width < LEAST_WIDTH) {
+            let is_narrow = self.site.scope.typical(&width).is_some_and(|width| width < LEAST_WIDTH);
+            if (is_triangular || is_narrow) && !self.is_forced {
                 return None;
             }
             // The width is only an estimate, so a thread goes round again if the bounds are further apart.
