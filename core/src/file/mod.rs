@@ -57,6 +57,12 @@ pub fn save(sdfg: &Sdfg, path: &Path, generation: Option<Generation>) -> Result<
     })
 }
 
+/// Whether [`save`] wrote this file. DaCe puts a region's number after its nodes, and we put it before them.
+pub fn was_saved_here(path: &Path) -> bool {
+    let bytes = std::fs::File::open(path).and_then(unpack::read_limited).unwrap_or_default();
+    unpack::text(bytes.into()).is_ok_and(|text| text.contains(r#""cfg_list_id":0,"nodes":["#))
+}
+
 /// The contents of a plain file, as [`save`] would write them.
 pub fn to_json(sdfg: &Sdfg, generation: Option<Generation>) -> Result<String> {
     let (mut adapted, generation) = (sdfg.clone(), generation.unwrap_or(sdfg.generation));

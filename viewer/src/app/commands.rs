@@ -177,7 +177,11 @@ impl App {
                 self.measure(ctx, Some(Measure::Time(path)));
             }
             (Purpose::Save, Some(shown)) => {
-                let save = move || shown.version.graph.save(&path, None).map(|()| format!("Saved {}", path.display()));
+                // The dialog has asked before any file is replaced.
+                let save = move || {
+                    offlow_core::file::save(shown.version.graph.sdfg(), &path, None)
+                        .map(|()| format!("Saved {}", path.display()))
+                };
                 self.writing = Job::start(ctx, "Saving", save);
             }
             (Purpose::Export, Some(shown)) => {

@@ -40,6 +40,8 @@ pub(super) fn write(scene: &Scene, layout: &Layout, theme: Theme) -> Result<Vec<
     let mut encoder = png::Encoder::new(&mut bytes, width.into(), height.into());
     encoder.set_color(png::ColorType::Rgba);
     encoder.set_compression(png::Compression::Fast);
+    // By this, `offlow render` knows a picture that it may replace.
+    encoder.add_text_chunk("Software".into(), "offlow".into()).map_err(|error| failed(&error))?;
     let written = encoder.write_header().and_then(|mut writer| writer.write_image_data(pixels.data_as_u8_slice()));
     written.map(|()| bytes).map_err(|error| failed(&error))
 }
