@@ -2,8 +2,8 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use offlow::{
-    Array, Arrays, Diagnostic, Fault, Generation, Graph, Name, Number, OffloadOptions, ParameterKind, Result,
-    Validation,
+    Array, Arrays, Destination, Diagnostic, Fault, Generation, Graph, Name, Number, OffloadOptions, ParameterKind,
+    Result, Validation,
 };
 use std::path::{Path, PathBuf};
 
@@ -46,6 +46,15 @@ impl GraphOutput {
     pub fn save(&self, graph: &Graph) -> Result<()> {
         graph.save(&self.output, self.dace.map(|major| if major == 1 { Generation::Dace1 } else { Generation::Dace2 }))
     }
+}
+
+/// Fails if saving arrays at `path` would lose the `inputs`, whoever wrote those, or a file of the user's.
+pub fn check_arrays_output(path: &Path, inputs: Option<&Path>) -> Result<()> {
+    if inputs.is_some_and(|inputs| offlow::is_same_file(inputs, path)) {
+        let message = format!("that would replace `{}`, which holds the inputs", path.display());
+        return Err(Diagnostic::new(Fault::Io, message).help("save the arrays under another name"));
+    }
+    Destination::Arrays.check(path)
 }
 
 #[derive(clap::Args)]

@@ -42,12 +42,13 @@ impl Graph {
             // What has no memory yet is about to be written, so any values serve.
             Arguments::made_up(&signature, found, 0).map(Arguments::into_inputs)
         };
-        Ok(Cutout { inputs: arguments.map(capture).transpose()?, graph: cut.sdfg.into() })
+        Ok(Cutout { inputs: arguments.map(capture).transpose()?, graph: self.derived(cut.sdfg) })
     }
 
     /// The smallest graph found by cutting parts away for as long as `interesting` holds. It has no new faults.
     pub fn reduce(&self, mut interesting: impl FnMut(&Self) -> Result<bool>) -> Result<Self> {
-        offlow_transforms::reduce(self.sdfg(), |candidate| interesting(&candidate.clone().into())).map(Self::from)
+        let reduced = offlow_transforms::reduce(self.sdfg(), |candidate| interesting(&self.derived(candidate.clone())));
+        reduced.map(|sdfg| self.derived(sdfg))
     }
 }
 

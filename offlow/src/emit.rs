@@ -2,11 +2,13 @@
 
 use crate::{Build, CompileOptions, Diagnostic, Fault, Graph, Result, Target};
 use offlow_codegen_cpu::{HostOptions, Interface, InterfaceParts, Project};
-use offlow_runtime::{Sources, write_into};
+use offlow_runtime::{Sources, write_stamped};
 use std::path::Path;
 
 impl Graph {
     /// Writes a project for the target `Cuda` or `Cpu` into a folder. It needs no compiler and no GPU.
+    ///
+    /// It replaces only files that offlow wrote and no one has edited. If another is in the way, nothing is written.
     pub fn emit(&self, options: &CompileOptions, folder: &Path) -> Result<Build> {
         self.write_project(options, folder, |project, Sources { kernels, .. }, _| {
             let files = project.files(&kernels.source(0..kernels.list.len()))?;
@@ -40,11 +42,10 @@ impl Graph {
                 &mut build,
             )
         })?;
-        for (name, contents) in files {
-            let (inner, file) = name.rsplit_once('/').unwrap_or(("", &name));
-            write_into(&folder.join(inner), file, &contents)?;
-            build.files.push(folder.join(name));
-        }
+        let moved = write_stamped(folder, &files)?;
+        let note = |path: &std::path::PathBuf| format!("an earlier release's file is kept as `{}`", path.display());
+        build.warnings.extend(moved.iter().map(note));
+        build.files.extend(files.iter().map(|(name, _)| folder.join(name)));
         Ok(build)
     }
 }

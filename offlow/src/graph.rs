@@ -1,12 +1,13 @@
 //! A loaded graph.
 
 use crate::{
-    Diagnostic, Difference, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step, Validation,
+    Destination, Diagnostic, Difference, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step,
+    Validation,
 };
 use offlow_core::{Sdfg, file};
 use offlow_runtime::announce;
 use offlow_transforms::Offloaded;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 /// A dataflow graph (an SDFG).
@@ -15,18 +16,20 @@ pub struct Graph {
     sdfg: Sdfg,
     /// How long it took to read, which counts towards a build.
     pub(crate) read_s: f64,
+    /// The file that it was read from, which saving it may replace.
+    origin: Option<PathBuf>,
 }
 
 impl From<Sdfg> for Graph {
     fn from(sdfg: Sdfg) -> Self {
-        Self { sdfg, read_s: 0.0 }
+        Self { sdfg, read_s: 0.0, origin: None }
     }
 }
 
 impl Graph {
     /// Reads a file that DaCe or offlow saved, plain or compressed. The path `-` is standard input.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::read(|| file::load(path))
+        Ok(Self { origin: path.canonicalize().ok(), ..Self::read(|| file::load(path))? })
     }
 
     /// As [`Self::load`], from the contents of such a file.
@@ -37,14 +40,24 @@ impl Graph {
     fn read(read: impl FnOnce() -> Result<Sdfg> + Send) -> Result<Self> {
         announce("reading the graph");
         let started = Instant::now();
-        crate::with_deep_stack(read).map(|sdfg| Self { sdfg, read_s: started.elapsed().as_secs_f64() })
+        crate::with_deep_stack(read).map(|sdfg| Self { read_s: started.elapsed().as_secs_f64(), ..sdfg.into() })
     }
 
     /// Writes the file whole or not at all. Compression follows the suffix, and the generation is by default the one
     /// that was read.
+    ///
+    /// It replaces the file that the graph was read from, or a graph that offlow saved. Any other file is an error.
     pub fn save(&self, path: &Path, generation: Option<Generation>) -> Result<()> {
         announce("saving the graph");
+        if !self.origin.as_ref().is_some_and(|origin| crate::is_same_file(origin, path)) {
+            Destination::Graph.check(path)?;
+        }
         file::save(&self.sdfg, path, generation)
+    }
+
+    /// A graph that was made from this one, and so may be saved in its place.
+    pub(crate) fn derived(&self, sdfg: Sdfg) -> Self {
+        Self { origin: self.origin.clone(), ..sdfg.into() }
     }
 
     /// What [`Self::save`] writes, uncompressed.

@@ -13,6 +13,7 @@
 
 mod analyze;
 mod debug;
+mod destination;
 mod doctor;
 mod emit;
 mod function;
@@ -38,6 +39,7 @@ pub mod arrays {
 
 pub use analyze::AnalyzeOptions;
 pub use debug::{Cutout, verify};
+pub use destination::{Destination, is_same_file};
 pub use doctor::{Check, Machine, doctor};
 pub use function::{Function, Returned};
 pub use generate::{Build, Code, Launch};

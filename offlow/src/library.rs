@@ -5,6 +5,7 @@ use offlow_codegen_cpu::Project;
 use offlow_core::graph::{Block, BlockKind, Jump, State};
 use offlow_core::{Expr, Scalar, Sdfg, file};
 use offlow_runtime::{Binary, HostFlags, Sources};
+use std::io::Write;
 use std::path::Path;
 
 /// The oldest that every supported NVRTC compiles for. The driver of any later GPU can finish its code.
@@ -20,7 +21,8 @@ impl Graph {
     /// On any other GPU the driver compiles them when they are first used.
     pub fn build_library(&self, options: &CompileOptions, architectures: &[String], folder: &Path) -> Result<Build> {
         let (toolchain, strict_fp) = (&options.toolchain, options.strict_fp);
-        self.write_project(options, folder, |project, sources, build| {
+        let mut shell = None;
+        let mut build = self.write_project(options, folder, |project, sources, build| {
             let (interface, images) = (project.interface, kernel_images(sources, architectures, toolchain)?);
             let found: Vec<_> = sources.libraries.iter().filter_map(|library| library.find().ok()).collect();
             let folders: Vec<_> =
@@ -49,11 +51,18 @@ impl Graph {
                     Some(kept) => build
                         .warnings
                         .push(format!("`{kept}` in the folder is kept, so DaCe derives the arguments from it")),
-                    None => files.push(("program.sdfg".into(), self.as_dace_calls_it(project, sources)?.into())),
+                    None => shell = Some(self.as_dace_calls_it(project, sources)?),
                 }
             }
             Ok(files)
-        })
+        })?;
+        if let Some(shell) = shell {
+            // JSON has no room for a stamp, so `MARK` stands for one.
+            let path = folder.join("program.sdfg");
+            crate::write_whole(&path, |file| file.write_all(shell.as_bytes()))?;
+            build.files.push(path);
+        }
+        Ok(build)
     }
 
     /// A file from which DaCe derives the very arguments that the library takes: it has the arrays on their sides, and

@@ -17,6 +17,7 @@ mod number;
 mod parallel;
 mod processor;
 mod progress;
+mod stamp;
 mod table;
 
 pub use arguments::{Arguments, Binder, Bound, Form, Random};
@@ -25,7 +26,6 @@ pub use borrowed::{ArrayRef, Element, Stream, Value};
 pub use compare::{Mismatch, compare};
 pub use compile::{
     Binary, Cache, CacheEntry, Cxx, HostFlags, Nvrtc, Toolchain, act_as_command, file_stem, run_command, set_command,
-    write_into,
 };
 pub use cuda::copy_kernel;
 pub use cuda::driver::{Gpu, local_rank, version as driver_version};
@@ -39,4 +39,5 @@ pub use num_complex::Complex64;
 pub use number::Number;
 pub use processor::readable_bytes;
 pub use progress::{announce, current_stage};
+pub use stamp::write_stamped;
 pub use table::{Activity, Counters, ProfileEntry};

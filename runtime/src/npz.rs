@@ -4,9 +4,10 @@ use crate::{Array, Arrays, Layout};
 use offlow_core::{Diagnostic, Fault, Name, Result, Scalar};
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::{fs::File, path::Path};
-use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
+use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+const ENTRY_MODE: u32 = 0o644;
 const LONGEST_HEADER: usize = 1 << 20;
 const NATIVE_ORDER: char = if cfg!(target_endian = "little") { '<' } else { '>' };
 const TYPE_CODES: [(Scalar, &str); 14] = [
@@ -48,6 +49,19 @@ pub fn read(path: &Path) -> Result<Arrays> {
 /// Writes the file whole, or not at all. It is not compressed.
 pub fn write(path: &Path, arrays: &Arrays) -> Result<()> {
     offlow_core::write_whole(path, |file| write_archive(BufWriter::new(file), arrays))
+}
+
+/// Whether [`write`] made this file. NumPy makes its entries private to their owner, and other archivers date them.
+pub fn was_written_here(path: &Path) -> bool {
+    let Some(mut archive) = File::open(path).ok().and_then(|file| ZipArchive::new(BufReader::new(file)).ok()) else {
+        return false;
+    };
+    (0..archive.len()).all(|index| {
+        archive.by_index_raw(index).is_ok_and(|entry| {
+            (entry.unix_mode().map(|mode| mode & 0o777), entry.last_modified(), entry.compression())
+                == (Some(ENTRY_MODE), Some(DateTime::default()), CompressionMethod::Stored)
+        })
+    })
 }
 
 fn read_entry(entry: &mut impl Read, size: u64) -> io::Result<Option<Array>> {
@@ -100,6 +114,7 @@ fn parse_shape(text: &str) -> Option<Vec<usize>> {
 fn write_archive(file: impl Write + Seek, arrays: &Arrays) -> io::Result<()> {
     let mut archive = ZipWriter::new(file);
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let options = options.unix_permissions(ENTRY_MODE).last_modified_time(DateTime::default());
     for (name, array) in arrays {
         archive.start_file(format!("{name}.npy"), options)?;
         write_entry(&mut archive, array)?;

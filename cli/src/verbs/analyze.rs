@@ -1,11 +1,10 @@
 use crate::flags::{Definitions, GraphFile, one_of};
 use crate::output::{Output, lines, table};
 use offlow::{
-    Amount, Analysis, AnalyzeOptions, Arguments, Bounds, CompileOptions, CostTable, Diagnostic, Fault, Gpu, Graph,
-    Result, Roofline, Target, npz, write_whole,
+    Amount, Analysis, AnalyzeOptions, Arguments, Bounds, CompileOptions, CostTable, Destination, Diagnostic, Fault,
+    Gpu, Graph, Result, Roofline, Target, npz,
 };
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -95,7 +94,7 @@ impl Analyze {
             peak_gflops: self.peak_flops,
             ..Roofline::new(analysis, program.build(), &report)
         };
-        write_whole(path, |file| file.write_all(roofline.svg().as_bytes()))
+        Destination::Picture.write(path, roofline.svg().as_bytes())
     }
 }
 

@@ -1,6 +1,6 @@
 use super::run::Inputs;
-use crate::flags::{GraphFile, GraphOutput};
-use offlow::{Diagnostic, Fault, Result, npz};
+use crate::flags::{GraphFile, GraphOutput, check_arrays_output};
+use offlow::{Destination, Result, npz};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -25,18 +25,17 @@ impl Cutout {
     pub fn run(self) -> Result<ExitCode> {
         let graph = self.graph.load()?;
         let beside = self.inputs.file().map(|_| self.destination.path().with_extension("npz"));
-        let is_input_file = |path: &PathBuf| {
-            path.exists() && path.canonicalize().ok() == self.inputs.file().and_then(|file| file.canonicalize().ok())
-        };
-        if let (None, Some(path)) = (&self.save_inputs, beside.clone().filter(is_input_file)) {
-            let message = format!("the piece's inputs would replace `{}`", path.display());
-            return Err(Diagnostic::new(Fault::Option, message).help("name their file with `--save-inputs`"));
-        }
         let inputs_path = self.save_inputs.or(beside);
+        if let Some(path) = &inputs_path {
+            check_arrays_output(path, self.inputs.file())
+                .map_err(|fault| fault.help("name a file for the piece's inputs with `--save-inputs`"))?;
+        }
         let arguments = inputs_path.as_ref().map(|_| self.inputs.bind(&graph)).transpose()?;
         let cutout = graph.cutout(&self.piece, arguments.as_ref())?;
         self.destination.save(&cutout.graph)?;
         if let Some((path, inputs)) = inputs_path.zip(cutout.inputs) {
+            // The graph may just have gone there.
+            Destination::Arrays.check(&path)?;
             npz::write(&path, &inputs)?;
         }
         Ok(ExitCode::SUCCESS)

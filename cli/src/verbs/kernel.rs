@@ -1,4 +1,4 @@
-use crate::flags::one_of;
+use crate::flags::{check_arrays_output, one_of};
 use crate::output::{self, Output};
 use clap::{ArgMatches, Args, FromArgMatches};
 use offlow::kernels::{self, KernelText, Runner, Tag};
@@ -146,6 +146,7 @@ impl Kernel {
             }
         }
         if let Some(path) = &self.outputs {
+            check_arrays_output(path, self.inputs.as_deref())?;
             let (arrays, report) = Runner::new(kernel, options(Target::Auto)).call(inputs)?;
             npz::write(path, &arrays)?;
             data["report"] = serde_json::json!(report);

@@ -1,8 +1,7 @@
 use crate::flags::{GraphFile, OffloadFlags, one_of};
 use crate::output;
-use offlow::Result;
+use offlow::{Destination, Result};
 use offlow_viewer::{Format, Layout, Scene, Theme};
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -36,7 +35,7 @@ impl Render {
         let scene = Scene::new(graph.sdfg());
         let layout = Layout::new(&scene, |id| self.depth.is_some_and(|depth| scene.ancestors(id).count() > depth));
         let picture = offlow_viewer::render(&scene, &layout, format, self.theme)?;
-        offlow::write_whole(&self.output, |file| file.write_all(&picture))?;
+        Destination::Picture.write(&self.output, &picture)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,8 +1,7 @@
-use crate::flags::{CompileFlags, Definitions, GraphFile, one_of};
+use crate::flags::{CompileFlags, Definitions, GraphFile, check_arrays_output, one_of};
 use crate::output::{self, Output, lines, table, to_json};
-use offlow::{Arguments, Array, Arrays, CompileOptions, Graph, Report, Result, Target, npz, write_whole};
+use offlow::{Arguments, Array, Arrays, CompileOptions, Destination, Graph, Report, Result, Target, npz};
 use serde::Serialize;
-use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -77,6 +76,9 @@ pub struct Run {
 
 impl Run {
     pub fn run(self, output: Output) -> Result<ExitCode> {
+        // Before the run, which may be long.
+        self.outputs.iter().try_for_each(|path| check_arrays_output(path, self.inputs.file()))?;
+        self.report.iter().try_for_each(|path| Destination::Report.check(path))?;
         let graph = self.graph.load()?;
         let started = Instant::now();
         let mut arguments = self.inputs.bind(&graph)?;
@@ -116,8 +118,7 @@ impl Run {
             npz::write(path, &arrays)?;
         }
         if let Some(path) = &self.report {
-            let text = to_json(&report)?;
-            write_whole(path, |file| writeln!(file, "{text}"))?;
+            Destination::Report.write(path, (to_json(&report)? + "\n").as_bytes())?;
         }
         let explanation = if self.flags.offload.explain { &program.build().explanation[..] } else { &[] };
         let outputs = if self.outputs.is_some() { vec![] } else { summarise(&arrays) };

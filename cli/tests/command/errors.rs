@@ -3,7 +3,7 @@
 use crate::{Desk, Ended};
 
 #[track_caller]
-fn assert_refused(desk: &Desk, line: &str, variables: &[(&str, &str)], status: i32, message: &str) {
+pub fn assert_refused(desk: &Desk, line: &str, variables: &[(&str, &str)], status: i32, message: &str) {
     let before = desk.files();
     let Ended { status: actual, stdout, stderr } = desk.run_with(line, variables);
     assert_eq!((actual, stdout.as_str()), (Some(status), ""), "{stderr}");

@@ -2,6 +2,7 @@
 
 mod debugging;
 mod errors;
+mod files;
 mod front_ends;
 mod pictures;
 mod verbs;

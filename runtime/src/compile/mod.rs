@@ -10,10 +10,10 @@ pub use cxx::{Cxx, HostFlags};
 pub use nvrtc::Nvrtc;
 pub use process::{act_as_command, run_command, set_command};
 
+use crate::write_stamped;
 use libloading::Library;
-use offlow_core::{Diagnostic, Fault, Result, write_whole};
+use offlow_core::{Diagnostic, Fault, Result};
 use process::Failure;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -76,7 +76,7 @@ impl Toolchain {
 
     /// Leaves a file in the folder `keep`, if there is one.
     pub fn keep_file(&self, name: &str, text: &str) -> Result<()> {
-        self.keep.as_deref().map_or(Ok(()), |folder| write_into(folder, name, text.as_bytes()))
+        self.keep.as_deref().map_or(Ok(()), |folder| write_stamped(folder, &[(name, text)]).map(drop))
     }
 
     fn compile(&self, job: &Job<'_>) -> Result<Binary> {
@@ -105,7 +105,7 @@ impl Toolchain {
         crate::announce(format!("compiling {}", job.subject));
         let folder = cache.as_ref().and_then(Cache::workspace).map_or_else(temporary_folder, Ok)?;
         let (source, output) = (folder.path().join(&job.file), folder.path().join("binary"));
-        write_into(folder.path(), &job.file, job.source.as_bytes())?;
+        std::fs::write(&source, job.source).map_err(|error| io_fault("write", &source, &error))?;
         let outcome = job.compiler.compile(&job.flags, &source, &output, self.timeout);
         outcome.map_err(|failure| self.explain(job, failure, folder.path()))?;
         let bytes = std::fs::read(&output).map_err(|error| io_fault("read", &output, &error))?;
@@ -145,8 +145,8 @@ impl Job<'_> {
     fn leave_in(&self, folder: &Path) -> Result<()> {
         let command = self.compiler.command(&self.flags, self.file.as_ref(), format!("{}.out", self.file).as_ref());
         let words: Vec<_> = command.iter().map(|word| quoted(&word.to_string_lossy())).collect();
-        write_into(folder, &self.file, self.source.as_bytes())?;
-        write_into(folder, &format!("{}.sh", self.file), format!("{}\n", words.join(" ")).as_bytes())
+        let (script, line) = (format!("{}.sh", self.file), format!("{}\n", words.join(" ")));
+        write_stamped(folder, &[(&self.file, self.source), (&script, &line)]).map(drop)
     }
 }
 
@@ -179,12 +179,6 @@ pub fn file_stem(name: &str) -> String {
     if stem.is_empty() { "program".into() } else { stem }
 }
 
-/// Writes a file whole, making its folder if need be.
-pub fn write_into(folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
-    std::fs::create_dir_all(folder).map_err(|error| io_fault("create", folder, &error))?;
-    write_whole(&folder.join(name), |file| file.write_all(bytes))
-}
-
 /// Stands for a compiler's version, and is far quicker to find: an upgrade changes the file.
 fn fingerprint(program: &Path) -> String {
     let path = program.canonicalize().unwrap_or_else(|_| program.into());
@@ -197,7 +191,7 @@ fn temporary_folder() -> Result<tempfile::TempDir> {
     folder.map_err(|error| io_fault("create a folder in", &std::env::temp_dir(), &error))
 }
 
-fn io_fault(verb: &str, path: &Path, error: &std::io::Error) -> Diagnostic {
+pub(crate) fn io_fault(verb: &str, path: &Path, error: &std::io::Error) -> Diagnostic {
     Diagnostic::new(Fault::Io, format!("cannot {verb} `{}`: {error}", path.display()))
 }
 
