@@ -12,6 +12,7 @@ use std::collections::{HashMap, HashSet};
 
 /// DaCe ignores attributes that begin with `_meta`.
 const WAS_PARALLEL: &str = "_meta_was_parallel";
+const IS_ORDERED: &str = "_meta_ordered";
 
 /// Replaces every `Default` schedule and storage by what it stands for, in nested graphs too.
 /// Views, references and the arguments of nested graphs take the storage of what they point at.
@@ -44,9 +45,15 @@ impl Node {
         }
     }
 
-    /// Whether this is a `Sequential` map that came so. Its author may count on the order of its iterations.
+    /// Whether DaCe runs this map's iterations in sequence, so that its author may count on their order.
     pub fn is_ordered(&self) -> bool {
-        self.schedule() == Some(&Schedule::Sequential) && self.extra.get(WAS_PARALLEL).is_none()
+        let came_sequential = self.schedule() == Some(&Schedule::Sequential) && self.extra.get(WAS_PARALLEL).is_none();
+        came_sequential || self.extra.get(IS_ORDERED).is_some()
+    }
+
+    /// Records that the order of a map's iterations may matter, whatever schedule it has or gets.
+    pub fn keep_order(&mut self) {
+        self.extra.insert(IS_ORDERED, true.into());
     }
 
     /// Makes a map or a library node `Sequential`, and records that it may still run in any order.

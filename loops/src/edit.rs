@@ -126,7 +126,7 @@ pub fn substitute(program: &mut Program, body: &mut [Stmt], values: &HashMap<Var
 }
 
 pub fn fresh_like(program: &mut Program, var: Var) -> Var {
-    program.add_var(program.var_name(var).clone(), var.ty)
+    program.add_var_like(var)
 }
 
 /// A copy of a map's body, with variables, buffers and labels of its own, and with these values for other variables.

@@ -1,12 +1,15 @@
 //! The passes that can be asked for by name.
 
-use crate::{Pass, Step, expand_library_nodes, flatten_structures, maps, no_such, offload, parallel, simplify};
+use crate::{Pass, Step, expand_library_nodes, flatten_structures, implied, maps, no_such, offload, parallel, simplify};
 use offlow_core::data::Side;
-use offlow_core::{Diagnostic, Fault, Result};
+use offlow_core::{Diagnostic, Fault, Result, Sdfg};
+use std::borrow::Cow;
 
 /// Every pass, in the order that `offlow passes` lists them.
 pub const PASSES: &[Pass] = &[
     flatten_structures::PASS,
+    implied::PASS,
+    implied::fourier::FFT_AXIS,
     expand_library_nodes::PASS,
     simplify::SIMPLIFY,
     simplify::RAISE_CONTROL_FLOW,
@@ -39,7 +42,14 @@ pub(crate) fn simplification(side: Side, reorder: bool) -> Vec<Step> {
 }
 
 /// The passes that placement and code generation cannot do without. They run first, even with `--no-simplify`.
-pub(crate) const NORMALIZATION: &[Pass] = &[flatten_structures::PASS, expand_library_nodes::NEEDED];
+pub(crate) const NORMALIZATION: &[Pass] = &[flatten_structures::PASS, implied::PASS, expand_library_nodes::NEEDED];
+
+/// The graph as it is called and interpreted: with members in the place of structures, and with nothing implied.
+pub fn flattened(sdfg: &Sdfg) -> Result<Cow<'_, Sdfg>> {
+    let mut flat = sdfg.clone();
+    let changed = flatten_structures::run(&mut flat)? | implied::run(&mut flat)?;
+    Ok(if changed { Cow::Owned(flat) } else { Cow::Borrowed(sdfg) })
+}
 
 /// Parses `NAME` or `NAME:KEY=VALUE,KEY=VALUE`. A pass that lists the key `*` takes any key.
 impl std::str::FromStr for Step {

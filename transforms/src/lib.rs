@@ -6,16 +6,16 @@ mod driver;
 mod expand_library_nodes;
 mod extract;
 mod flatten_structures;
+mod implied;
 mod maps;
 mod offload;
 mod parallel;
 mod pass;
 mod simplify;
 
-pub use catalog::PASSES;
+pub use catalog::{PASSES, flattened};
 pub use driver::{PassReport, Validation, Watcher, run_passes};
 pub use extract::{Cutout, cutout, reduce};
-pub use flatten_structures::flattened;
 pub use offload::{
     CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, Residence, WorkReason, offload, offload_watched,
     prepare_for_host,

@@ -15,7 +15,7 @@ mod work;
 use crate::HostOptions;
 use offlow_loops::analysis::{Scope, any};
 use offlow_loops::edit::{nest_of_loops, walk_mut};
-use offlow_loops::ir::{Axis, Expr, Map, Origin, Program, Side, Stmt, Type, Var};
+use offlow_loops::ir::{Axis, Expr, Map, Origin, Program, Side, Stmt, Var};
 use offlow_loops::reduction::{accumulate, accumulated};
 use std::collections::HashMap;
 
@@ -115,7 +115,7 @@ impl Scheduler<'_> {
     fn read_bounds(&mut self, map: &mut Map) -> Vec<Stmt> {
         let bounds = map.axes.iter_mut().flat_map(|axis| [("first", &mut axis.start), ("end", &mut axis.end)]);
         let read = |(name, bound): (&str, &mut Expr)| {
-            let var = self.program.add_var(name, Type::INDEX);
+            let var = self.program.add_index(name);
             Stmt::set(var, std::mem::replace(bound, var.into()))
         };
         bounds.filter(|(_, bound)| bound.has_load()).map(read).collect()
@@ -123,14 +123,14 @@ impl Scheduler<'_> {
 
     /// A map with this role, and one iteration for each thread.
     fn for_each_thread(&mut self, role: Role, body: Vec<Stmt>, origin: Origin) -> Stmt {
-        let var = self.program.add_var("thread", Type::INDEX);
+        let var = self.program.add_index("thread");
         self.roles.insert(var, role);
         host_map(vec![Axis { var, start: 0.into(), end: 1.into() }], body, origin)
     }
 
     /// An axis over runs of `size` iterations, and the given axis narrowed to one run.
     fn tiled(&mut self, axis: &Axis, size: i64) -> (Axis, Axis) {
-        let var = self.program.add_var(format!("{}_tile", self.program.var_name(axis.var)), Type::INDEX);
+        let var = self.program.add_index(format!("{}_tile", self.program.var_name(axis.var)));
         let start = (axis.start.clone() + Expr::index(size) * var).simplified();
         let is_even = axis.extent().as_int().is_some_and(|extent| extent % size == 0);
         let end = if is_even { start.clone() + size } else { (start.clone() + size).at_most(axis.end.clone()) };

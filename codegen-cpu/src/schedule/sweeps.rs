@@ -8,7 +8,7 @@ use super::{Role, Scheduler, clear_atomic, host_map};
 use offlow_core::Scalar;
 use offlow_loops::analysis::{Effects, Memory, Scope, accesses, any};
 use offlow_loops::edit::{nest_of_loops, reduced_vars, walk_mut};
-use offlow_loops::ir::{Axis, BinaryOp, BufferId, Expr, For, Map, Origin, Side, Stmt, Target, Type, Update};
+use offlow_loops::ir::{Axis, BinaryOp, BufferId, Expr, For, Map, Origin, Side, Stmt, Target, Update};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Less data than this stays in the caches anyway.
@@ -133,7 +133,7 @@ impl Scheduler<'_> {
         let (top, bottom) =
             (bound(|axis| axis.start.clone(), Expr::at_most), bound(|axis| axis.end.clone(), Expr::at_least));
         let [bands, phase, band, first, last, step] =
-            ["bands", "phase", "band", "first", "last", "step"].map(|name| self.program.add_var(name, Type::INDEX));
+            ["bands", "phase", "band", "first", "last", "step"].map(|name| self.program.add_index(name));
         let (lag_of_a_trip, height) = (stages.len() as i64 * sweep.reach, bottom.clone() - top.clone());
         let depth = trips.as_ref().map_or(1, |(_, most)| *most) * lag_of_a_trip;
         let fills_wedges = Expr::Var(phase).equals(1);
@@ -190,7 +190,7 @@ impl Scheduler<'_> {
             _ => Map { axes: vec![], body: vec![stmt], side: Side::Host, origin: Origin::default(), block_size: None },
         };
         if let Rows::Only(row) = rows {
-            let var = self.program.add_var("row", Type::INDEX);
+            let var = self.program.add_index("row");
             map.axes.insert(0, Axis { var, start: row.clone(), end: (row.clone() + 1).simplified() });
         }
         map

@@ -170,8 +170,7 @@ impl Scheduler<'_> {
             }
         });
         let mut over_all = |work: &dyn Fn(Element) -> Stmt| {
-            let axis =
-                |end: &Expr| Axis { var: self.program.add_var("n", Type::INDEX), start: 0.into(), end: end.clone() };
+            let axis = |end: &Expr| Axis { var: self.program.add_index("n"), start: 0.into(), end: end.clone() };
             let axes: Vec<_> = shape.iter().map(axis).collect();
             let element = Element { buffer: own, indices: axes.iter().map(|axis| axis.var.into()).collect() };
             host_map(axes, vec![work(element)], Origin::default())
@@ -206,7 +205,7 @@ impl Scheduler<'_> {
         let start = |var| Stmt::set(var, Expr::identity(scan.reduction, ty));
         let fold = |var, value| update(Target::Var(var), combine.clone(), value);
         let own_share = [scan.body, vec![fold(total, scan.value), Stmt::store(scan.to.clone(), total)]].concat();
-        let second = Axis { var: self.program.add_var("n", Type::INDEX), ..axis.clone() };
+        let second = Axis { var: self.program.add_index("n"), ..axis.clone() };
         scan.to
             .indices
             .iter_mut()

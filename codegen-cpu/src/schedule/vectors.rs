@@ -3,8 +3,8 @@
 use super::team::{contested, is_apart};
 use super::{Scheduler, host_map};
 use offlow_loops::analysis::{Footprint, Scope, any};
-use offlow_loops::edit::{nest_of_loops, reduced_vars};
-use offlow_loops::ir::{Axis, Combine, Map, Origin, Reduction, Stmt, Var};
+use offlow_loops::edit::{nest_of_loops, reduced_vars, walk_mut};
+use offlow_loops::ir::{Axis, Combine, Expr, Map, Origin, Reduction, Stmt, Target, Var};
 use offlow_loops::reduction::{accumulate, accumulated};
 use std::collections::BTreeMap;
 
@@ -71,8 +71,8 @@ impl Scheduler<'_> {
         };
         let origin = if map.axes.is_empty() { map.origin.clone() } else { Origin::default() };
         let totals = accumulated(self.program, std::slice::from_ref(&axis), &body, &[]);
-        let inner =
-            accumulate(self.program, host_map(vec![axis], body, origin), totals).into_iter().flat_map(
+        let accumulating = accumulate(self.program, host_map(vec![axis], body, origin), totals);
+        let inner = accumulating.into_iter().flat_map(
                 |stmt| match stmt {
                     Stmt::Map(mut map) => self.innermost(map.axes.remove(0), map.body, map.origin),
                     _ => vec![stmt],
@@ -82,11 +82,24 @@ impl Scheduler<'_> {
     }
 
     /// A loop whose iterations are independent, in vectors if it can be.
-    pub(super) fn innermost(&self, axis: Axis, body: Vec<Stmt>, origin: Origin) -> Vec<Stmt> {
-        match self.may_vectorise(&axis, &body) {
-            true => vec![host_map(vec![axis], body, origin)],
-            false => nest_of_loops(vec![axis], body, &origin),
+    pub(super) fn innermost(&mut self, axis: Axis, mut body: Vec<Stmt>, origin: Origin) -> Vec<Stmt> {
+        if !self.may_vectorise(&axis, &body) {
+            return nest_of_loops(vec![axis], body, &origin);
         }
+        // OpenMP does not say what becomes of an extremum that starts as NaN, so the lanes get one that does not.
+        let (mut before, mut after) = (vec![], vec![]);
+        for (var, reduction) in reductions(&body).unwrap_or_default() {
+            let picks = matches!(reduction, Reduction::Min | Reduction::Max);
+            let Some(ty) = var.ty.scalar().filter(|ty| picks && ty.is_float()) else { continue };
+            let part = self.program.add_var_like(var);
+            walk_mut(&mut body, &mut |stmt| match stmt {
+                Stmt::Update(update) if update.to == Target::Var(var) => update.to = Target::Var(part),
+                _ => {}
+            });
+            before.push(Stmt::set(part, Expr::identity(reduction, ty)));
+            after.push(Stmt::update(Target::Var(var), reduction, part, false));
+        }
+        [before, vec![host_map(vec![axis], body, origin)], after].concat()
     }
 
     pub(super) fn may_vectorise(&self, axis: &Axis, body: &[Stmt]) -> bool {

@@ -52,7 +52,7 @@ fn node(state: &mut State, id: NodeId, library: &crate::graph::Library, sdfg: &S
         }
         Transpose => builder.transpose(&[1, 0], &1.into(), &0.into()),
         TensorTranspose { axes, alpha, beta } => builder.transpose(axes, alpha, beta),
-        Fft { inverse, factor } => builder.fourier(*inverse, factor),
+        Fft { inverse, factor, .. } => state.refuse_open_axis(id).and_then(|()| builder.fourier(*inverse, factor)),
         Ger { alpha } => builder.rank_one_update(alpha),
         Axpy { a } => builder.axpy(a),
         Copy => builder.copy(),

@@ -1,4 +1,4 @@
-//! The types of tasklet expressions. They are C++'s, since that is what DaCe runs.
+//! The types of tasklet expressions. They are C++'s, since that is what DaCe runs, but integers are compared by value.
 //!
 //! The interpreter and the code generators both take their rules from here. Map parameters are `int64`.
 
@@ -37,8 +37,24 @@ pub fn binary(op: BinaryOp, left: Scalar, right: Scalar) -> Typing {
     match op {
         BinaryOp::And | BinaryOp::Or => Typing::uniform(Scalar::Bool),
         BinaryOp::Shl | BinaryOp::Shr => Typing::uniform(left.promoted()),
-        _ if op.is_comparison() => Typing { operands: left.common(right), result: Scalar::Bool },
+        _ if op.is_comparison() => {
+            let loses_sign =
+                left.common(right) == Scalar::U32 && (left.is_signed_integer() || right.is_signed_integer());
+            Typing { operands: if loses_sign { Scalar::I64 } else { left.common(right) }, result: Scalar::Bool }
+        }
         _ => Typing::uniform(left.common(right)),
+    }
+}
+
+/// For a comparison of a signed integer with a `uint64`, which no type holds both of: the position of the signed
+/// operand, and the outcome if that is negative.
+pub fn outcome_if_negative(op: BinaryOp, left: Scalar, right: Scalar) -> Option<(usize, bool)> {
+    use BinaryOp::{Ge, Gt, Le, Lt, Ne};
+    match (left, right) {
+        _ if !op.is_comparison() => None,
+        (signed, Scalar::U64) if signed.is_signed_integer() => Some((0, matches!(op, Lt | Le | Ne))),
+        (Scalar::U64, signed) if signed.is_signed_integer() => Some((1, matches!(op, Gt | Ge | Ne))),
+        _ => None,
     }
 }
 

@@ -18,6 +18,8 @@ use std::path::Path;
 const OUTER: &str = "^";
 /// DaCe 1's mark of a graph with regions. The reader leaves it on an outermost graph that has any.
 const STRUCTURED: &str = "using_experimental_blocks";
+/// Marks an edge or a jump by which the reader settled an order that the file left open. It is not saved.
+pub(crate) const LEFT_OPEN: &str = "_meta_left_open";
 /// Where a saved graph keeps the dotted names of flattened members. DaCe ignores what begins with `_meta`.
 const DOTTED_NAMES: &str = "_meta_dotted_names";
 

@@ -3,9 +3,9 @@
 //! Connectors keep DaCe's names, which each variant lists. Operands are their memlets' subsets, without the dimensions
 //! of size 1 unless the variant says otherwise. Axes count from 0.
 
-use super::Schedule;
+use super::{NodeId, NodeKind, Schedule, State};
 use crate::expr::{Combiner, Reduction};
-use crate::{Expr, Name};
+use crate::{Diagnostic, Expr, Name, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Library {
@@ -67,8 +67,8 @@ pub enum LibraryOp {
     Solve,
     /// `_ain` → `_aout`
     Inverse,
-    /// `_inp` → `_out`, unnormalised, times `factor`.
-    Fft { inverse: bool, factor: Expr },
+    /// `_inp` → `_out`, unnormalised, times `factor`. DaCe does not save the axis of an operand that has several.
+    Fft { inverse: bool, factor: Expr, along_last_axis: bool },
     /// `_cpy_in` → `_cpy_out`
     Copy,
     /// Optional `_fill_val` → `_fill_out`
@@ -91,4 +91,22 @@ pub enum LibraryOp {
     Norm2 { axis: Option<usize> },
     /// Its properties are in the node's `extra`.
     Unknown { classpath: String },
+}
+
+impl State {
+    /// Whether the node is a Fourier transform that could go along more than one axis of its input.
+    pub fn has_open_axis(&self, id: NodeId) -> bool {
+        let NodeKind::Library(library) = &self[id].kind else { return false };
+        let mut inputs = self.incoming(id).into_iter().filter_map(|link| link.edge.memlet.as_ref());
+        matches!(library.op, LibraryOp::Fft { along_last_axis: false, .. })
+            && inputs.any(|memlet| memlet.subset.0.iter().filter(|range| !range.is_point()).count() > 1)
+    }
+
+    pub fn refuse_open_axis(&self, id: NodeId) -> Result<()> {
+        if !self.has_open_axis(id) {
+            return Ok(());
+        }
+        Err(Diagnostic::unsupported("the graph does not say along which axis this Fourier transform goes")
+            .help("name it with the pass `fft-axis:axis=N`: `offlow transform -p`, or `Graph.transform` in Python"))
+    }
 }

@@ -143,9 +143,7 @@ impl Parser<'_> {
         if let Some((.., formula)) = FORMULAS.iter().find(|known| (known.0, known.1) == (name, arguments.len())) {
             return self.formula(formula, &arguments);
         }
-        // Despite its name, DaCe compiles this as C's division.
-        let truncates = self.in_tasklet && name == "int_floor";
-        if let Some(op) = if truncates { Some(BinaryOp::Div) } else { operator(name, self.dialect) } {
+        if let Some(op) = operator(name, self.dialect) {
             let chains = crate::expr::Reduction::of(op).is_some();
             let fits = arguments.len() == 2 || chains;
             let chain = arguments.into_iter().reduce(|a, b| Expr::binary(op, a, b)).filter(|_| fits);

@@ -18,8 +18,6 @@ pub(super) struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     position: usize,
     pub dialect: Dialect,
-    /// The text is the body of a tasklet.
-    pub in_tasklet: bool,
     nesting: usize,
     /// How much more the text may swell as its functions are spelled out.
     pub growth_left: usize,
@@ -39,15 +37,7 @@ pub(super) struct Arguments {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, dialect: Dialect) -> Result<Self> {
-        Ok(Self {
-            text,
-            tokens: token::tokens(text)?,
-            position: 0,
-            dialect,
-            in_tasklet: false,
-            nesting: 0,
-            growth_left: MOST_GROWTH,
-        })
+        Ok(Self { text, tokens: token::tokens(text)?, position: 0, dialect, nesting: 0, growth_left: MOST_GROWTH })
     }
 
     pub fn peek(&self) -> &Token<'a> {

@@ -9,6 +9,7 @@ mod statement;
 mod token;
 
 pub(crate) use calls::scalar_named;
+pub(crate) use statement::fetch_in_chains;
 
 use crate::expr::{BinaryOp, Combiner, Reduction, Statement};
 use crate::graph::Generation;
@@ -83,7 +84,6 @@ pub(crate) fn expression_in(text: &str, generation: Generation) -> Result<Expr> 
 
 pub(crate) fn statements_in(text: &str, generation: Generation) -> Result<Vec<Statement>> {
     let mut parser = Parser::new(text, Dialect { symbolic: false, generation })?;
-    parser.in_tasklet = true;
     let body = parser.block()?;
     parser.finish(body)
 }

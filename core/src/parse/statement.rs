@@ -4,7 +4,7 @@ use super::calls::{scalar_named, unqualified};
 use super::expression::Parser;
 use super::token::Kind;
 use crate::expr::{Function, Statement};
-use crate::{DataType, Expr, Result};
+use crate::{DataType, Expr, Name, Result};
 
 /// Functions of one or two values that write two results to their last arguments.
 const WRITERS: [(&str, usize, [&str; 2]); 4] = [
@@ -17,6 +17,36 @@ const WRITERS: [(&str, usize, [&str; 2]); 4] = [
 /// The exponent that `frexp` gives. The last term mends a logarithm that was rounded up to a whole number.
 const EXPONENT: &str =
     "int32(floor(log2(abs(a)))) + (abs(ldexp(a, -int32(floor(log2(abs(a)))))) >= 1) if isfinite(a) and a != 0 else 0";
+
+/// Begins the names of the locals that hold the right side of a chain of assignments.
+const TEMPORARY: &str = "__value_";
+
+/// Where a chain `a = b = x` ends in one of these names, gives `a` what `b` held before. Returns whether any did.
+pub(crate) fn fetch_in_chains(code: &mut [Statement], fetched: &[Name]) -> bool {
+    let mut changed = false;
+    for position in 0..code.len() {
+        let (before, [statement, ..]) = code.split_at_mut(position) else { break };
+        match statement {
+            Statement::Assign { target, value: Expr::Name(held), .. } if held.starts_with(TEMPORARY) => {
+                let base = if let Expr::Index(base, _) = &*target { base } else { &*target };
+                if !base.as_name().is_some_and(|name| fetched.contains(name)) {
+                    continue;
+                }
+                for earlier in before {
+                    if let Statement::Assign { value, .. } = earlier
+                        && value.as_name() == Some(held)
+                    {
+                        (*value, changed) = (target.clone(), true);
+                    }
+                }
+            }
+            Statement::If { then, otherwise, .. } => changed |= fetch_in_chains(then, fetched) | fetch_in_chains(otherwise, fetched),
+            Statement::While { body, .. } | Statement::For { body, .. } => changed |= fetch_in_chains(body, fetched),
+            _ => {}
+        }
+    }
+    changed
+}
 
 impl Parser<'_> {
     /// The lines that are indented like the next one.
@@ -134,7 +164,7 @@ impl Parser<'_> {
         let mut body = vec![];
         if sides.len() > 1 || values.len() > 1 {
             for (position, value) in values.iter_mut().enumerate() {
-                let temporary = format!("__value_{}_{position}", self.peek().offset);
+                let temporary = format!("{TEMPORARY}{}_{position}", self.peek().offset);
                 body.push(Statement::assign(&temporary, std::mem::replace(value, Expr::name(&temporary))));
             }
         }

@@ -1,25 +1,28 @@
-//! Maps whose iterations touch one element, where at least one of them writes it.
+//! Warnings of an order that the graph leaves open: between iterations of a map, between nodes, and between jumps.
 //!
-//! Only single elements with linear indices are compared, and only where the clash does not hang on a symbol's value.
+//! In maps, only single elements with linear indices are compared, and only where the clash does not hang on a symbol's value.
 
 use super::within;
 use crate::affine::Constraints;
 use crate::expr::polynomial::Polynomial;
-use crate::graph::{Memlet, NodeId, NodeKind, Region, Scopes, State};
+use crate::expr::BinaryOp;
+use crate::file::LEFT_OPEN;
+use crate::graph::{BlockId, Jump, Memlet, NodeId, NodeKind, Region, Scopes, State};
 use crate::{ContainerKind, Diagnostic, Expr, Fault, Name, Range, Sdfg};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Beyond this many different accesses to one container in one map, the rest are not compared.
 const MOST_ACCESSES: usize = 64;
 
-/// A warning for each container on which a map's iterations race. Such a graph is valid, but its result may vary.
+/// A warning for each order that is left open. Such a graph is valid, and runs as it does under DaCe.
 pub fn races(sdfg: &Sdfg) -> Vec<Diagnostic> {
     in_region(&sdfg.body, sdfg)
 }
 
 fn in_region(region: &Region, sdfg: &Sdfg) -> Vec<Diagnostic> {
     let mut warnings = vec![];
-    for (_, block) in region.blocks.nodes() {
+    for (id, block) in region.blocks.nodes() {
+        warnings.extend(overlapping_jumps(region, id).map(|warning| warning.within(block.label.clone(), &block.guid)));
         let inner = || block.regions().into_iter().flat_map(|region| in_region(region, sdfg)).collect();
         warnings.extend(within(
             block.state().map_or_else(inner, |state| in_state(state, sdfg)),
@@ -30,9 +33,49 @@ fn in_region(region: &Region, sdfg: &Sdfg) -> Vec<Diagnostic> {
     warnings
 }
 
+fn overlapping_jumps(region: &Region, block: BlockId) -> Option<Diagnostic> {
+    let jumps: Vec<_> = region.blocks.outgoing(block).into_iter().map(|link| link.edge).collect();
+    let overlaps_later = |(position, jump): (usize, &&Jump)| {
+        let mut later = jumps[position + 1..].iter();
+        jump.extra.get(LEFT_OPEN).is_some()
+            || later.any(|other| jump.is_unconditional() || can_both_hold(&jump.condition, &other.condition) == Some(true))
+    };
+    jumps.iter().enumerate().any(overlaps_later).then(|| {
+        Diagnostic::new(Fault::Race, "the conditions of two jumps from this block can hold at once")
+            .help("the one that DaCe would take is taken; make the conditions exclusive")
+    })
+}
+
+/// `None` unless each is an inequality between sums of whole numbers and names.
+fn can_both_hold(first: &Expr, second: &Expr) -> Option<bool> {
+    let mut constraints = Constraints::default();
+    for condition in [first, second] {
+        let Expr::Binary(op, a, b) = condition else { return None };
+        let [a, b] = [a, b].map(|side| Polynomial::from(&**side));
+        let mut atoms = a.terms().chain(b.terms()).flat_map(|(atoms, _)| atoms);
+        atoms.all(|atom| atom.as_name().is_some()).then_some(())?;
+        match op {
+            BinaryOp::Lt => constraints.less(&a, &b),
+            BinaryOp::Le => constraints.at_most(&a, &b),
+            BinaryOp::Gt => constraints.less(&b, &a),
+            BinaryOp::Ge => constraints.at_most(&b, &a),
+            BinaryOp::Eq => constraints.equal(&a, &b),
+            _ => return None,
+        }
+    }
+    Some(constraints.may_hold())
+}
+
 fn in_state(state: &State, sdfg: &Sdfg) -> Vec<Diagnostic> {
     let Ok(scopes) = state.scopes() else { return vec![] };
     let mut warnings = vec![];
+    for link in state.links() {
+        let Some(data) = link.edge.extra.get(LEFT_OPEN).and_then(|data| data.as_str()) else { continue };
+        let (first, second) = (state.label(link.src), state.label(link.dst));
+        let message = format!("no edge orders `{first}` and `{second}`, though one may write what the other uses of `{data}`");
+        let help = format!("`{first}` runs first, as in DaCe's generated code");
+        warnings.push(Diagnostic::new(Fault::Race, message).help(help).within(second, &state[link.dst].guid));
+    }
     for (id, node) in state.nodes() {
         let found = match &node.kind {
             NodeKind::Nested(nested) => races(&nested.sdfg),

@@ -33,6 +33,8 @@ pub struct Access<'a> {
     pub mode: Mode,
     /// The one element touched, if it is known.
     pub element: Option<&'a Element>,
+    /// The element as the statement names it, which may be through an alias.
+    pub named: Option<&'a Element>,
 }
 
 impl Access<'_> {
@@ -57,19 +59,25 @@ struct Visitor<'p, 'a, 'v> {
 
 impl<'a> Visitor<'_, 'a, '_> {
     fn whole(&mut self, memory: Memory, mode: Mode) {
-        (self.visit)(Access { memory, mode, element: None });
+        (self.visit)(Access { memory, mode, element: None, named: None });
     }
 
     fn buffer(&mut self, buffer: BufferId, element: Option<&'a Element>, mode: Mode) {
+        self.through(buffer, element, element, mode);
+    }
+
+    fn through(&mut self, buffer: BufferId, element: Option<&'a Element>, named: Option<&'a Element>, mode: Mode) {
         let program = self.program;
         program[buffer].strides.iter().for_each(|stride| self.layout(stride));
         match &program[buffer].kind {
             BufferKind::Alias(targets) => {
                 self.whole(Memory::Aim(buffer), Mode::Read);
-                targets.iter().for_each(|target| self.buffer(*target, None, mode));
+                targets.iter().for_each(|target| self.through(*target, None, named, mode));
             }
-            BufferKind::Argument { may_alias: true } => self.whole(Memory::Overlapping, mode),
-            _ => (self.visit)(Access { memory: Memory::Buffer(buffer), mode, element }),
+            BufferKind::Argument { may_alias: true } => {
+                (self.visit)(Access { memory: Memory::Overlapping, mode, element: None, named });
+            }
+            _ => (self.visit)(Access { memory: Memory::Buffer(buffer), mode, element, named }),
         }
     }
 

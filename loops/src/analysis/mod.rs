@@ -2,6 +2,7 @@
 
 mod access;
 mod cost;
+mod dependence;
 mod partition;
 mod placement;
 mod scope;
@@ -9,6 +10,7 @@ mod traffic;
 
 pub use access::{Access, Effects, Memory, Mode, Uses, accesses, escapes, expr_accesses, own_accesses};
 pub use cost::{Cost, axes_by_stride, size};
+pub use dependence::Dependences;
 pub use partition::{Footprint, offset_from};
 pub use placement::{Extent, Placement};
 pub use scope::Scope;

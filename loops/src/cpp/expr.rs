@@ -18,6 +18,13 @@ enum Level {
     Atom,
 }
 
+/// What is to become of a signed sum or product that does not fit its type.
+#[derive(Clone, Copy, PartialEq)]
+enum Overflow {
+    Wraps,
+    Never,
+}
+
 struct Text(Level, String);
 
 impl Text {
@@ -34,17 +41,22 @@ impl Printer<'_> {
 
     /// Text for a place that converts it anyway, such as the right of an assignment. Small literals go unmarked.
     pub fn value(&self, expr: &Expr) -> String {
-        self.unmarked(expr).1
+        self.unmarked(expr, Overflow::Wraps).1
     }
 
-    /// Text that can stand next to any operator.
+    /// An index that can stand next to any operator.
     pub fn operand(&self, expr: &Expr) -> String {
-        self.unmarked(expr).at(Level::Atom)
+        self.unmarked(expr, Overflow::Never).at(Level::Atom)
     }
 
-    /// Values with commas between them.
+    /// Text for a subscript, a bound or a size, whose sums and products are taken not to overflow.
+    pub fn index(&self, expr: &Expr) -> String {
+        self.unmarked(expr, Overflow::Never).1
+    }
+
+    /// Indices or literals, with commas between them.
     pub fn list<'e>(&self, values: impl IntoIterator<Item = &'e Expr>) -> String {
-        values.into_iter().map(|value| self.value(value)).collect::<Vec<_>>().join(", ")
+        values.into_iter().map(|value| self.index(value)).collect::<Vec<_>>().join(", ")
     }
 
     pub fn element(&self, element: &Element) -> String {
@@ -54,7 +66,7 @@ impl Printer<'_> {
         } else if self.dumping {
             format!("{name}[{}]", self.list(&element.indices))
         } else {
-            format!("{name}[{}]", self.value(&self.program[element.buffer].offset(&element.indices)))
+            format!("{name}[{}]", self.index(&self.program[element.buffer].offset(&element.indices)))
         }
     }
 
@@ -74,12 +86,19 @@ impl Printer<'_> {
 
     /// The expression as the right side of `<`.
     pub(super) fn bound(&self, expr: &Expr) -> String {
-        self.unmarked(expr).at(Level::Sum)
+        self.unmarked(expr, Overflow::Never).at(Level::Sum)
     }
 
-    fn unmarked(&self, expr: &Expr) -> Text {
+    fn unmarked(&self, expr: &Expr, overflow: Overflow) -> Text {
         match expr {
             Expr::Int(value, Scalar::I64) if i32::try_from(*value).is_ok() => integer(*value, Scalar::I32),
+            _ => self.marked(expr, overflow),
+        }
+    }
+
+    fn marked(&self, expr: &Expr, overflow: Overflow) -> Text {
+        match expr {
+            Expr::Binary(op, a, b) => self.binary(*op, a, b, expr, overflow),
             _ => self.text(expr),
         }
     }
@@ -91,6 +110,7 @@ impl Printer<'_> {
             Expr::Float(value, ty) => float(value.get(), *ty),
             Expr::Load(element) => Text(Level::Atom, self.element(element)),
             Expr::Address(element) => Text(Level::Prefix, self.address(element)),
+            Expr::Unary(UnaryOp::Neg, operand) if may_overflow(expr) => self.call("negate", [&**operand]),
             Expr::Unary(op, operand) => {
                 let sign = match op {
                     UnaryOp::Neg => "-",
@@ -100,7 +120,7 @@ impl Printer<'_> {
                 let text = Text(Level::Prefix, format!("{sign}{}", self.text(operand).at(Level::Atom)));
                 if *op == UnaryOp::Not { text } else { narrowed(text, expr) }
             }
-            Expr::Binary(op, a, b) => self.binary(*op, a, b, expr),
+            Expr::Binary(op, a, b) => self.binary(*op, a, b, expr, Overflow::Wraps),
             Expr::Select(condition, a, b) => {
                 let [condition, a, b] = [condition, a, b].map(|part| self.text(part).at(Level::Or));
                 Text(Level::Select, format!("{condition} ? {a} : {b}"))
@@ -118,9 +138,13 @@ impl Printer<'_> {
         }
     }
 
-    fn binary(&self, op: BinaryOp, a: &Expr, b: &Expr, whole: &Expr) -> Text {
+    fn binary(&self, op: BinaryOp, a: &Expr, b: &Expr, whole: &Expr, overflow: Overflow) -> Text {
         use BinaryOp::*;
         use Level::{Bits, Comparison, Prefix, Product, Sum};
+        if let Some(function) = guarded(op, b, whole, overflow) {
+            return self.call(function, [a, b]);
+        }
+        let overflow = if matches!(op, Add | Sub | Mul) { overflow } else { Overflow::Wraps };
         // The level of the result, and those that its left and right operands need.
         let (sign, level, left, right) = match op {
             Rem if a.ty().scalar().is_some_and(Scalar::is_float) => return self.call("fmod", [a, b]),
@@ -150,8 +174,12 @@ impl Printer<'_> {
             Or => ("||", Level::Or, Comparison, Comparison),
         };
         // One marked operand is enough to give the operation its type.
-        let first = if matches!(op, Shl | Shr) || b.as_int().is_some() { self.text(a) } else { self.unmarked(a) };
-        let text = Text(level, format!("{} {sign} {}", first.at(left), self.unmarked(b).at(right)));
+        let first = if matches!(op, Shl | Shr) || b.as_int().is_some() {
+            self.marked(a, overflow)
+        } else {
+            self.unmarked(a, overflow)
+        };
+        let text = Text(level, format!("{} {sign} {}", first.at(left), self.unmarked(b, overflow).at(right)));
         if op.is_comparison() || matches!(op, And | Or) { text } else { narrowed(text, whole) }
     }
 
@@ -180,6 +208,29 @@ impl Printer<'_> {
         text.push_str(rest);
         Text(if is_atom(template) { Level::Atom } else { Level::Select }, text)
     }
+}
+
+/// The function of the prelude that gives an integer operation its meaning, where C++ leaves it undefined.
+fn guarded(op: BinaryOp, right: &Expr, whole: &Expr, overflow: Overflow) -> Option<&'static str> {
+    let ty = whole.ty().scalar().filter(|ty| ty.is_integer())?;
+    let wraps = || overflow == Overflow::Wraps && may_overflow(whole);
+    let is_within_width = right.as_int().is_some_and(|count| (0..8 * ty.bytes() as i64).contains(&count));
+    Some(match op {
+        BinaryOp::Add if wraps() => "add",
+        BinaryOp::Sub if wraps() => "subtract",
+        // Two `uint16` are multiplied as `int`.
+        BinaryOp::Mul if wraps() || ty == Scalar::U16 => "multiply",
+        BinaryOp::Div if !right.is_evidently_positive() => "divide",
+        BinaryOp::Rem if !right.is_evidently_positive() => "remainder_of",
+        BinaryOp::Shl if ty.is_signed_integer() || !is_within_width => "shift_left",
+        BinaryOp::Shr if !is_within_width => "shift_right",
+        _ => return None,
+    })
+}
+
+/// Whether C++ may assume that this does not wrap, though it can.
+fn may_overflow(arithmetic: &Expr) -> bool {
+    matches!(arithmetic.ty().scalar(), Some(Scalar::I32 | Scalar::I64)) && !arithmetic.is_exact()
 }
 
 /// Whether a template has nothing but names, members, calls and subscripts outside its brackets.

@@ -31,6 +31,26 @@ template <class To, class From> OFFLOW_INLINE To bits_as(From value) {
 
 template <class T> OFFLOW_INLINE T zero() { return T(); }
 
+// ---- Integers, as in NumPy: they wrap, division by zero gives 0, and a shift may move every bit out
+
+template <class T> OFFLOW_INLINE T add(T a, T b) { return T(a + b); }
+template <class T> OFFLOW_INLINE T multiply(T a, T b) { return T(a * b); }
+template <class T> OFFLOW_INLINE T negate(T a) { return T(-a); }
+#define OFFLOW_WRAPPING(T, Bits) \
+    OFFLOW_INLINE T add(T a, T b) { return (T)(Bits(a) + Bits(b)); } \
+    OFFLOW_INLINE T subtract(T a, T b) { return (T)(Bits(a) - Bits(b)); } \
+    OFFLOW_INLINE T multiply(T a, T b) { return (T)(Bits(a) * Bits(b)); } \
+    OFFLOW_INLINE T negate(T a) { return (T)-Bits(a); }
+typedef unsigned long long bits64;
+OFFLOW_WRAPPING(unsigned short, unsigned) OFFLOW_WRAPPING(int, unsigned) OFFLOW_WRAPPING(long long, bits64)
+
+// The least number divided by -1 traps, as division by 0 does.
+template <class T> OFFLOW_INLINE bool is_minus_one(T a) { return a < T(0) && a == T(-1); }
+template <class T> OFFLOW_INLINE T divide(T a, T b) { return b == 0 ? T(0) : is_minus_one(b) ? negate(a) : T(a / b); }
+template <class T> OFFLOW_INLINE T remainder_of(T a, T b) { return b == 0 || is_minus_one(b) ? T(0) : T(a % b); }
+template <class T> OFFLOW_INLINE T shift_left(T a, T by) { return bits64(by) < 8 * sizeof(T) ? T(bits64(a) << by) : T(0); }
+template <class T> OFFLOW_INLINE T shift_right(T a, T by) { return bits64(by) < 8 * sizeof(T) ? T(a >> by) : T(-(a < T(0))); }
+
 // ---- Real numbers
 
 #define OFFLOW_UNARY(name) \
@@ -57,7 +77,7 @@ OFFLOW_INLINE double ldexp(double x, double n) { return OFFLOW_MATH(ldexp)(x, in
 OFFLOW_INLINE float abs(float x) { return fabs(x); }
 OFFLOW_INLINE double abs(double x) { return fabs(x); }
 
-template <class T> OFFLOW_INLINE T abs(T x) { return x > 0 ? x : T(0 - x); }
+template <class T> OFFLOW_INLINE T abs(T x) { return x > 0 ? x : negate(x); }
 template <class T> OFFLOW_INLINE T min(T a, T b) { return b < a ? b : a; }
 template <class T> OFFLOW_INLINE T max(T a, T b) { return a < b ? b : a; }
 template <class T> OFFLOW_INLINE T sign(T x) { return x != x ? x : T((T(0) < x) - (x < T(0))); }
@@ -72,10 +92,12 @@ template <class T> OFFLOW_INLINE bool signbit(T x) { return copysign(T(1), x) < 
 
 // ---- Division that rounds down, and powers of integers
 
-template <class T> OFFLOW_INLINE T floor_div(T a, T b) { return a / b - T(a % b != 0 && (a < T(0)) != (b < T(0))); }
+template <class T> OFFLOW_INLINE T floor_div(T a, T b) {
+    return divide(a, b) - T(remainder_of(a, b) != 0 && (a < T(0)) != (b < T(0)));
+}
 
 template <class T> OFFLOW_INLINE T floor_mod(T a, T b) {
-    const T rest = a % b;
+    const T rest = remainder_of(a, b);
     return rest != 0 && (rest < T(0)) != (b < T(0)) ? rest + b : rest;
 }
 
@@ -105,14 +127,14 @@ template <class T> OFFLOW_INLINE T pow(T base, T exponent) {
 
 template <class T> OFFLOW_INLINE T gcd(T a, T b) {
     while (b != 0) {
-        const T rest = a % b;
+        const T rest = remainder_of(a, b);
         a = b;
         b = rest;
     }
     return abs(a);
 }
 
-template <class T> OFFLOW_INLINE T lcm(T a, T b) { return a == 0 || b == 0 ? T(0) : abs(T(a / gcd(a, b) * b)); }
+template <class T> OFFLOW_INLINE T lcm(T a, T b) { return a == 0 || b == 0 ? T(0) : abs(multiply(divide(a, gcd(a, b)), b)); }
 
 // ---- Half precision, for storage: arithmetic is done in float
 

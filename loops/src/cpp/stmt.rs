@@ -89,7 +89,7 @@ impl Printer<'_> {
         };
         let is_steady = axis.end.as_int().is_some()
             || !(axis.end.any(&|expr| matches!(expr, Expr::Load(_))) || body.iter().any(|stmt| stmt.any(&changes_end)));
-        let (ty, start, end) = (self.type_name(axis.var.ty), self.value(&axis.start), self.bound(&axis.end));
+        let (ty, start, end) = (self.type_name(axis.var.ty), self.index(&axis.start), self.bound(&axis.end));
         self.names.get_mut().enter();
         let name = self.introduce(Local::Var(axis.var));
         if is_steady || self.dumping {
@@ -102,15 +102,15 @@ impl Printer<'_> {
 
     /// Opens a loop over every `step`th point of an axis, whose end the body does not change.
     pub fn open_strided_loop(&mut self, axis: &Axis, step: &Expr) {
-        let (ty, start, end) = (self.type_name(axis.var.ty), self.value(&axis.start), self.bound(&axis.end));
+        let (ty, start, end) = (self.type_name(axis.var.ty), self.index(&axis.start), self.bound(&axis.end));
         self.names.get_mut().enter();
         let name = self.introduce(Local::Var(axis.var));
-        self.indent(&format!("for ({ty} {name} = {start}; {name} < {end}; {name} += {})", self.value(step)));
+        self.indent(&format!("for ({ty} {name} = {start}; {name} < {end}; {name} += {})", self.index(step)));
     }
 
     /// Opens a loop over an axis whose end the body leaves alone, in the form that OpenMP asks for.
     pub fn open_steady_loop(&mut self, axis: &Axis) {
-        let (ty, start, end) = (self.type_name(axis.var.ty), self.value(&axis.start), self.bound(&axis.end));
+        let (ty, start, end) = (self.type_name(axis.var.ty), self.index(&axis.start), self.bound(&axis.end));
         self.names.get_mut().enter();
         let name = self.introduce(Local::Var(axis.var));
         self.indent(&format!("for ({ty} {name} = {start}; {name} < {end}; ++{name})"));
@@ -179,10 +179,11 @@ impl Printer<'_> {
 
     fn update(&mut self, Update { to, combine, value, .. }: &Update) {
         let target = self.expr(&to.value());
-        let is_wide = value.ty().scalar().is_none_or(|ty| ty == ty.promoted());
+        // Narrow types need a cast, and signed ones must wrap.
+        let is_plain = value.ty().scalar().is_none_or(|ty| ty == ty.promoted() && !ty.is_signed_integer());
         self.line(match combine {
-            Combine::Known(Reduction::Sum) if is_wide => format!("{target} += {};", self.value(value)),
-            Combine::Known(Reduction::Product) if is_wide => format!("{target} *= {};", self.value(value)),
+            Combine::Known(Reduction::Sum) if is_plain => format!("{target} += {};", self.value(value)),
+            Combine::Known(Reduction::Product) if is_plain => format!("{target} *= {};", self.value(value)),
             _ => format!("{target} = {};", self.value(&combination(combine, to.value(), value.clone()))),
         });
     }

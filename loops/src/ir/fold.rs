@@ -172,7 +172,11 @@ fn fold_binary(op: BinaryOp, a: &Expr, b: &Expr) -> Option<Expr> {
     let constants = a.as_int().zip(b.as_int());
     let difference = || match constants {
         Some((a, b)) => Some(a.cmp(&b) as i64),
-        None => a.distance_from(b).filter(|_| ty == Scalar::I64),
+        // Of two numbers a step apart, the one that has wrapped is on the wrong side.
+        None if ty == Scalar::I64 => a.distance_from(b).filter(|&distance| {
+            distance == 0 || matches!(op, BinaryOp::Eq | BinaryOp::Ne) || (a.is_exact() && b.is_exact())
+        }),
+        None => None,
     };
     let integer = |operation: fn(i64, i64) -> Option<i64>| {
         Some(Expr::Int(wrapped(operation(constants?.0, constants?.1)?, ty), ty))
@@ -193,6 +197,9 @@ fn fold_binary(op: BinaryOp, a: &Expr, b: &Expr) -> Option<Expr> {
         BinaryOp::Max => Some(if difference()? < 0 { b } else { a }.clone()),
         BinaryOp::Div | BinaryOp::FloorDiv if b.as_int() == Some(1) => Some(a.clone()),
         BinaryOp::Rem | BinaryOp::Mod if b.as_int() == Some(1) => Some(Expr::Int(0, ty)),
+        BinaryOp::Div | BinaryOp::FloorDiv | BinaryOp::Rem | BinaryOp::Mod if b.as_int() == Some(0) => {
+            Some(Expr::Int(0, ty))
+        }
         BinaryOp::Add => integer(i64::checked_add),
         BinaryOp::Sub => integer(i64::checked_sub),
         BinaryOp::Mul => integer(i64::checked_mul),

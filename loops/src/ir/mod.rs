@@ -5,6 +5,7 @@
 
 mod expr;
 mod fold;
+mod overflow;
 mod stmt;
 
 pub use expr::{Element, Expr};
@@ -68,6 +69,8 @@ pub struct NamedType {
 pub struct Var {
     id: u32,
     pub ty: Type,
+    /// It holds a position or a size, which is far from overflowing. Any other integer may wrap.
+    is_index: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -166,7 +169,17 @@ impl Program {
     /// Names are hints for the reader: the printer makes them legal and distinct.
     pub fn add_var(&mut self, name: impl Into<Name>, ty: impl Into<Type>) -> Var {
         self.var_names.push(name.into());
-        Var { id: self.var_names.len() as u32 - 1, ty: ty.into() }
+        Var { id: self.var_names.len() as u32 - 1, ty: ty.into(), is_index: false }
+    }
+
+    /// A variable for a position or a size.
+    pub fn add_index(&mut self, name: impl Into<Name>) -> Var {
+        Var { is_index: true, ..self.add_var(name, Type::INDEX) }
+    }
+
+    /// Another variable of the same name and kind.
+    pub fn add_var_like(&mut self, var: Var) -> Var {
+        Var { is_index: var.is_index, ..self.add_var(self.var_name(var).clone(), var.ty) }
     }
 
     pub fn add_buffer(&mut self, ty: impl Into<Type>, buffer: Buffer) -> BufferId {
@@ -185,6 +198,12 @@ impl Program {
 
     pub fn buffers_mut(&mut self) -> &mut [Buffer] {
         &mut self.buffers
+    }
+}
+
+impl Var {
+    pub fn is_index(self) -> bool {
+        self.is_index
     }
 }
 

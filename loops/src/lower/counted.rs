@@ -68,7 +68,7 @@ impl<'g> Lowerer<'g> {
 
     /// An axis for `start`, `start + step`, ... up to and including `last`, with the value at each of its points.
     pub(super) fn stepped_axis(&mut self, name: &Name, start: Expr, last: Expr, step: Expr) -> Result<(Axis, Expr)> {
-        let var = self.program.add_var(name.clone(), Type::INDEX);
+        let var = self.program.add_index(name.clone());
         match step.as_int() {
             Some(0) => Err(Diagnostic::invalid(format!("`{name}` has a step of 0"))),
             Some(1) => Ok((Axis { var, start, end: (last + 1).simplified() }, var.into())),

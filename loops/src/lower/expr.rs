@@ -220,7 +220,15 @@ impl Lowerer<'_> {
         if needs_integers && !self.number_type(ty)?.is_integer() {
             return Err(Diagnostic::invalid(format!("a bitwise operator is applied to a `{}`", self.dtype(ty))));
         }
-        Ok(Expr::binary(op, self.convert(left, ty)?, self.convert(right, ty)?))
+        let types = left.ty().scalar().zip(right.ty().scalar());
+        let if_negative = types.and_then(|(a, b)| typing::outcome_if_negative(op, a, b));
+        let if_negative =
+            if_negative.map(|(signed, outcome)| ([&left, &right][signed].clone().cast(Scalar::I64).less(0), outcome));
+        let result = Expr::binary(op, self.convert(left, ty)?, self.convert(right, ty)?);
+        Ok(match if_negative {
+            Some((is_negative, outcome)) => Expr::select(is_negative, Expr::bool(outcome), result),
+            None => result,
+        })
     }
 
     fn power(&self, base: &Expr, power: LiteralPower) -> Option<Expr> {

@@ -124,7 +124,10 @@ impl<'g> Lowerer<'g> {
             let value = match self.options.constants.get(name).zip(ty.scalar().filter(|ty| ty.is_integer())) {
                 Some((&value, ty)) => Expr::number(value, ty),
                 None => {
-                    let var = self.program.add_var(name.clone(), ty);
+                    let var = match !is_scalar && ty == Type::INDEX {
+                        true => self.program.add_index(name.clone()),
+                        false => self.program.add_var(name.clone(), ty),
+                    };
                     self.parameters.insert(var);
                     self.program.parameters[position] = Parameter::Value { var, passed };
                     var.into()

@@ -3,7 +3,7 @@
 use super::Lowerer;
 use super::dataflow::Flow;
 use super::views::{extents, is_unit, squeezed, unit_axis};
-use crate::ir::{Call, CallKind, Combine, Expr, Origin, Reduction, Scan, Side, Slab, SlabAxis, Stmt, Type};
+use crate::ir::{BinaryOp, Call, CallKind, Combine, Expr, Origin, Reduction, Scan, Side, Slab, SlabAxis, Stmt, Type};
 use offlow_core::expr::Combiner;
 use offlow_core::graph::{Library, LibraryOp, NodeId};
 use offlow_core::{Diagnostic, Expr as Source, Name, Result, Scalar};
@@ -56,6 +56,10 @@ pub(super) fn shaped_like(slab: &Slab, shape: &[Expr]) -> Option<Slab> {
 
 pub(super) fn may_equal(a: &Expr, b: &Expr) -> bool {
     a.distance_from(b).is_none_or(|distance| distance == 0)
+}
+
+fn is_nan(value: Expr) -> Expr {
+    Expr::binary(BinaryOp::Ne, value.clone(), value)
 }
 
 pub(super) fn has_library_support(ty: Type) -> bool {
@@ -138,7 +142,7 @@ impl<'g> Lowerer<'g> {
                 })?;
                 self.solve(work, output)
             }
-            LibraryOp::Fft { inverse, factor } => self.fft(work, output, *inverse, factor),
+            LibraryOp::Fft { inverse, factor, .. } => self.fft(work, output, *inverse, factor),
             _ => Err(Diagnostic::unsupported(format!("a `{}` node must be expanded first", <&str>::from(op)))
                 .help("run the pass `expand-library-nodes`")),
         }
@@ -182,10 +186,22 @@ impl<'g> Lowerer<'g> {
         let (input, output) = (with_rank(work.only_input()?, 1)?, with_rank(output, 1)?);
         let (mut axes, at) = self.axes_over(&extents(&input));
         let Some(axis) = axes.pop() else { return self.copy(&input, &output, &None, &work.origin) };
-        let value = self.convert(Expr::Load(input.element(&at)), output.origin.buffer.ty)?;
+        let ty = output.origin.buffer.ty;
+        let mut value = self.convert(Expr::Load(input.element(&at)), ty)?;
         let (to, side, origin) = (output.element(&at), work.side, work.origin.clone());
+        // A running extremum passes over every NaN but a first one, which it never leaves.
+        let picks_float = matches!(reduction, Reduction::Min | Reduction::Max) && ty.is_inexact();
+        let mut first = None;
+        if let Some(number) = ty.scalar().filter(|_| picks_float) {
+            first = Some(self.staged(&Slab { origin: input.origin.clone(), axes: vec![] }, side, &origin)?.origin);
+            value = Expr::select(is_nan(value.clone()), Expr::identity(reduction, number), value);
+        }
         self.emit(Stmt::Scan(Scan { axis, body: vec![], value, reduction, to, side, origin }));
-        Ok(())
+        let Some(first) = first.map(Expr::Load) else { return Ok(()) };
+        self.over(&extents(&output), side, &work.origin, |this, at| {
+            this.emit(Stmt::when(is_nan(first.clone()), vec![Stmt::store(output.element(at), first)]));
+            Ok(())
+        })
     }
 
     fn solve(&mut self, work: &Work<'g>, output: &Slab) -> Result<()> {

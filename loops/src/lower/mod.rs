@@ -14,6 +14,7 @@ mod frame;
 mod late;
 mod library;
 mod maps;
+mod ordered;
 mod products;
 mod storage;
 mod streams;
@@ -21,7 +22,7 @@ mod tasklet;
 mod types;
 mod views;
 
-use crate::ir::{Axis, BufferId, Expr, For, Map, Origin, Program, Side, Stmt, Target, Type, Var};
+use crate::ir::{Axis, BufferId, Expr, For, Map, Origin, Program, Side, Stmt, Target, Var};
 use frame::Frame;
 use offlow_core::graph::{NodeKind, Schedule, State};
 use offlow_core::{DataType, Name, Result, Sdfg, Storage, sides};
@@ -69,6 +70,8 @@ struct Lowerer<'g> {
     parameters: HashSet<Var>,
     /// The variables of assigned symbols.
     symbols: HashSet<Var>,
+    /// The variables of the maps whose iterations DaCe runs in sequence.
+    ordered: HashSet<Var>,
     /// What each of the program's named types stands for.
     types: Vec<DataType>,
     /// By the buffer that holds their elements.
@@ -89,6 +92,7 @@ impl<'g> Lowerer<'g> {
             epilogue: vec![],
             parameters: HashSet::new(),
             symbols: HashSet::new(),
+            ordered: HashSet::new(),
             types: vec![],
             queues: HashMap::new(),
             foreign: foreign::ForeignCode::default(),
@@ -102,6 +106,9 @@ impl<'g> Lowerer<'g> {
         views::resolve_alias_targets(&mut self.program);
         self.program.body = [self.prologue, self.out, self.epilogue].into_iter().flatten().collect();
         drop_unread(&mut self.program, self.symbols);
+        if !self.ordered.is_empty() {
+ ordered::keep_order(&mut self.program, &self.ordered);
+}
         Ok(self.program)
     }
 
@@ -153,7 +160,7 @@ impl<'g> Lowerer<'g> {
             if extent.as_int() == Some(1) {
                 return Expr::index(0);
             }
-            let var = self.program.add_var(format!("i{}", axes.len()), Type::INDEX);
+            let var = self.program.add_index(format!("i{}", axes.len()));
             axes.push(Axis { var, start: 0.into(), end: extent.clone() });
             var.into()
         };

@@ -90,7 +90,7 @@ impl<'g> Lowerer<'g> {
                 let mut buffer = now.clone();
                 for size in buffer.shape.iter_mut().chain(&mut buffer.strides).chain([&mut buffer.len]) {
                     if size.as_int().is_none() {
-                        *size = self.program.add_var(format!("{name}_size"), Type::INDEX).into();
+                        *size = self.program.add_index(format!("{name}_size")).into();
                     }
                 }
                 if container.kind == ContainerKind::Reference {

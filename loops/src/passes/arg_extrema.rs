@@ -7,7 +7,7 @@ use super::Context;
 use crate::analysis::{Footprint, Memory, has_map};
 use crate::edit::{Site, each_list, nest_of_loops, numbered, reduced_vars};
 use crate::ir::{
-    Axis, BinaryOp, Buffer, Combine, Element, Expr, Map, Program, Reduction, Side, Stmt, Target, Type, Update, Var,
+    Axis, BinaryOp, Buffer, Combine, Element, Expr, Map, Program, Reduction, Side, Stmt, Target, Update, Var,
 };
 use offlow_core::Scalar;
 
@@ -132,8 +132,7 @@ impl Search {
         let stored =
             choice.types.map(|ty| program.add_buffer(ty, Buffer::temporary("found", vec![lanes.into()], map.side)));
         let at = |part: usize, lane: Var| Element { buffer: stored[part], indices: vec![lane.into()] };
-        let [lane, round, second, third] =
-            ["lane", "round", "lane", "lane"].map(|name| program.add_var(name, Type::INDEX));
+        let [lane, round, second, third] = ["lane", "round", "lane", "lane"].map(|name| program.add_index(name));
         let (count, coordinates) = numbered(&reduced, &(Expr::from(round) * lanes + lane));
         let rounds = Axis::upto(round, (count.clone() - lane + (lanes - 1)) / lanes);
         let mut scan = choice.start(own);

@@ -69,7 +69,12 @@ impl Search<'_> {
             return Some(Expr::binary(*op, self.product(sum, a, around)?, self.product(sum, b, around)?));
         }
         let ty = value.ty().scalar().filter(|ty| value.ty().is_inexact() && *ty != Scalar::F16)?;
-        let (depth, factors) = (sum.axes.first()?, value.factors());
+        // Factors are not regrouped, since another partial product could overflow.
+        let (depth, Expr::Binary(BinaryOp::Mul, a, b)) = (sum.axes.first()?, value) else { return None };
+        let factors = [&**a, &**b];
+        if let Some(outer) = factors.iter().position(|factor| !factor.uses(depth.var) && self.effects.keeps(self.program, factor)) {
+            return Some(factors[outer].clone() * self.product(sum, factors[1 - outer], around)?);
+        }
         let used: Vec<_> = around.iter().filter(|axis| value.uses(axis.var)).collect();
         let is_apart = |a: &Axis, b: &Axis| !factors.iter().any(|factor| factor.uses(a.var) && factor.uses(b.var));
         let (batch, row, column) = match used[..] {

@@ -97,7 +97,8 @@ fn as_update(stmt: &Stmt) -> Option<(&Element, Reduction, Expr)> {
         }
         _ => return None,
     };
-    to.buffer.ty.scalar().filter(|ty| ty.bytes() >= 4).map(|_| (to, reduction, term))
+    let may_overflow_in_parts = reduction == Reduction::Product && to.buffer.ty.is_inexact();
+    to.buffer.ty.scalar().filter(|ty| ty.bytes() >= 4 && !may_overflow_in_parts).map(|_| (to, reduction, term))
 }
 
 /// Whether the statements only set variables that no other trip, and nothing after the loop, can see.

@@ -1,15 +1,17 @@
 //! Folds into a matrix product the maps that copy, transpose or scale its operands, and the map that takes its result.
 //!
-//! A library reads nothing that it multiplies by zero, so where a factor could be zero the original statements stay
-//! as the other branch, and NaN still propagates.
+//! A library reads nothing that it multiplies by zero, and the unscaled product can overflow where the scaled one does
+//! not. So unless a factor is of moderate size, the original statements run instead.
 
 use super::Context;
 use crate::analysis::{Effects, Memory, Placement, Uses, offset_from};
 use crate::edit::each_list;
 use crate::ir::{
-    BinaryOp, BufferId, BufferKind, Call, CallKind, Element, Expr, Map, Program, Side, Slab, SlabAxis, Stmt, Target,
+    BinaryOp, BufferId, BufferKind, Call, CallKind, Element, Expr, Function, Map, Program, Side, Slab, SlabAxis, Stmt, Target,
     UnaryOp,
 };
+use offlow_core::Scalar;
+use offlow_core::expr::Float;
 
 /// Without `scales`, only copies are folded.
 pub fn fold_into_products(program: &mut Program, context: &mut Context, scales: bool) {
@@ -48,20 +50,26 @@ pub fn fold_into_products(program: &mut Program, context: &mut Context, scales: 
 fn replace(list: &mut Vec<Stmt>, call: Call, mut parts: Vec<usize>, factors: Vec<Expr>) -> usize {
     parts.sort_unstable();
     let original: Vec<_> = parts.iter().enumerate().map(|(removed, part)| list.remove(part - removed)).collect();
-    let is_nonzero = |factor: Expr| {
-        let zero = factor.ty().scalar().map(|ty| Expr::number(0, ty))?;
-        let is_known = matches!(factor, Expr::Float(..)) && !factor.is_number(0);
-        (!is_known && !factor.is_number(1)).then(|| Expr::binary(BinaryOp::Ne, factor, zero))
-    };
     let position = parts[parts.len() - 1] + 1 - parts.len();
     list.insert(
         position,
-        match factors.into_iter().filter_map(is_nonzero).reduce(Expr::and) {
+        match factors.into_iter().filter_map(is_moderate).reduce(Expr::and) {
             Some(condition) => Stmt::If(condition, vec![Stmt::Call(call)], original),
             None => Stmt::Call(call),
         },
     );
     position
+}
+
+/// The condition that a factor moves values by only a small part of their type's range. `None` if it surely holds.
+fn is_moderate(factor: Expr) -> Option<Expr> {
+    let real = factor.ty().scalar()?.real();
+    let most = 2_f64.powi(if real == Scalar::F64 { 64 } else { 12 });
+    if factor.is_number(1) || matches!(factor, Expr::Float(value, _) if (1.0 / most..=most).contains(&value.get().abs())) {
+        return None;
+    }
+    let (size, [least, most]) = (Expr::Call(Function::Abs, vec![factor]), [1.0 / most, most].map(Float::new));
+    Some(Expr::Float(least, real).less_or_equal(size.clone()).and(size.less_or_equal(Expr::Float(most, real))))
 }
 
 struct Folding<'a> {

@@ -64,9 +64,7 @@ pub fn optimize(program: &mut Program, options: &OptimizeOptions) -> Vec<String>
     tidy(program, context);
     context.tidy_body.clear();
     tidy(program, context);
-    if options.strict_fp {
-        ordered_sums::order_sums(program);
-    }
+    ordered_sums::order_sums(program, options.strict_fp);
     collapse_maps(program);
     invariants::hoist_invariants(program);
     distribute::distribute_maps(program, context);
@@ -150,6 +148,11 @@ fn tidy(program: &mut Program, context: &mut Context) {
     scalars::promote_scalars(program);
     on_body(program, |program, body| tidy_list(program, body, false));
     context.tidy_body = program.body.clone();
+}
+
+/// Forwards values in the body of a map.
+pub(crate) fn forward_values(program: &mut Program, body: &mut Vec<Stmt>) {
+    forward::forward(program, body, true);
 }
 
 /// Forwards values and removes dead code in the body of a map.

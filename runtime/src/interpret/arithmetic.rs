@@ -1,6 +1,6 @@
-//! Operators and functions on numbers of one type, with C's results. Integers wrap.
+//! Operators and functions on numbers of one type, with C's results. Where C has none, integers do as in NumPy.
 
-use super::{Run, failure};
+use super::Run;
 use crate::Number;
 use num_complex::Complex64;
 use offlow_core::expr::{BinaryOp, Function, UnaryOp};
@@ -60,7 +60,7 @@ fn integer(op: BinaryOp, ty: Scalar, a: i64, b: i64) -> Run<i64> {
         Add => a.wrapping_add(b),
         Sub => a.wrapping_sub(b),
         Mul => a.wrapping_mul(b),
-        Div | FloorDiv | Rem | Mod if b == 0 => return Err(failure("an integer is divided by zero")),
+        Div | FloorDiv | Rem | Mod if b == 0 => 0,
         Div | FloorDiv | Rem | Mod => {
             let (a, b) = (exact(ty, a), exact(ty, b));
             let rounds_down = matches!(op, FloorDiv | Mod) && a % b != 0 && (a < 0) != (b < 0);
@@ -74,8 +74,8 @@ fn integer(op: BinaryOp, ty: Scalar, a: i64, b: i64) -> Run<i64> {
         BitAnd => a & b,
         BitOr => a | b,
         BitXor => a ^ b,
-        Shl => a.wrapping_shl(b as u32),
-        Shr => exact(ty, a).wrapping_shr(b as u32) as i64,
+        Shl => ((a as u128) << (b as u64).min(64)) as i64,
+        Shr => (exact(ty, a) >> (b as u64).min(64)) as i64,
         _ => return Err(undefined(op, ty)),
     })
 }

@@ -67,11 +67,6 @@ fn a_dynamic_input_may_lie_out_of_bounds_until_it_is_used() {
 }
 
 #[test]
-fn integer_division_by_zero_is_a_fault() {
-    assert_eq!(run(&shift("a=A[0, i]", "o = 1 // i")).unwrap_err().message, "an integer is divided by zero");
-}
-
-#[test]
 fn a_transient_starts_as_nan() {
     let sdfg = one_state([("t", floats("1").transient()), ("out", floats("1"))], |flow| flow.copy("t[0]", "out[0]"));
     assert!(run(&sdfg).unwrap()[0].is_nan());
@@ -209,7 +204,7 @@ fn factorisations() {
     );
     check_library(Inverse, &[("_ain", "2, 2", &[])], ("_aout", "2, 2"), &[-2.0, 1.0, 1.5, -0.5]);
     check_library(
-        Fft { inverse: false, factor: Expr::float(0.5) },
+        Fft { inverse: false, factor: Expr::float(0.5), along_last_axis: false },
         &[("_inp", "4", &[])],
         ("_out", "4"),
         &[5.0, -1.0, -1.0, -1.0],

@@ -77,7 +77,7 @@ fn cases() -> Vec<(LibraryOp, Vec<&'static str>, &'static str)> {
         (Solve, vec!["_ain=A[0:4, 0:4]", "_bin=B[0:4, 0:5]"], "_bout=out[0, 0:4, 0:5]"),
         (Solve, vec!["_ain=A[0:4, 0:4]", "_bin=x[0:4]"], "_bout=y[0:4]"),
         (Inverse, vec!["_ain=A[0:4, 1:5]"], "_aout=out[0, 0:4, 0:4]"),
-        (Fft { inverse: true, factor: half }, vec!["_inp=z[0, 0:6]"], "_out=z[1, 0:6]"),
+        (Fft { inverse: true, factor: half, along_last_axis: false }, vec!["_inp=z[0, 0:6]"], "_out=z[1, 0:6]"),
         (Copy, vec!["_cpy_in=A[0:4, 0:3]"], "_cpy_out=y[0:12]"),
         (Fill { value: two }, vec![], "_fill_out=A[1:3, 0:6:2]"),
         (Fill { value: 0.into() }, vec!["_fill_val=x[2]"], "_fill_out=A[1:3, 0:6:2]"),

@@ -222,7 +222,7 @@ fn algebra(in_a_map: bool) -> Sdfg {
             flow.library(LibraryOp::Cholesky { lower: false }, &[whole("_a", "A")], &whole("_b", "L"));
             flow.library(LibraryOp::Solve, &[whole("_ain", "A"), sides("_bin")], &sides("_bout"));
             flow.library(LibraryOp::Inverse, &[whole("_ain", "A")], &whole("_aout", "inverse"));
-            let transform = LibraryOp::Fft { inverse: true, factor: expr("1.0 / N") };
+            let transform = LibraryOp::Fft { inverse: true, factor: expr("1.0 / N"), along_last_axis: true };
             flow.library(transform, &[format!("_inp=A[{k}, 0:N, 0]")], &format!("_out=waves[{k}, 0:N]"));
         };
         if in_a_map { _ = flow.map("each", "k=0:K", |flow| work(flow, "k")) } else { work(flow, "0") }

@@ -10,7 +10,6 @@ use crate::Pass;
 use members::Members;
 use offlow_core::graph::{NodeKind, State};
 use offlow_core::{ContainerKind, Expr, Name, Result, Sdfg};
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 pub const PASS: Pass = Pass {
@@ -20,20 +19,11 @@ pub const PASS: Pass = Pass {
     run: |sdfg, _, _| run(sdfg),
 };
 
-/// The graph as it is compiled and called: with members in the place of structures.
-pub fn flattened(sdfg: &Sdfg) -> Result<Cow<'_, Sdfg>> {
-    let mut flat = Cow::Borrowed(sdfg);
-    if has_structures(sdfg) {
-        run(flat.to_mut())?;
-    }
-    Ok(flat)
-}
-
 fn has_structures(sdfg: &Sdfg) -> bool {
     sdfg.containers.values().any(members::is_structure) || sdfg.nested().any(|nested| has_structures(&nested.sdfg))
 }
 
-fn run(sdfg: &mut Sdfg) -> Result<bool> {
+pub(crate) fn run(sdfg: &mut Sdfg) -> Result<bool> {
     if !has_structures(sdfg) {
         return Ok(false);
     }

@@ -15,7 +15,7 @@ mod survey;
 mod work;
 
 pub use explanation::{CopyReason, DataReason, Explanation, Residence, WorkReason};
-pub(crate) use kernels::{WRAP_FREE_TASKLETS, merge::MERGE_KERNELS};
+pub(crate) use kernels::{WRAP_FREE_TASKLETS, merge::MERGE_KERNELS, wrap_in_map};
 pub use options::OffloadOptions;
 pub(crate) use pins::FORCE_ON_HOST;
 
@@ -144,6 +144,10 @@ pub fn prepare_for_host(sdfg: &mut Sdfg, options: &OffloadOptions) -> Result<Vec
 /// Pins name things as the user's file does, so they are set before anything else changes.
 fn pin_and_normalize(sdfg: &mut Sdfg, options: &OffloadOptions, driver: &mut Driver) -> Result<()> {
     pins::set(sdfg, options)?;
+    // The maps that offload has made of loops are known to be parallel.
+    if sdfg.extra.get(ALL_ON_HOST).is_none() && !sides::mentions_device(sdfg) {
+        crate::implied::keep_order_of_inner_maps(sdfg);
+    }
     NORMALIZATION.iter().try_for_each(|pass| driver.step(sdfg, &pass.step()))
 }
 

@@ -35,7 +35,7 @@ pub(crate) const LOOP_TO_MAP: Pass = Pass {
     name: "loop-to-map",
     summary: "Turns loops whose trips are independent into maps, with private temporaries and reductions",
     options: &[
-        ("reorder", "floating-point sums and products may change their order (default true)"),
+        ("reorder", "floating-point sums may change their order (default true)"),
         ("shortest", "loops with a constant number of trips below this stay (default 0)"),
         ("columns", "a sequential loop around loops over independent columns is turned inside out (default false)"),
         ("scans", "running sums become scans (default false)"),

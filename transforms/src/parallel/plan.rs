@@ -195,8 +195,12 @@ impl Candidate<'_> {
 
     pub fn may_reorder(&self, name: &Name, reduction: Reduction) -> bool {
         let dtype = self.sdfg.type_of(&Expr::Name(name.clone()), &self.sdfg.symbols);
-        let rounds = matches!(reduction, Reduction::Sum | Reduction::Product)
-            && dtype.is_none_or(|ty| ty.is_float() || ty.is_complex());
-        self.goals.reorder || !rounds
+        match reduction {
+            _ if dtype.is_some_and(|ty| !ty.is_float() && !ty.is_complex()) => true,
+            Reduction::Sum => self.goals.reorder,
+            // A part of a product can overflow where the running product does not.
+            Reduction::Product => false,
+            _ => true,
+        }
     }
 }

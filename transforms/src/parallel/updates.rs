@@ -2,7 +2,7 @@
 
 use crate::simplify::formula::{Formula, element};
 use crate::simplify::steps::mentions;
-use offlow_core::expr::{BinaryOp, Code, Combiner, Reduction, Statement, UnaryOp};
+use offlow_core::expr::{BinaryOp, Code, Combiner, Function, Reduction, Statement, UnaryOp};
 use offlow_core::graph::{Edge, NodeId, NodeKind, State};
 use offlow_core::{Expr, Name, Scalar, Sdfg};
 
@@ -50,8 +50,10 @@ impl Splitter<'_> {
         let Expr::Binary(op, a, b) = self.bare(value) else { return None };
         let subtracts = *op == BinaryOp::Sub;
         let reduction = if subtracts { Reduction::Sum } else { Reduction::of(*op)? };
+        // `max(m, x)` passes over a NaN in `x`, but `max(x, m)` takes it and then forgets `m`.
+        let picks_float = matches!(reduction, Reduction::Min | Reduction::Max) && !self.dtype.is_integer();
         let sides = [(a, b), (b, a)];
-        sides[..if subtracts { 1 } else { 2 }].iter().find_map(|(carried, other)| {
+        sides[..if subtracts || picks_float { 1 } else { 2 }].iter().find_map(|(carried, other)| {
             let earlier = if self.bare(carried) == self.target {
                 None
             } else {
@@ -59,6 +61,10 @@ impl Splitter<'_> {
             };
             let other = self.converted(other, reduction)?;
             let term = match earlier {
+                Some(earlier) if picks_float => {
+                    let skipping_nan = if reduction == Reduction::Min { Function::Fmin } else { Function::Fmax };
+                    Expr::Call(skipping_nan, vec![earlier, other])
+                }
                 Some(earlier) => Expr::binary(*op, earlier, other),
                 None if subtracts => Expr::unary(UnaryOp::Neg, other),
                 None => other,

@@ -28,7 +28,13 @@ pub(super) fn region(region: &mut Region, generation: Generation, is_outermost: 
             arms.iter_mut().for_each(|arm| labels.claim(&mut arm.label));
         }
     }
+    region.blocks.edges_mut().for_each(|jump| _ = jump.extra.remove(crate::file::LEFT_OPEN));
     for id in region.blocks.node_ids() {
+        // DaCe 2 would try the jumps that follow one without a condition, which are never taken.
+        let jumps = region.blocks.outgoing(id).into_iter().skip_while(|link| !link.edge.is_unconditional());
+        for dead in jumps.skip(1).map(|link| link.id).collect::<Vec<_>>() {
+            region.blocks.edge_mut(dead).condition = Expr::Bool(false);
+        }
         // DaCe 1 would end the whole graph.
         if generation == Generation::Dace1 && !is_outermost && region.may_find_no_jump(id) {
             let end = empty_state(region, "end");

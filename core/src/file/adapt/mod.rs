@@ -55,6 +55,7 @@ fn within(sdfg: &mut Sdfg, generation: Generation, keeps_regions: bool) {
     }
     let mut body = std::mem::take(&mut sdfg.body);
     for state in body.states_mut() {
+        state.edges_mut().for_each(|edge| _ = edge.extra.remove(super::LEFT_OPEN));
         nodes(state, sdfg, generation);
         nested::connect(state, sdfg, generation);
         summaries::derive(state, sdfg);

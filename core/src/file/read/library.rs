@@ -76,7 +76,9 @@ impl<'a> Reader<'a> {
             "Cholesky" => LibraryOp::Cholesky { lower: attributes.read("lower", Json::flag)?.unwrap_or(true) },
             "Solve" => LibraryOp::Solve,
             "Inv" => LibraryOp::Inverse,
-            "FFT" | "IFFT" => LibraryOp::Fft { inverse: class == "IFFT", factor: number("factor", 1.into())? },
+            "FFT" | "IFFT" => LibraryOp::Fft {
+ inverse: class == "IFFT", factor: number("factor", 1.into())?,
+ along_last_axis: attributes.or_default("_meta_along_last_axis", Json::flag)? },
             "CopyLibraryNode" => LibraryOp::Copy,
             "FillLibraryNode" | "MemsetLibraryNode" => LibraryOp::Fill { value: number("value", 0.into())? },
             "MergeLibraryNode" => LibraryOp::Merge,

@@ -7,6 +7,7 @@ mod data;
 mod dataflow;
 mod library;
 mod normalise;
+mod order;
 mod types;
 
 use super::json::{self, Json, Object};
@@ -88,6 +89,7 @@ pub(super) fn graph(text: &str) -> Result<Sdfg> {
     let (symbolic, dtypes, members) = Default::default();
     let mut sdfg = Reader { generation, passing, symbolic, dtypes, members }.sdfg(Json::Object(root))?;
     normalise::outermost(&mut sdfg);
+    order::settle(&mut sdfg);
     Ok(sdfg)
 }
 

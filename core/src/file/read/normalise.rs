@@ -1,9 +1,9 @@
 //! Spells out what a release leaves implicit, so that a graph in memory means the same whichever one wrote it.
 
-use crate::expr::{BinaryOp, UnaryOp};
+use crate::expr::{BinaryOp, Code, UnaryOp};
 use crate::file::{DOTTED_NAMES, STRUCTURED};
 use crate::graph::{
-    Block, BlockKind, Edge, Generation, Jump, LibraryOp, Memlet, Nested, Node, NodeKind, Region, State,
+    Block, BlockKind, Edge, Generation, Jump, LibraryOp, Memlet, Nested, Node, NodeKind, Region, State, Tasklet,
 };
 use crate::{Container, ContainerKind, Expr, Name, Range, Sdfg, Subset};
 use std::collections::BTreeSet;
@@ -30,6 +30,7 @@ pub(super) fn graph(sdfg: &mut Sdfg) {
         super::types::resolve_decltype(state, sdfg);
         store_between_tasklets(state, sdfg);
         complete_copies(state, sdfg);
+        fetch_before_combining(state);
     }
     if sdfg.generation == Generation::Dace1 {
         body.blocks.nodes_mut().flat_map(Block::regions_mut).for_each(return_if_no_jump_matches);
@@ -104,6 +105,28 @@ fn store_between_tasklets(state: &mut State, sdfg: &mut Sdfg) {
         state.remove_edge(edge);
         state.add_edge(src, between, Edge::new(Some(&output), None, memlet.clone()));
         state.add_edge(between, dst, Edge::new(None, Some(&input), memlet));
+    }
+}
+
+/// In `old = counter[k] = 1`, where `counter` has a `wcr`, DaCe gives `old` the value from before the update, and does
+/// both at once. The maps around such a tasklet keep their order, which makes the two steps one.
+fn fetch_before_combining(state: &mut State) {
+    for id in state.node_ids() {
+        let NodeKind::Tasklet(Tasklet { code: Code::Python(code), .. }) = &state[id].kind else { continue };
+        let combined = state.outgoing(id).into_iter().filter(|link| link.edge.memlet.as_ref().is_some_and(|memlet| memlet.wcr.is_some()));
+        let combined: Vec<_> = combined.filter_map(|link| link.edge.src_connector.clone()).collect();
+        if combined.is_empty() {
+            continue;
+        }
+        let mut code = code.clone();
+        if !crate::parse::fetch_in_chains(&mut code, &combined) {
+            continue;
+        }
+        if let NodeKind::Tasklet(tasklet) = &mut state[id].kind {
+            tasklet.code = Code::Python(code);
+        }
+        let around: Vec<_> = state.scopes().map(|scopes| scopes.ancestors(id).collect()).unwrap_or_default();
+        around.into_iter().for_each(|entry| state[entry].keep_order());
     }
 }
 

@@ -72,8 +72,9 @@ impl Writer<'_> {
             LibraryOp::Cholesky { lower } => ("linalg.cholesky.Cholesky", none.with("lower", *lower)),
             LibraryOp::Solve => ("linalg.solve.Solve", none),
             LibraryOp::Inverse => ("linalg.inv.Inv", none),
-            LibraryOp::Fft { inverse, factor } => {
-                (if *inverse { "fft.fft.IFFT" } else { "fft.fft.FFT" }, none.with("factor", self.symbolic(factor)))
+            LibraryOp::Fft { inverse, factor, along_last_axis } => {
+ let attributes = none.with("factor", self.symbolic(factor)).flag("_meta_along_last_axis", *along_last_axis);
+                (if *inverse { "fft.fft.IFFT" } else { "fft.fft.FFT" }, attributes)
             }
             LibraryOp::Copy => ("standard.copy.node.CopyLibraryNode", none),
             LibraryOp::Fill { value } => ("standard.fill.node.FillLibraryNode", none.with("value", self.number(value))),

@@ -10,7 +10,7 @@ mod stages;
 use super::{Context, tidy_list};
 use crate::analysis::{Cost, Scope, Uses, accesses, size};
 use crate::edit::{each_list, edit_elements};
-use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, For, Map, Program, Stmt, Target, Type};
+use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, For, Map, Program, Stmt, Target};
 use evaluate::Pass;
 use stages::Stages;
 use std::collections::{BTreeMap, BTreeSet};
@@ -63,7 +63,7 @@ fn put_passes_before(
     for steps in if most == 1 || is_symbolic { vec![most] } else { vec![most, 1] } {
         let spare = (time.axis.extent() - i64::from(stages.leaves_results_elsewhere)).at_least(0);
         let pairs = Expr::select(stages.has_elements.clone(), spare / i64::from(2 * steps), 0.into()).simplified();
-        let pair = Axis::upto(program.add_var("pair", Type::INDEX), pairs.clone());
+        let pair = Axis::upto(program.add_index("pair"), pairs.clone());
         let first = time.axis.start.clone() + Expr::from(pair.var) * i64::from(2 * steps);
         let inside = scope.inside(program, std::slice::from_ref(&pair), &[]);
         let passes = [first.clone(), first + i64::from(steps)]
@@ -85,7 +85,7 @@ fn put_passes_before(
 /// along the last axis stay in both, so that the threads of a warp agree on which to run.
 fn as_map(program: &mut Program, scope: &Scope, pass: &Pass<'_>, is_large: bool) -> Option<Map> {
     let domain = pass.stages.domain.iter();
-    let axes: Vec<_> = domain.map(|extent| Axis::upto(program.add_var("x", Type::INDEX), extent.clone())).collect();
+    let axes: Vec<_> = domain.map(|extent| Axis::upto(program.add_index("x"), extent.clone())).collect();
     let (mut body, mut interior) = pass.at(program, scope, &axes)?;
     interior.splice(axes.len() - 1.., axes.last().cloned());
     if is_large && interior != axes {

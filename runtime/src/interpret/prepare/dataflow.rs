@@ -164,8 +164,9 @@ impl<'a> Preparer<'a> {
                 self.copy(flow, wire, &mut body)?;
             }
         }
+        let unordered = map.schedule != Schedule::Sequential && !flow.state[id].is_ordered();
         for (variable, bounds) in levels.into_iter().rev() {
-            body = vec![Step::For { variable, bounds, unordered: map.schedule != Schedule::Sequential, body }];
+            body = vec![Step::For { variable, bounds, unordered, body }];
         }
         steps.append(&mut body);
         Ok(())

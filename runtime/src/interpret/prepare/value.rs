@@ -118,7 +118,18 @@ impl Value {
 
 pub fn binary(op: BinaryOp, left: Term, right: Term) -> Term {
     let typing = typing::binary(op, left.ty, right.ty);
-    Term { ty: typing.result, form: Form::Binary(op, Rc::new([left.to(typing.operands), right.to(typing.operands)])) }
+    let if_negative = typing::outcome_if_negative(op, left.ty, right.ty).map(|(signed, outcome)| {
+        let is_negative = binary(BinaryOp::Lt, [&left, &right][signed].clone(), Term::index(0));
+        (is_negative, Term::index(outcome.into()).to(Scalar::Bool))
+    });
+    let operands = Rc::new([left.to(typing.operands), right.to(typing.operands)]);
+    let result = Term { ty: typing.result, form: Form::Binary(op, operands) };
+    match if_negative {
+        Some((is_negative, outcome)) => {
+            Term { ty: result.ty, form: Form::Select(Rc::new([is_negative, outcome, result])) }
+        }
+        None => result,
+    }
 }
 
 impl Preparer<'_> {

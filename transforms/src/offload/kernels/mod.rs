@@ -6,8 +6,8 @@ pub(crate) mod merge;
 mod outline;
 mod wrap;
 
-pub(crate) use wrap::WRAP_FREE_TASKLETS;
-pub(super) use wrap::{assignment, wrap_in_map};
+pub(super) use wrap::assignment;
+pub(crate) use wrap::{WRAP_FREE_TASKLETS, wrap_in_map};
 
 use super::OffloadOptions;
 use super::survey::Anchor;
@@ -115,6 +115,9 @@ fn schedule_on_device(state: &mut State, id: NodeId, inside: &[NodeId], options:
         });
     }
     let node = &mut state[id];
+    if node.is_ordered() && !is_serial {
+        node.keep_order();
+    }
     node.schedule_mut().into_iter().for_each(|schedule| *schedule = Schedule::GpuDevice);
     match &mut node.kind {
         NodeKind::MapEntry(map) if !is_serial && !has_blocks => map.block_size = map.block_size.or(options.block_size),

@@ -122,7 +122,7 @@ pub(super) fn chains(
 }
 
 /// Returns the entry and the exit. The outer edges repeat the inner memlets.
-pub(in crate::offload) fn wrap_in_map(state: &mut State, members: &[NodeId], map: Map) -> (NodeId, NodeId) {
+pub(crate) fn wrap_in_map(state: &mut State, members: &[NodeId], map: Map) -> (NodeId, NodeId) {
     let entry = state.add_node(Node::new(NodeKind::MapEntry(map)));
     let exit = state.add_node(Node::new(NodeKind::Exit(entry)));
     let links = members.iter().flat_map(|&id| state.incoming(id).into_iter().chain(state.outgoing(id)));

@@ -1,0 +1,64 @@
+//! `write-out-implied`: writes into the graph what DaCe's code generator reads between its lines.
+//!
+//! A few schedules, properties and connector types change what a graph computes. Afterwards its nodes and memlets say
+//! all of that, so neither the other passes nor the interpreter need know of them.
+
+mod block_reductions;
+mod connectors;
+pub(crate) mod fourier;
+mod half_sums;
+mod inner_maps;
+mod streams;
+mod threads;
+
+pub(crate) use inner_maps::keep_order_of_inner_maps;
+
+use crate::Pass;
+use offlow_core::graph::{NodeId, NodeKind, State};
+use offlow_core::{Result, Sdfg};
+
+pub const PASS: Pass = Pass {
+    name: "write-out-implied",
+    summary: "Writes out what DaCe's generator implies: teams of threads, block reductions, drained streams and the like",
+    options: &[],
+    run: |sdfg, _, _| run(sdfg),
+};
+
+/// Rewrites one node if it implies something, and says whether it did. The graph is without its body.
+type Rule = fn(&mut State, NodeId, &mut Sdfg) -> Result<bool>;
+
+const RULES: [Rule; 8] = [
+    threads::persistent_map,
+    threads::located_tasklet,
+    block_reductions::across_the_block,
+    connectors::sum_of_lanes,
+    connectors::pointer_assignment,
+    streams::drained_into_array,
+    half_sums::in_single_precision,
+    fourier::refuse_unknown_axis,
+];
+
+pub(crate) fn run(sdfg: &mut Sdfg) -> Result<bool> {
+    each_node(sdfg, &|state, id, sdfg| RULES.iter().try_fold(false, |changed, rule| Ok(changed | rule(state, id, sdfg)?)))
+}
+
+/// Applies a rule to every node at any depth, outer ones first.
+fn each_node(sdfg: &mut Sdfg, rule: &dyn Fn(&mut State, NodeId, &mut Sdfg) -> Result<bool>) -> Result<bool> {
+    let mut body = std::mem::take(&mut sdfg.body);
+    let mut changed = false;
+    let outcome = body.states_mut().into_iter().try_for_each(|state| {
+        for id in state.node_ids() {
+            if !state.contains(id) {
+                continue;
+            }
+            let outcome = match &mut state[id].kind {
+                NodeKind::Nested(nested) => each_node(&mut nested.sdfg, rule),
+                _ => rule(state, id, sdfg),
+            };
+            changed |= outcome.map_err(|fault| fault.within(state.label(id), &state[id].guid))?;
+        }
+        Ok(())
+    });
+    sdfg.body = body;
+    outcome.map(|()| changed)
+}
