@@ -5,6 +5,7 @@
 mod adapt;
 mod json;
 mod read;
+mod rounding;
 mod scans;
 mod unpack;
 mod write;

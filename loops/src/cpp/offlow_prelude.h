@@ -3,6 +3,12 @@
 #ifndef OFFLOW_PRELUDE
 #define OFFLOW_PRELUDE
 
+// GCC's loop distribution can put two stores to one element in the wrong order: in `a[i] = 0; if (c) a[i] = x;` the
+// first becomes a `memset` after the loop. It is switched off here, so that it is off whoever compiles the code.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
+#pragma GCC optimize("no-tree-loop-distribution", "no-tree-loop-distribute-patterns")
+#endif
+
 #if defined(__CUDACC_RTC__)
 #define OFFLOW_INLINE __device__ __forceinline__
 #define OFFLOW_MATH(name) ::name

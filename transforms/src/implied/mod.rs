@@ -39,6 +39,7 @@ const RULES: [Rule; 8] = [
 ];
 
 pub(crate) fn run(sdfg: &mut Sdfg) -> Result<bool> {
+    sdfg.refuse_lost_rounding()?;
     each_node(sdfg, &|state, id, sdfg| RULES.iter().try_fold(false, |changed, rule| Ok(changed | rule(state, id, sdfg)?)))
 }
 
@@ -51,10 +52,10 @@ fn each_node(sdfg: &mut Sdfg, rule: &dyn Fn(&mut State, NodeId, &mut Sdfg) -> Re
             if !state.contains(id) {
                 continue;
             }
-            let outcome = match &mut state[id].kind {
-                NodeKind::Nested(nested) => each_node(&mut nested.sdfg, rule),
-                _ => rule(state, id, sdfg),
-            };
+            let outcome = rule(state, id, sdfg).and_then(|changed| match &mut state[id].kind {
+                NodeKind::Nested(nested) => Ok(changed | each_node(&mut nested.sdfg, rule)?),
+                _ => Ok(changed),
+            });
             changed |= outcome.map_err(|fault| fault.within(state.label(id), &state[id].guid))?;
         }
         Ok(())

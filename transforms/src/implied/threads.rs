@@ -2,10 +2,12 @@
 
 use offlow_core::expr::{BinaryOp, Code, Statement};
 use offlow_core::graph::{Map, Node, NodeId, NodeKind, Schedule, State};
-use offlow_core::{Diagnostic, Expr, Name, Range, Result, Sdfg, parse};
+use offlow_core::{Diagnostic, Expr, Name, Range, Result, Scalar, Sdfg, parse};
 
 const THREAD_COUNT: &str = "__omp_num_threads";
 const WARP: i64 = 32;
+/// The symbols that tell a nested graph which thread and which block it runs in.
+const PLACE_IN_KERNEL: [&str; 2] = ["__gpu_thread", "__gpu_block"];
 
 /// A persistent map ignores its range. On the CPU each thread of a team runs the body, and the parameter is the
 /// thread's number; a team of no given size has one thread here. On the GPU the grid runs the body once, together.
@@ -53,24 +55,52 @@ fn shares_out_work(node: &Node) -> bool {
     }
 }
 
+/// What `location` asks of a tasklet's thread, warp and block.
+fn location(node: &Node) -> [Option<String>; 3] {
+    ["gpu_thread", "gpu_warp", "gpu_block"].map(|key| {
+        let wanted = node.extra.get("location").filter(|_| matches!(node.kind, NodeKind::Tasklet(_)))?.get(key)?;
+        Some(wanted.as_str().map_or_else(|| wanted.to_string(), String::from))
+    })
+}
+
+fn holds_located_tasklet(node: &Node) -> bool {
+    match &node.kind {
+        NodeKind::Nested(nested) => nested.sdfg.body.states().flat_map(State::nodes).any(|(_, inner)| holds_located_tasklet(inner)),
+        _ => location(node).iter().any(Option::is_some),
+    }
+}
+
+/// The numbers of the thread and of the block that run a node.
+fn thread_and_block(state: &State, id: NodeId, sdfg: &Sdfg) -> Option<[Expr; 2]> {
+    if sdfg.symbols.contains_key(PLACE_IN_KERNEL[0]) {
+        return Some(PLACE_IN_KERNEL.map(Expr::name));
+    }
+    let maps: Vec<_> = state.scopes().ok()?.ancestors(id).filter_map(|entry| as_map(&state[entry])).collect();
+    let kernel = maps.iter().position(|map| map.schedule == Schedule::GpuDevice)?;
+    let threads = maps[..kernel].last().filter(|map| matches!(map.schedule, Schedule::Default | Schedule::GpuThreadBlock))?;
+    Some([position_in(threads), position_in(maps[kernel])])
+}
+
 /// A tasklet whose `location` names threads, warps or blocks of its kernel runs in those alone.
-pub fn located_tasklet(state: &mut State, id: NodeId, _: &mut Sdfg) -> Result<bool> {
-    let location = state[id].extra.get("location").and_then(|location| location.as_object()).cloned().unwrap_or_default();
-    let wanted = ["gpu_thread", "gpu_warp", "gpu_block"].map(|key| location.get(key));
-    if !matches!(state[id].kind, NodeKind::Tasklet(_)) || wanted == [None; 3] {
+pub fn located_tasklet(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Result<bool> {
+    if !holds_located_tasklet(&state[id]) {
         return Ok(false);
     }
-    let unknown = || Diagnostic::unsupported("this tasklet has a `location`, but no map of blocks and map of threads around it");
-    let scopes = state.scopes()?;
-    let maps: Vec<_> = scopes.ancestors(id).filter_map(|entry| as_map(&state[entry])).collect();
-    let kernel = maps.iter().position(|map| map.schedule == Schedule::GpuDevice).ok_or_else(unknown)?;
-    let is_threads = |map: &&&Map| matches!(map.schedule, Schedule::Default | Schedule::GpuThreadBlock);
-    let thread = maps[..kernel].last().filter(is_threads).map(|map| position_in(map)).ok_or_else(unknown)?;
-    let numbers = [thread.clone(), thread.floor_div(WARP.into()), position_in(maps[kernel])];
+    let place = thread_and_block(state, id, sdfg);
+    if let NodeKind::Nested(nested) = &mut state[id].kind {
+        for (name, number) in PLACE_IN_KERNEL.into_iter().zip(place.into_iter().flatten()) {
+            nested.symbol_mapping.insert(name.into(), number);
+            nested.sdfg.symbols.insert(name.into(), Scalar::I64.into());
+        }
+        return Ok(true);
+    }
+    let [thread, block] = place.ok_or_else(|| {
+        Diagnostic::unsupported("this tasklet has a `location`, but no map of blocks and map of threads around it")
+    })?;
+    let numbers = [thread.clone(), thread.floor_div(WARP.into()), block];
     let mut condition = Expr::Bool(true);
-    for (wanted, number) in wanted.into_iter().zip(numbers) {
-        let Some(wanted) = wanted else { continue };
-        let text = wanted.as_str().map_or_else(|| wanted.to_string(), String::from);
+    for (wanted, number) in location(&state[id]).into_iter().zip(numbers) {
+        let Some(text) = wanted else { continue };
         condition = parse::subset(&text)?.0.iter().fold(condition, |all, range| both(all, is_among(&number, range)));
     }
 

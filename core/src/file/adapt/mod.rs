@@ -49,6 +49,7 @@ fn within(sdfg: &mut Sdfg, generation: Generation, keeps_regions: bool) {
     if flattens {
         sdfg.body = machine::flattened(std::mem::take(&mut sdfg.body));
     }
+    super::rounding::spell_out(sdfg);
     control::region(&mut sdfg.body, generation, true);
     for name in declared {
         sdfg.symbols.entry(name.clone()).or_insert_with(|| types[&name].clone());

@@ -90,6 +90,7 @@ pub(super) fn graph(text: &str) -> Result<Sdfg> {
     let mut sdfg = Reader { generation, passing, symbolic, dtypes, members }.sdfg(Json::Object(root))?;
     normalise::outermost(&mut sdfg);
     order::settle(&mut sdfg);
+    super::rounding::mark_doubtful(&mut sdfg);
     Ok(sdfg)
 }
 
