@@ -118,7 +118,10 @@ class Writer:
 
     def slices(self) -> list[str]:
         if self.chance(50):
-            names, parts = self.pick("abc", "abc", "fg"), self.dice.choice([["1:-1", ":-2", "2:"], ["1:", ":-1"], [":"]])
+            names, parts = (
+                self.pick("abc", "abc", "fg"),
+                self.dice.choice([["1:-1", ":-2", "2:"], ["1:", ":-1"], [":"]]),
+            )
         else:
             names, parts = "ABC", self.dice.choice([["1:, :", ":-1, :"], ["1:-1, 1:", "2:, :-1", ":-2, 1:"], [":, :"]])
         operands = [f"{name}[{self.pick(*parts)}]" for name in names * 2]
@@ -185,7 +188,9 @@ class Writer:
     def accumulation(self) -> list[str]:
         i, s = self.fresh("i", "s")
         if self.chance(25):
-            step = self.pick(f"{s} = {s} * 31 + u[{i}]", f"{s} += u[{i}] * v[{i}]", f"{s} = {s} ^ u[{i}]", f"{s} *= u[{i}]")
+            step = self.pick(
+                f"{s} = {s} * 31 + u[{i}]", f"{s} += u[{i}] * v[{i}]", f"{s} = {s} ^ u[{i}]", f"{s} *= u[{i}]"
+            )
             return [f"{s} = v[0]", *nest([self.over(i, "0", "N")], [step]), f"counts[2] = {s}"]
         x, y = (f"{name}[{i}]" for name in self.shuffled("abc")[:2])
         best = self.pick("min", "max")
@@ -199,9 +204,7 @@ class Writer:
     def recurrence(self) -> list[str]:
         i, s = self.fresh("i", "s")
         y, x, z = self.shuffled("abc")
-        header, before = self.dice.choice(
-            [(f"for {i} in range(2, N)", "-"), (f"for {i} in range(N - 3, -1, -1)", "+")]
-        )
+        header, before = self.dice.choice([(f"for {i} in range(2, N)", "-"), (f"for {i} in range(N - 3, -1, -1)", "+")])
         in_scalar = self.chance(40)
         last, term = s if in_scalar else f"{y}[{i} {before} 1]", f"{x}[{i}]"
         value = self.pick(
@@ -216,7 +219,9 @@ class Writer:
     def search(self) -> list[str]:
         i, best, place = self.fresh("i", "best", "place")
         x = self.pick(*"abc")
-        found = nest([f"if {x}[{i}] {self.pick('>', '<', '>=', '<=')} {best}"], [f"{best} = {x}[{i}]", f"{place} = {i}"])
+        found = nest(
+            [f"if {x}[{i}] {self.pick('>', '<', '>=', '<=')} {best}"], [f"{best} = {x}[{i}]", f"{place} = {i}"]
+        )
         loop = nest([self.over(i, "1", "N")], found)
         return [f"{best} = {x}[0]", f"{place} = 0", *loop, f"reals[3] = {best}", f"counts[3] = {place}"]
 

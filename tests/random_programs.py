@@ -10,6 +10,7 @@ import copy
 import importlib.util
 import os
 import random
+import subprocess
 import sys
 import tempfile
 import warnings
@@ -27,7 +28,15 @@ import offlow
 Arrays = dict[str, np.ndarray]
 GENERATION = int(dace.__version__[0])
 #: Small programs reach most kinds of kernel only when those are forced.
-STRATEGIES = ["", "", "team=thread", "team=4,rows=2", "team=block,threads=64", "team=grid,threads=64,resident=true", "chunks=3,steps=2,threads=32"]
+STRATEGIES = [
+    "",
+    "",
+    "team=thread",
+    "team=4,rows=2",
+    "team=block,threads=64",
+    "team=grid,threads=64,resident=true",
+    "chunks=3,steps=2,threads=32",
+]
 
 
 def inputs(text: Program, sizes: dict[str, int], seed: int) -> Arrays:
@@ -85,8 +94,19 @@ def strategy(choices: str) -> Iterator[None]:
         del os.environ["OFFLOW_STRATEGY"]
 
 
-class Untraceable(Exception):
-    """DaCe's own front end fails on the program."""
+class BeyondDace(Exception):
+    """DaCe's own front end fails on the program, or loses its meaning."""
+
+
+def is_misordered_alike(sdfg: Any, path: Path, given: Arrays, got: Arrays, sizes: dict[str, int]) -> bool:
+    """Whether DaCe 1 dropped an edge, and its own code then runs the work in the same wrong order as offlow's."""
+    validated = subprocess.run([sys.executable, "-m", "offlow", "validate", path], capture_output=True, check=False)
+    if b"no edge orders" not in validated.stderr:
+        return False
+    theirs = copy.deepcopy(given)
+    sdfg.build_folder = str(path.with_suffix(""))
+    sdfg(**theirs, **{name: size for name, size in sizes.items() if name in sdfg.symbols})
+    return difference(got, theirs) is None
 
 
 def faults(seed: int, targets: list[str], folder: Path) -> list[str]:
@@ -101,7 +121,7 @@ def faults(seed: int, targets: list[str], folder: Path) -> list[str]:
         try:
             sdfg = traced(text, folder, simplify=dice.random() < 0.8)
         except Exception as error:
-            raise Untraceable(repr(error)) from error
+            raise BeyondDace(repr(error)) from error
     graph, found = offlow.load(sdfg), []
     for target in targets:
         got, forced = copy.deepcopy(given), dice.choice(STRATEGIES)
@@ -112,9 +132,12 @@ def faults(seed: int, targets: list[str], folder: Path) -> list[str]:
         except offlow.Error as error:
             fault = str(error)
         if fault:
+            path = folder / f"{text.name}.sdfg"
+            sdfg.save(str(path))
+            np.savez(path.with_suffix(".npz"), **given)  # type: ignore[arg-type]
+            if is_misordered_alike(sdfg, path, given, got, sizes):
+                raise BeyondDace(fault)
             found.append(f"seed {seed} on {target} {forced}: {fault}\n{text.body}")
-            sdfg.save(str(folder / f"{text.name}.sdfg"))
-            np.savez(folder / f"{text.name}.npz", allow_pickle=False, **given)
     return found
 
 
@@ -123,7 +146,9 @@ def main() -> int:
     parser.add_argument("count", type=int)
     parser.add_argument("--from", dest="first", type=int, default=0, help="the first seed")
     parser.add_argument("--targets", default="cpu,emulated")
-    parser.add_argument("--save", type=Path, help="a folder for the programs, and the graphs and inputs of those that fail")
+    parser.add_argument(
+        "--save", type=Path, help="a folder for the programs, and the graphs and inputs of those that fail"
+    )
     options = parser.parse_args()
     outcomes = {"agree": 0, "fail": 0, "are beyond DaCe": 0}
     with tempfile.TemporaryDirectory() as scratch:
@@ -132,7 +157,8 @@ def main() -> int:
         for seed in range(options.first, options.first + options.count):
             try:
                 found = faults(seed, options.targets.split(","), folder)
-            except Untraceable:
+            except BeyondDace as error:
+                print(f"seed {seed} is beyond DaCe: {error}"[:120], flush=True)
                 outcomes["are beyond DaCe"] += 1
                 continue
             outcomes["fail" if found else "agree"] += 1

@@ -1,6 +1,8 @@
 //! The passes that can be asked for by name.
 
-use crate::{Pass, Step, expand_library_nodes, flatten_structures, implied, maps, no_such, offload, parallel, simplify};
+use crate::{
+    Pass, Step, expand_library_nodes, flatten_structures, implied, maps, no_such, offload, parallel, simplify,
+};
 use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result, Sdfg};
 use std::borrow::Cow;

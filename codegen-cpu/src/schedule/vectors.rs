@@ -72,12 +72,10 @@ impl Scheduler<'_> {
         let origin = if map.axes.is_empty() { map.origin.clone() } else { Origin::default() };
         let totals = accumulated(self.program, std::slice::from_ref(&axis), &body, &[]);
         let accumulating = accumulate(self.program, host_map(vec![axis], body, origin), totals);
-        let inner = accumulating.into_iter().flat_map(
-                |stmt| match stmt {
-                    Stmt::Map(mut map) => self.innermost(map.axes.remove(0), map.body, map.origin),
-                    _ => vec![stmt],
-                },
-            );
+        let inner = accumulating.into_iter().flat_map(|stmt| match stmt {
+            Stmt::Map(mut map) => self.innermost(map.axes.remove(0), map.body, map.origin),
+            _ => vec![stmt],
+        });
         nest_of_loops(map.axes, inner.collect(), &map.origin)
     }
 

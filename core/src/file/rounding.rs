@@ -42,7 +42,10 @@ fn each_truncation(sdfg: &mut Sdfg, visit: &mut dyn FnMut(&mut Jump, usize, crat
             for position in 0..jump.assignments.len() {
                 let (name, value) = &jump.assignments[position];
                 let Some(to) = sdfg.symbols.get(name).and_then(|dtype| dtype.scalar()) else { continue };
-                if to.is_integer() && is_polynomial(value) && sdfg.type_of(value, &sdfg.symbols).is_some_and(|from| from.is_float()) {
+                if to.is_integer()
+                    && is_polynomial(value)
+                    && sdfg.type_of(value, &sdfg.symbols).is_some_and(|from| from.is_float())
+                {
                     visit(jump, position, to);
                 }
             }
@@ -69,8 +72,12 @@ impl Sdfg {
         let regions = self.body.all_blocks().into_iter().flat_map(|block| block.regions()).chain([&self.body]);
         let mut jumps = regions.flat_map(|region| region.blocks.links());
         if let Some(symbol) = jumps.find_map(|link| link.edge.extra.get(IN_DOUBT)?.as_str().map(Name::from)) {
-            let message = format!("the integer symbol `{symbol}` is set from a floating-point number, and DaCe 2 drops a `floor` or `ceil` there when it saves a graph");
-            return Err(Diagnostic::unsupported(message).help("give the program or the SDFG to `offlow.load` in Python, which keeps the rounding, and save that"));
+            let message = format!(
+                "the integer symbol `{symbol}` is set from a floating-point number, and DaCe 2 drops a `floor` or `ceil` there when it saves a graph"
+            );
+            return Err(Diagnostic::unsupported(message).help(
+                "give the program or the SDFG to `offlow.load` in Python, which keeps the rounding, and save that",
+            ));
         }
         self.nested().try_for_each(|nested| nested.sdfg.refuse_lost_rounding())
     }

@@ -40,7 +40,9 @@ pub(crate) fn fetch_in_chains(code: &mut [Statement], fetched: &[Name]) -> bool 
                     }
                 }
             }
-            Statement::If { then, otherwise, .. } => changed |= fetch_in_chains(then, fetched) | fetch_in_chains(otherwise, fetched),
+            Statement::If { then, otherwise, .. } => {
+                changed |= fetch_in_chains(then, fetched) | fetch_in_chains(otherwise, fetched)
+            }
             Statement::While { body, .. } | Statement::For { body, .. } => changed |= fetch_in_chains(body, fetched),
             _ => {}
         }

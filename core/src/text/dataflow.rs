@@ -81,7 +81,9 @@ pub fn operation(op: &LibraryOp) -> String {
             words([axes(left_axes), axes(right_axes), list(permutation.as_deref().map(axes))])
         }
         LibraryOp::Cholesky { lower } => when(!lower, "upper"),
-        LibraryOp::Fft { inverse, factor, along_last_axis } => words([when(*inverse, "inverse"), format!("factor={factor}"), when(*along_last_axis, "axis=-1")]),
+        LibraryOp::Fft { inverse, factor, along_last_axis } => {
+            words([when(*inverse, "inverse"), format!("factor={factor}"), when(*along_last_axis, "axis=-1")])
+        }
         LibraryOp::Rotate { axis, shift } => format!("axis={axis} shift={shift}"),
         LibraryOp::ArgExtremum { largest, axis: along, one_based, last_tie } => words([
             if *largest { "max" } else { "min" }.into(),

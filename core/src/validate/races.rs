@@ -4,8 +4,8 @@
 
 use super::within;
 use crate::affine::Constraints;
-use crate::expr::polynomial::Polynomial;
 use crate::expr::BinaryOp;
+use crate::expr::polynomial::Polynomial;
 use crate::file::LEFT_OPEN;
 use crate::graph::{BlockId, Jump, Memlet, NodeId, NodeKind, Region, Scopes, State};
 use crate::{ContainerKind, Diagnostic, Expr, Fault, Name, Range, Sdfg};
@@ -38,7 +38,8 @@ fn overlapping_jumps(region: &Region, block: BlockId) -> Option<Diagnostic> {
     let overlaps_later = |(position, jump): (usize, &&Jump)| {
         let mut later = jumps[position + 1..].iter();
         jump.extra.get(LEFT_OPEN).is_some()
-            || later.any(|other| jump.is_unconditional() || can_both_hold(&jump.condition, &other.condition) == Some(true))
+            || later
+                .any(|other| jump.is_unconditional() || can_both_hold(&jump.condition, &other.condition) == Some(true))
     };
     jumps.iter().enumerate().any(overlaps_later).then(|| {
         Diagnostic::new(Fault::Race, "the conditions of two jumps from this block can hold at once")
@@ -72,7 +73,8 @@ fn in_state(state: &State, sdfg: &Sdfg) -> Vec<Diagnostic> {
     for link in state.links() {
         let Some(data) = link.edge.extra.get(LEFT_OPEN).and_then(|data| data.as_str()) else { continue };
         let (first, second) = (state.label(link.src), state.label(link.dst));
-        let message = format!("no edge orders `{first}` and `{second}`, though one may write what the other uses of `{data}`");
+        let message =
+            format!("no edge orders `{first}` and `{second}`, though one may write what the other uses of `{data}`");
         let help = format!("`{first}` runs first, as in DaCe's generated code");
         warnings.push(Diagnostic::new(Fault::Race, message).help(help).within(second, &state[link.dst].guid));
     }

@@ -107,8 +107,8 @@ impl<'g> Lowerer<'g> {
         self.program.body = [self.prologue, self.out, self.epilogue].into_iter().flatten().collect();
         drop_unread(&mut self.program, self.symbols);
         if !self.ordered.is_empty() {
- ordered::keep_order(&mut self.program, &self.ordered);
-}
+            ordered::keep_order(&mut self.program, &self.ordered);
+        }
         Ok(self.program)
     }
 

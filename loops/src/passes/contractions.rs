@@ -72,7 +72,9 @@ impl Search<'_> {
         // Factors are not regrouped, since another partial product could overflow.
         let (depth, Expr::Binary(BinaryOp::Mul, a, b)) = (sum.axes.first()?, value) else { return None };
         let factors = [&**a, &**b];
-        if let Some(outer) = factors.iter().position(|factor| !factor.uses(depth.var) && self.effects.keeps(self.program, factor)) {
+        if let Some(outer) =
+            factors.iter().position(|factor| !factor.uses(depth.var) && self.effects.keeps(self.program, factor))
+        {
             return Some(factors[outer].clone() * self.product(sum, factors[1 - outer], around)?);
         }
         let used: Vec<_> = around.iter().filter(|axis| value.uses(axis.var)).collect();

@@ -7,8 +7,8 @@ use super::Context;
 use crate::analysis::{Effects, Memory, Placement, Uses, offset_from};
 use crate::edit::each_list;
 use crate::ir::{
-    BinaryOp, BufferId, BufferKind, Call, CallKind, Element, Expr, Function, Map, Program, Side, Slab, SlabAxis, Stmt, Target,
-    UnaryOp,
+    BinaryOp, BufferId, BufferKind, Call, CallKind, Element, Expr, Function, Map, Program, Side, Slab, SlabAxis, Stmt,
+    Target, UnaryOp,
 };
 use offlow_core::Scalar;
 use offlow_core::expr::Float;
@@ -65,7 +65,9 @@ fn replace(list: &mut Vec<Stmt>, call: Call, mut parts: Vec<usize>, factors: Vec
 fn is_moderate(factor: Expr) -> Option<Expr> {
     let real = factor.ty().scalar()?.real();
     let most = 2_f64.powi(if real == Scalar::F64 { 64 } else { 12 });
-    if factor.is_number(1) || matches!(factor, Expr::Float(value, _) if (1.0 / most..=most).contains(&value.get().abs())) {
+    if factor.is_number(1)
+        || matches!(factor, Expr::Float(value, _) if (1.0 / most..=most).contains(&value.get().abs()))
+    {
         return None;
     }
     let (size, [least, most]) = (Expr::Call(Function::Abs, vec![factor]), [1.0 / most, most].map(Float::new));

@@ -7,7 +7,8 @@ use crate::edit::{each_list, nest_of_loops, reduced_vars};
 use crate::ir::{Axis, Program, Reduction, Stmt};
 
 pub fn order_sums(program: &mut Program, strict_fp: bool) {
- let must_keep_order = |mode: Mode| mode == Mode::Update(Some(Reduction::Product)) || (strict_fp && matches!(mode, Mode::Update(_)));
+    let must_keep_order =
+        |mode: Mode| mode == Mode::Update(Some(Reduction::Product)) || (strict_fp && matches!(mode, Mode::Update(_)));
     each_list(program, &mut |program, _, list| {
         for stmt in list {
             let Stmt::Map(map) = stmt else { continue };
@@ -18,7 +19,8 @@ pub fn order_sums(program: &mut Program, strict_fp: bool) {
                 !is_exact && accesses.any(|access| must_keep_order(access.mode))
             };
             let summed: Vec<_> = footprint.shared_writes().filter(is_summed).collect();
-            let sums_variable = reduced_vars(&map.body).iter().any(|(var, _)| var.ty.is_inexact() && is_summed(&Memory::Var(*var)));
+            let sums_variable =
+                reduced_vars(&map.body).iter().any(|(var, _)| var.ty.is_inexact() && is_summed(&Memory::Var(*var)));
             let is_free = |axis: &Axis| {
                 !sums_variable && summed.iter().all(|memory| !footprint.partitions(*memory, axis.var).is_empty())
             };

@@ -10,7 +10,7 @@ use super::fuse::MOST_SIZE;
 use crate::analysis::{Cost, Effects, Memory, Placement, Scope, Uses, accesses, any, size};
 use crate::edit::{Site, each_list, instance};
 use crate::ir::{BinaryOp, BufferId, BufferKind, Element, Expr, Map, Program, Side, Stmt, Target, Var};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Which {
@@ -26,13 +26,24 @@ pub fn recompute_temporaries(program: &mut Program, context: &mut Context, which
             return;
         }
         let mut effects: Vec<_> = list.iter().map(|stmt| Effects::of_one(program, stmt)).collect();
+        let mut readers_of = BTreeMap::<Memory, BTreeSet<usize>>::new();
+        for (position, own) in effects.iter().enumerate() {
+            own.reads.iter().for_each(|memory| _ = readers_of.entry(*memory).or_default().insert(position));
+        }
         for position in 0..list.len() {
             let Stmt::Map(map) = &list[position] else { continue };
             for recipe in recipes(program, &uses, map, which) {
                 let later = position + 1;
-                let Some(readers) = recipe.readers(program, site, &uses, &list[later..], &effects[later..]) else {
+                let memory = Memory::Buffer(recipe.buffer);
+                let readers = readers_of.get(&memory).into_iter().flat_map(|readers| readers.range(later..));
+                let readers: Vec<_> = readers
+                    .filter(|&&reader| effects[reader].reads.contains(&memory))
+                    .map(|reader| reader - later)
+                    .collect();
+                if recipe.can_replace(program, site, &uses, &readers, (&list[later..], &effects[later..])) != Some(true)
+                {
                     continue;
-                };
+                }
                 for reader in readers.into_iter().map(|reader| reader + later) {
                     let mut stmt = vec![std::mem::replace(&mut list[reader], Stmt::Break)];
                     recipe.inline(program, &mut stmt);
@@ -45,6 +56,10 @@ pub fn recompute_temporaries(program: &mut Program, context: &mut Context, which
                         map.origin.add(&recipe.map.origin);
                     }
                     effects[reader] = Effects::of(program, &stmt);
+                    effects[reader]
+                        .reads
+                        .iter()
+                        .for_each(|memory| _ = readers_of.entry(*memory).or_default().insert(reader));
                     list[reader] = stmt.remove(0);
                 }
                 context.has_changed = true;
@@ -134,26 +149,22 @@ struct Reads<'a> {
 }
 
 impl Recipe {
-    /// The positions of the statements that read the buffer, if the recipe can and should replace all their reads.
-    fn readers(
+    /// Whether the recipe can and should replace all the reads of the buffer, which are at these positions in `later`.
+    fn can_replace(
         &self,
         program: &Program,
         site: &Site,
         uses: &Uses,
-        later: &[Stmt],
-        effects: &[Effects],
-    ) -> Option<Vec<usize>> {
-        let memory = Memory::Buffer(self.buffer);
-        let readers: Vec<_> = (0..later.len()).filter(|&position| effects[position].reads.contains(&memory)).collect();
+        readers: &[usize],
+        (later, effects): (&[Stmt], &[Effects]),
+    ) -> Option<bool> {
         let bounds = || self.map.axes.iter().flat_map(|axis| [&axis.start, &axis.end]).chain(self.placement.offsets());
         let disturbs = |other: &Effects| {
             other.jumps
                 || !other.writes.is_disjoint(&self.effects.reads)
                 || !bounds().all(|bound| other.keeps(program, bound))
         };
-        if effects[..=*readers.last()?].iter().any(disturbs) {
-            return None;
-        }
+        let last = *readers.last()?;
         let inside = site.scope.about(&self.map.axes);
         let (points, once) = (site.scope.count(&self.map.axes), Cost::of(program, &inside, &self.map.body));
         let inputs = streams(program, &inside, &self.map.body, points);
@@ -170,7 +181,7 @@ impl Recipe {
             stored += if site.in_map { 0.0 } else { Cost::MICROSECOND / 8.0 };
         }
         let (mut recomputed, mut count) = (0.0, 0);
-        for &position in &readers {
+        for &position in readers {
             let mut reads = Reads::default();
             let side = if site.in_map { self.map.side } else { Side::Host };
             self.survey(program, &site.scope, &later[position], side, 1.0, &mut reads)?;
@@ -184,7 +195,8 @@ impl Recipe {
                 return None;
             }
         }
-        (count >= uses.counts(memory).0 && recomputed <= stored).then_some(readers)
+        let pays = count >= uses.counts(Memory::Buffer(self.buffer)).0 && recomputed <= stored;
+        Some(pays && !effects[..=last].iter().any(disturbs))
     }
 
     /// `None` if there is a read that the recipe cannot stand in for.

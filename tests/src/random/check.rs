@@ -61,7 +61,7 @@ impl Sample {
     }
 
     /// The results, provided that they depend neither on the order of maps nor on memory that nothing wrote.
-    fn expected(&self) -> Result<Arrays, Failure> {
+    pub(super) fn expected(&self) -> Result<Arrays, Failure> {
         blame("generator", || {
             offlow_core::validate::validate(&self.sdfg).into_iter().next().map_or(Ok(()), Err)?;
             let expected = self.interpreted(&self.sdfg, false, false)?;

@@ -1,7 +1,8 @@
 //! Random valid graphs, and the checks that they go through.
 //!
 //! Every graph is free of races, stays within bounds and reads only what was written. Its numbers are small whole
-//! ones, in floats too, so results are exact in any order and are compared exactly.
+//! ones, in floats too, so results are exact in any order and are compared exactly. Some inputs hold extreme values
+//! as well.
 
 mod check;
 mod context;
@@ -77,7 +78,25 @@ impl Sample {
         generator.sdfg.body = sequence(blocks);
         let (inputs, offload) = (generator.inputs(&context), generator.pins());
         let strategy = generator.dice.any(Strategy::FORCED).copied().filter(|_| generator.dice.chance(70));
-        Self { seed, sdfg: generator.sdfg, inputs, offload, strategy }
+        let sample = Self { seed, sdfg: generator.sdfg, inputs, offload, strategy };
+        if generator.dice.chance(30) { sample.with_extremes(dtype, &context, &mut generator.dice) } else { sample }
+    }
+
+    /// Puts NaN, infinities, zeros or the limits of the type among the data, unless the order of a map would then show.
+    fn with_extremes(self, dtype: Scalar, context: &Context, dice: &mut Dice) -> Self {
+        let most = i64::MAX >> (64 - 8 * dtype.bytes());
+        let extremes = match dtype.is_float() {
+            true => [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0].map(Number::Float),
+            false => [most, -most - 1, most / 2 + 1, -most, 0].map(Number::Int),
+        };
+        let mut hostile = self.clone();
+        for slot in &context.slots {
+            let array = &mut hostile.inputs[slot.name.as_str()];
+            let mut values = array.values().collect::<Vec<_>>().into_iter();
+            let value = || values.next().filter(|_| !dice.chance(4)).unwrap_or_else(|| *dice.pick(&extremes));
+            *array = Array::from_fn(dtype, array.layout().clone(), value).expect("the array is small");
+        }
+        if hostile.expected().is_ok() { hostile } else { self }
     }
 
     /// One graph that runs all of these in turn, each on data of its own. It needs only one compile.

@@ -20,7 +20,7 @@ fn run(fixture: &Fixture, target: Target) -> Outcome {
 
 #[test]
 fn the_corpus_is_whole() {
-    assert_eq!((offlow_fixtures::cases().len(), offlow_fixtures::all().len()), (77, 194));
+    assert_eq!((offlow_fixtures::cases().len(), offlow_fixtures::all().len()), (98, 257));
 }
 
 #[test]

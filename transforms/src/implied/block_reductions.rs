@@ -17,15 +17,24 @@ pub fn across_the_block(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Resul
     if state[id].extra.get("implementation").is_none_or(|name| name != "CUDA (block)") {
         return Ok(false);
     }
-    let refusal = || Diagnostic::unsupported("a block reduction must stand directly in a map of threads, with one result, and with inputs that serve it alone");
+    let refusal = || {
+        Diagnostic::unsupported(
+            "a block reduction must stand directly in a map of threads, with one result, and with inputs that serve it alone",
+        )
+    };
     let threads = state.scopes()?.parent(id).ok_or_else(refusal)?;
     let map = as_map(&state[threads]).cloned().ok_or_else(refusal)?;
     let members = with_inputs(state, id, threads);
     let [output] = state.outgoing(id)[..] else { return Err(refusal()) };
     let (output, result, memlet) = (output.id, output.dst, output.edge.memlet.clone().ok_or_else(refusal)?);
-    let serves_others = |&member: &NodeId| member != id && state.successors(member).any(|next| !members.contains(&next));
+    let serves_others =
+        |&member: &NodeId| member != id && state.successors(member).any(|next| !members.contains(&next));
     let has_range_inputs = state[threads].inputs.keys().any(|name| !name.starts_with("IN_"));
-    if members.iter().any(serves_others) || has_range_inputs || state[result].data().is_none() || !memlet.subset.is_point() {
+    if members.iter().any(serves_others)
+        || has_range_inputs
+        || state[result].data().is_none()
+        || !memlet.subset.is_point()
+    {
         return Err(refusal());
     }
 
@@ -62,7 +71,11 @@ pub fn across_the_block(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Resul
     state[threads].inputs.insert(input.as_str().into(), None);
     state[threads].outputs.insert(passed.as_str().into(), None);
     state.add_edge(total.0, threads, Edge::new(None, Some(&input), total.1.clone()));
-    state.add_edge(threads, result, Edge::new(Some(&passed), None, Memlet::copy(total.1.data, total.1.subset, memlet.subset)));
+    state.add_edge(
+        threads,
+        result,
+        Edge::new(Some(&passed), None, Memlet::copy(total.1.data, total.1.subset, memlet.subset)),
+    );
     Ok(true)
 }
 

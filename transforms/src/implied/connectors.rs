@@ -10,22 +10,31 @@ pub fn sum_of_lanes(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Result<bo
     let mut folded = vec![];
     for link in state.outgoing(id).into_iter().filter(|_| matches!(state[id].kind, NodeKind::Tasklet(_))) {
         let Some((output, memlet)) = link.edge.src_connector.as_ref().zip(link.edge.memlet.as_ref()) else { continue };
-        let is_one_number = memlet.subset.is_point() && sdfg.container(&memlet.data).is_some_and(|to| to.dtype.scalar().is_some());
-        if let (Some(Some(DataType::Vector(element, lanes))), Some(combiner), true) = (state[id].outputs.get(output), &memlet.wcr, is_one_number) {
+        let is_one_number =
+            memlet.subset.is_point() && sdfg.container(&memlet.data).is_some_and(|to| to.dtype.scalar().is_some());
+        if let (Some(Some(DataType::Vector(element, lanes))), Some(combiner), true) =
+            (state[id].outputs.get(output), &memlet.wcr, is_one_number)
+        {
             let Combiner::Known(reduction) = combiner else {
-                return Err(Diagnostic::unsupported("a vector is combined into a number by a function of the graph's own"));
+                return Err(Diagnostic::unsupported(
+                    "a vector is combined into a number by a function of the graph's own",
+                ));
             };
             folded.push((output.clone(), *element, *lanes, reduction.operator()));
         }
     }
     for (output, element, lanes, operator) in &folded {
-        let code = python_of(state, id).ok_or_else(|| Diagnostic::unsupported("a C++ tasklet combines a vector into a number"))?;
+        let code = python_of(state, id)
+            .ok_or_else(|| Diagnostic::unsupported("a C++ tasklet combines a vector into a number"))?;
         let vector = Name::from(format!("{output}_lanes"));
         for expr in code.iter_mut().flat_map(Statement::exprs_mut) {
             expr.substitute(&|name| (name == output).then(|| Expr::Name(vector.clone())));
         }
         let lane = |lane: u32| Expr::Index(Box::new(Expr::Name(vector.clone())), vec![i64::from(lane).into()]);
-        code.push(Statement::assign(output.clone(), (1..*lanes).fold(lane(0), |total, next| Expr::binary(*operator, total, lane(next)))));
+        code.push(Statement::assign(
+            output.clone(),
+            (1..*lanes).fold(lane(0), |total, next| Expr::binary(*operator, total, lane(next))),
+        ));
         state[id].outputs.insert(output.clone(), Some((*element).into()));
     }
     Ok(!folded.is_empty())
@@ -42,23 +51,36 @@ pub fn pointer_assignment(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Res
         return Ok(false);
     }
     let outputs = state.outgoing(id).into_iter();
-    let outputs: Vec<_> = outputs.filter_map(|link| is_array(&link.edge.src_connector, &link.edge.memlet, &state[id].outputs)).collect();
+    let outputs: Vec<_> =
+        outputs.filter_map(|link| is_array(&link.edge.src_connector, &link.edge.memlet, &state[id].outputs)).collect();
     if outputs.is_empty() {
         return Ok(false);
     }
     let inputs = state.incoming(id).into_iter();
-    let inputs: Vec<_> = inputs.filter_map(|link| is_array(&link.edge.dst_connector, &link.edge.memlet, &state[id].inputs)).collect();
+    let inputs: Vec<_> =
+        inputs.filter_map(|link| is_array(&link.edge.dst_connector, &link.edge.memlet, &state[id].inputs)).collect();
     let Some(code) = python_of(state, id) else { return Ok(false) };
     let aimed = |statement: &Statement| match statement {
-        Statement::Assign { target: Expr::Name(to), value: Expr::Name(from), .. } if outputs.contains(to) && inputs.contains(from) => Some(to.clone()),
+        Statement::Assign { target: Expr::Name(to), value: Expr::Name(from), .. }
+            if outputs.contains(to) && inputs.contains(from) =>
+        {
+            Some(to.clone())
+        }
         _ => None,
     };
     let moved: Vec<_> = code.iter().filter_map(aimed).collect();
     code.retain(|statement| aimed(statement).is_none());
-    if let Some(name) = moved.iter().find(|name| code.iter().flat_map(Statement::exprs).any(|expr| expr.names().contains(name))) {
-        return Err(Diagnostic::unsupported(format!("this tasklet points `{name}` at another array, and then uses it")));
+    if let Some(name) =
+        moved.iter().find(|name| code.iter().flat_map(Statement::exprs).any(|expr| expr.names().contains(name)))
+    {
+        return Err(Diagnostic::unsupported(format!(
+            "this tasklet points `{name}` at another array, and then uses it"
+        )));
     }
-    let idle = state.outgoing(id).into_iter().filter(|link| link.edge.src_connector.as_ref().is_some_and(|name| moved.contains(name)));
+    let idle = state
+        .outgoing(id)
+        .into_iter()
+        .filter(|link| link.edge.src_connector.as_ref().is_some_and(|name| moved.contains(name)));
     for edge in idle.map(|link| link.id).collect::<Vec<_>>() {
         state.edge_mut(edge).memlet.iter_mut().for_each(|memlet| memlet.dynamic = true);
     }

@@ -15,7 +15,8 @@ pub const FFT_AXIS: Pass = Pass {
         ("node", "the guid of the one transform that is meant (default: all whose axis is open)"),
     ],
     run: |sdfg, options, _| {
-        let axis = options.value("axis")?.ok_or_else(|| Diagnostic::new(Fault::Option, "`fft-axis` needs an `axis`"))?;
+        let axis =
+            options.value("axis")?.ok_or_else(|| Diagnostic::new(Fault::Option, "`fft-axis` needs an `axis`"))?;
         super::each_node(sdfg, &|state, id, sdfg| {
             let is_meant = options.text("node").is_none_or(|guid| state[id].guid == guid) && state.has_open_axis(id);
             if is_meant { put_axis_last(state, id, sdfg, axis).map(|()| true) } else { Ok(false) }
@@ -29,19 +30,27 @@ pub fn refuse_unknown_axis(state: &mut State, id: NodeId, _: &mut Sdfg) -> Resul
 
 fn put_axis_last(state: &mut State, id: NodeId, sdfg: &mut Sdfg, axis: i64) -> Result<()> {
     let links = state.incoming(id).into_iter().chain(state.outgoing(id));
-    let operands: Vec<_> = links.filter_map(|link| Some((link.id, link.src, link.dst, link.edge.memlet.clone()?))).collect();
+    let operands: Vec<_> =
+        links.filter_map(|link| Some((link.id, link.src, link.dst, link.edge.memlet.clone()?))).collect();
     for (edge, source, destination, memlet) in operands {
         let rank = memlet.subset.rank() as i64;
         if !(-rank..rank).contains(&axis) {
-            return Err(Diagnostic::new(Fault::Option, format!("`{}` has {rank} axes, so there is no axis {axis}", memlet.data)));
+            return Err(Diagnostic::new(
+                Fault::Option,
+                format!("`{}` has {rank} axes, so there is no axis {axis}", memlet.data),
+            ));
         }
         let axis = axis.rem_euclid(rank) as usize;
         let viewed = sdfg.container(&memlet.data).ok_or_else(|| Diagnostic::invalid("an operand is no container"))?;
         let mut shape = memlet.subset.sizes();
         let steps = viewed.strides.iter().zip(&memlet.subset.0);
-        let mut strides: Vec<_> = steps.map(|(stride, range)| Expr::product([stride.clone(), range.step.clone()])).collect();
+        let mut strides: Vec<_> =
+            steps.map(|(stride, range)| Expr::product([stride.clone(), range.step.clone()])).collect();
         if shape[axis] == Expr::Int(1) {
-            return Err(Diagnostic::unsupported(format!("a Fourier transform along an axis of `{}` that has one element", memlet.data)));
+            return Err(Diagnostic::unsupported(format!(
+                "a Fourier transform along an axis of `{}` that has one element",
+                memlet.data
+            )));
         }
         shape[axis..].rotate_left(1);
         strides[axis..].rotate_left(1);

@@ -20,7 +20,8 @@ pub fn in_single_precision(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Re
         Reduce { combiner: Combiner::Known(Reduction::Sum), .. } | Dot { .. } | TensorDot { .. } | Norm2 { .. } => {}
         Einsum { beta, .. } if is_zero(beta) => {}
         MatMul(product) | Gemm(product) | BatchedMatMul(product) | Gemv(product)
-            if is_zero(&product.beta) || state.incoming(id).iter().filter(|link| link.edge.memlet.is_some()).count() > 2 => {}
+            if is_zero(&product.beta)
+                || state.incoming(id).iter().filter(|link| link.edge.memlet.is_some()).count() > 2 => {}
         _ => return Ok(false),
     }
 

@@ -27,6 +27,7 @@ fn within(sdfg: &mut Sdfg, around: Option<&Schedule>) {
 }
 
 fn runs_in_sequence(state: &State, map: NodeId, outer: Option<&Schedule>) -> bool {
-    let shares_out = |outer: &Schedule| matches!(outer, Schedule::GpuDevice | Schedule::GpuPersistent | Schedule::CpuPersistent);
+    let shares_out =
+        |outer: &Schedule| matches!(outer, Schedule::GpuDevice | Schedule::GpuPersistent | Schedule::CpuPersistent);
     state[map].schedule() == Some(&Schedule::Default) && outer.is_some_and(|outer| !shares_out(outer))
 }

@@ -40,7 +40,9 @@ const RULES: [Rule; 8] = [
 
 pub(crate) fn run(sdfg: &mut Sdfg) -> Result<bool> {
     sdfg.refuse_lost_rounding()?;
-    each_node(sdfg, &|state, id, sdfg| RULES.iter().try_fold(false, |changed, rule| Ok(changed | rule(state, id, sdfg)?)))
+    each_node(sdfg, &|state, id, sdfg| {
+        RULES.iter().try_fold(false, |changed, rule| Ok(changed | rule(state, id, sdfg)?))
+    })
 }
 
 /// Applies a rule to every node at any depth, outer ones first.

@@ -8,8 +8,10 @@ use offlow_core::{ContainerKind, Diagnostic, Name, Range, Result, Sdfg, Subset};
 
 pub fn drained_into_array(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Result<bool> {
     let container = |node: NodeId| state[node].data().and_then(|name| Some((name.clone(), sdfg.container(name)?)));
-    let is_stream = |node: NodeId| container(node).is_some_and(|(_, own)| matches!(own.kind, ContainerKind::Stream { .. }));
-    let Some((stream, queue)) = container(id).filter(|_| is_stream(id) && state.predecessors(id).next().is_some()) else {
+    let is_stream =
+        |node: NodeId| container(node).is_some_and(|(_, own)| matches!(own.kind, ContainerKind::Stream { .. }));
+    let Some((stream, queue)) = container(id).filter(|_| is_stream(id) && state.predecessors(id).next().is_some())
+    else {
         return Ok(false);
     };
     let [link] = state.outgoing(id)[..] else { return Ok(false) };
@@ -21,8 +23,14 @@ pub fn drained_into_array(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Res
 
     let onward = state.outgoing(target).into_iter().find(|link| is_stream(state.path_end(link.id).dst));
     if let Some(onward) = onward {
-        if !array.transient || link.dst != target || state.successors(target).count() > 1 || state.predecessors(target).count() > 1 {
-            return Err(Diagnostic::unsupported(format!("`{name}` passes a stream on to another, and has other uses too")));
+        if !array.transient
+            || link.dst != target
+            || state.successors(target).count() > 1
+            || state.predecessors(target).count() > 1
+        {
+            return Err(Diagnostic::unsupported(format!(
+                "`{name}` passes a stream on to another, and has other uses too"
+            )));
         }
         let (onward, next) = (onward.id, onward.dst);
         let (to, region) = container(state.path_end(onward).dst).map(|(to, own)| (to, own.whole())).unwrap_or_default();

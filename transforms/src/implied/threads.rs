@@ -29,7 +29,8 @@ pub fn persistent_map(state: &mut State, id: NodeId, _: &mut Sdfg) -> Result<boo
             map.params.iter().any(|(param, _)| names.contains(param))
         };
         let exit = state.scopes()?.exit(id);
-        if inside.iter().chain([&exit]).any(asks_which) || !state.scopes()?.members(Some(id)).iter().all(is_map_or_data) {
+        if inside.iter().chain([&exit]).any(asks_which) || !state.scopes()?.members(Some(id)).iter().all(is_map_or_data)
+        {
             return Err(Diagnostic::unsupported(
                 "the threads of this persistent map share out inner maps and also work on their own",
             ));
@@ -65,7 +66,9 @@ fn location(node: &Node) -> [Option<String>; 3] {
 
 fn holds_located_tasklet(node: &Node) -> bool {
     match &node.kind {
-        NodeKind::Nested(nested) => nested.sdfg.body.states().flat_map(State::nodes).any(|(_, inner)| holds_located_tasklet(inner)),
+        NodeKind::Nested(nested) => {
+            nested.sdfg.body.states().flat_map(State::nodes).any(|(_, inner)| holds_located_tasklet(inner))
+        }
         _ => location(node).iter().any(Option::is_some),
     }
 }
@@ -77,7 +80,8 @@ fn thread_and_block(state: &State, id: NodeId, sdfg: &Sdfg) -> Option<[Expr; 2]>
     }
     let maps: Vec<_> = state.scopes().ok()?.ancestors(id).filter_map(|entry| as_map(&state[entry])).collect();
     let kernel = maps.iter().position(|map| map.schedule == Schedule::GpuDevice)?;
-    let threads = maps[..kernel].last().filter(|map| matches!(map.schedule, Schedule::Default | Schedule::GpuThreadBlock))?;
+    let threads =
+        maps[..kernel].last().filter(|map| matches!(map.schedule, Schedule::Default | Schedule::GpuThreadBlock))?;
     Some([position_in(threads), position_in(maps[kernel])])
 }
 
@@ -122,14 +126,18 @@ pub fn as_map(node: &Node) -> Option<&Map> {
 
 /// The number of an iteration, with the last parameter fastest.
 pub fn position_in(map: &Map) -> Expr {
-    let step_along = |(name, range): &(Name, Range)| (Expr::Name(name.clone()) - range.start.clone()).floor_div(range.step.clone());
+    let step_along =
+        |(name, range): &(Name, Range)| (Expr::Name(name.clone()) - range.start.clone()).floor_div(range.step.clone());
     map.params.iter().fold(Expr::Int(0), |outer, param| outer * param.1.size() + step_along(param)).simplified()
 }
 
 fn is_among(number: &Expr, range: &Range) -> Expr {
     let at_most = |a: &Expr, b: &Expr| Expr::binary(BinaryOp::Le, a.clone(), b.clone());
     let past_step = Expr::binary(BinaryOp::Mod, number.clone() - range.start.clone(), range.step.clone());
-    both(both(at_most(&range.start, number), at_most(number, &range.end)), Expr::binary(BinaryOp::Eq, past_step, 0.into()))
+    both(
+        both(at_most(&range.start, number), at_most(number, &range.end)),
+        Expr::binary(BinaryOp::Eq, past_step, 0.into()),
+    )
 }
 
 fn both(a: Expr, b: Expr) -> Expr {

@@ -12,6 +12,9 @@ use offlow_core::graph::{BlockKind, NodeKind, State};
 use offlow_core::{ContainerKind, Expr, Name, Scalar, Sdfg};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+/// A longer value keeps its symbol. Chains of symbols would otherwise grow without bound, some of them exponentially.
+const MOST_NODES: usize = 48;
+
 pub fn propagate(sdfg: &mut Sdfg) -> bool {
     let mut only_values: IndexMap<&Name, Option<&Expr>> = IndexMap::new();
     for (name, value) in sdfg.body.assignments() {
@@ -39,7 +42,9 @@ pub fn propagate(sdfg: &mut Sdfg) -> bool {
             .into_iter()
             .all(|other| !only_values.contains_key(other) || (settled.contains(other) && !free.contains(other)));
         let keeps_width = own == sdfg.type_of(&value, &sdfg.symbols) || !typed.contains(name);
-        if is_fixed && is_index(own) && is_index(found) && keeps_width {
+        let mut nodes = 0;
+        value.walk(&mut |_| nodes += 1);
+        if is_fixed && is_index(own) && is_index(found) && keeps_width && nodes <= MOST_NODES {
             values.insert(name.clone(), value);
         }
     }

@@ -77,8 +77,10 @@ impl<'a> Reader<'a> {
             "Solve" => LibraryOp::Solve,
             "Inv" => LibraryOp::Inverse,
             "FFT" | "IFFT" => LibraryOp::Fft {
- inverse: class == "IFFT", factor: number("factor", 1.into())?,
- along_last_axis: attributes.or_default("_meta_along_last_axis", Json::flag)? },
+                inverse: class == "IFFT",
+                factor: number("factor", 1.into())?,
+                along_last_axis: attributes.or_default("_meta_along_last_axis", Json::flag)?,
+            },
             "CopyLibraryNode" => LibraryOp::Copy,
             "FillLibraryNode" | "MemsetLibraryNode" => LibraryOp::Fill { value: number("value", 0.into())? },
             "MergeLibraryNode" => LibraryOp::Merge,

@@ -113,7 +113,10 @@ fn store_between_tasklets(state: &mut State, sdfg: &mut Sdfg) {
 fn fetch_before_combining(state: &mut State) {
     for id in state.node_ids() {
         let NodeKind::Tasklet(Tasklet { code: Code::Python(code), .. }) = &state[id].kind else { continue };
-        let combined = state.outgoing(id).into_iter().filter(|link| link.edge.memlet.as_ref().is_some_and(|memlet| memlet.wcr.is_some()));
+        let combined = state
+            .outgoing(id)
+            .into_iter()
+            .filter(|link| link.edge.memlet.as_ref().is_some_and(|memlet| memlet.wcr.is_some()));
         let combined: Vec<_> = combined.filter_map(|link| link.edge.src_connector.clone()).collect();
         if combined.is_empty() {
             continue;

@@ -73,7 +73,8 @@ impl Writer<'_> {
             LibraryOp::Solve => ("linalg.solve.Solve", none),
             LibraryOp::Inverse => ("linalg.inv.Inv", none),
             LibraryOp::Fft { inverse, factor, along_last_axis } => {
- let attributes = none.with("factor", self.symbolic(factor)).flag("_meta_along_last_axis", *along_last_axis);
+                let attributes =
+                    none.with("factor", self.symbolic(factor)).flag("_meta_along_last_axis", *along_last_axis);
                 (if *inverse { "fft.fft.IFFT" } else { "fft.fft.FFT" }, attributes)
             }
             LibraryOp::Copy => ("standard.copy.node.CopyLibraryNode", none),

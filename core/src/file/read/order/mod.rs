@@ -139,7 +139,8 @@ impl Orderer<'_> {
         let is_source = self.state[destination].is_exit() || (end == End::Source && !self.state[source].is_entry());
         let shared = if is_source { source } else { destination };
         let name = self.state[shared].data().cloned().unwrap_or_default();
-        let others = self.state.successors(shared).count() * usize::from(is_source) + self.state.predecessors(shared).count();
+        let others =
+            self.state.successors(shared).count() * usize::from(is_source) + self.state.predecessors(shared).count();
         if others <= 1 || self.sdfg.container(&name).is_none_or(|container| container.is_view()) {
             return shared;
         }
@@ -166,7 +167,10 @@ struct Ancestors {
 
 impl Ancestors {
     fn of(nodes: Vec<NodeId>, positions: &HashMap<NodeId, usize>) -> Self {
-        Self { frontier: nodes.iter().map(|node| (positions[node], *node)).collect(), seen: nodes.into_iter().collect() }
+        Self {
+            frontier: nodes.iter().map(|node| (positions[node], *node)).collect(),
+            seen: nodes.into_iter().collect(),
+        }
     }
 
     fn include(&mut self, node: NodeId, state: &State, positions: &HashMap<NodeId, usize>) -> bool {

@@ -5,7 +5,9 @@ use petgraph::unionfind::UnionFind;
 use std::collections::{HashMap, HashSet};
 
 /// DaCe takes the parts of a state that share no more than their inputs one after another, each depth first.
-pub fn times(state: &State) -> HashMap<NodeId, usize> {
+///
+/// Gives the turn of each node's part, and the node's place in the walk.
+pub fn times(state: &State) -> HashMap<NodeId, (usize, usize)> {
     let is_source = |id: &NodeId| state.predecessors(*id).next().is_none();
     let is_input = |id: NodeId| is_source(&id) && state[id].data().is_some();
     let ids = state.node_ids();
@@ -22,9 +24,8 @@ pub fn times(state: &State) -> HashMap<NodeId, usize> {
         turns.insert(parts.find(first.index()), turn);
     }
 
-    let mut order = depth_first(state, &sources);
-    order.sort_by_key(|&id| turns.get(&parts.find(id.index())).filter(|_| !is_input(id)).copied());
-    order.into_iter().zip(0..).collect()
+    let turn = |id: NodeId| turns.get(&parts.find(id.index())).copied().unwrap_or_default();
+    depth_first(state, &sources).into_iter().enumerate().map(|(place, id)| (id, (turn(id), place))).collect()
 }
 
 /// Each node comes as soon as the last of its predecessors has.

@@ -95,11 +95,16 @@ impl Touch {
                 Polynomial::from(&expr)
             };
             let params = touch.params.iter().map(|(name, range)| (own(name), range));
-            let indices = region.0.iter().enumerate().map(|(dimension, range)| (Expr::name(format!("@{dimension}")), range));
+            let indices =
+                region.0.iter().enumerate().map(|(dimension, range)| (Expr::name(format!("@{dimension}")), range));
             for (value, range) in params.chain(indices) {
                 let Some(step) = range.step.as_int().filter(|_| range.tile == Expr::Int(1)) else { continue };
                 let steps = Polynomial::atom(own(&format!("{value} steps")));
                 let (value, start, end) = (Polynomial::atom(value), marked(&range.start), marked(&range.end));
+                if start == end {
+                    constraints.equal(&value, &start);
+                    continue;
+                }
                 let (least, most) = if step < 0 { (&end, &start) } else { (&start, &end) };
                 constraints.at_most(least, &value);
                 constraints.at_most(&value, most);
@@ -152,9 +157,11 @@ pub fn by_scope(state: &State, scopes: &Scopes, sdfg: &Sdfg) -> BTreeMap<Option<
         };
         // At an access node, the copies into a scope come before those from the node.
         let within_node = if at == link.src && state[at].data().is_some() { 1 + link.dst.index() } else { 0 };
+        // An input of the state belongs to the part that it feeds.
+        let (turn, _) = times[&link.dst];
         for (name, mut touch) in touches_of(state, link, sdfg) {
             let mut note = |at: NodeId, within_node, holder, touch: &Touch| {
-                let key = (scopes.parent(at), times[&at], within_node, holder);
+                let key = (scopes.parent(at), (turn, times[&at].1), within_node, holder);
                 found.entry(key).or_default().entry(name.clone()).or_default().push(touch.clone());
             };
             note(at, within_node, holder, &touch);
@@ -177,7 +184,9 @@ pub fn by_scope(state: &State, scopes: &Scopes, sdfg: &Sdfg) -> BTreeMap<Option<
 pub fn aliased_connectors(state: &State, id: NodeId, sdfg: &Sdfg, outer: &Aliases) -> Aliases {
     let (mut aliases, mut reached) = (Aliases::default(), BTreeMap::<Name, Vec<(&Name, Touch)>>::new());
     for link in state.incoming(id).into_iter().chain(state.outgoing(id)) {
-        let Some(own) = (if link.dst == id { &link.edge.dst_connector } else { &link.edge.src_connector }) else { continue };
+        let Some(own) = (if link.dst == id { &link.edge.dst_connector } else { &link.edge.src_connector }) else {
+            continue;
+        };
         for (name, touch) in touches_of(state, link, sdfg) {
             for other in outer.with(&name) {
                 let earlier = reached.get(&other).into_iter().flatten().filter(|(connector, _)| *connector != own);
