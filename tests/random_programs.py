@@ -114,7 +114,7 @@ def faults(seed: int, targets: list[str], folder: Path) -> list[str]:
     sizes = {"N": dice.randint(17, 36), "M": dice.randint(17, 24)}
     given = inputs(text, sizes, seed)
     wanted, names = copy.deepcopy(given), {"np": np, **sizes}
-    exec(text.for_python(), names)
+    exec(text.for_python(), names)  # noqa: S102  The text is ours, and plain Python is the judge.
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         names[text.name](**wanted)

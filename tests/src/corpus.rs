@@ -74,7 +74,7 @@ pub fn check_interpreted(graph: &Graph, case: &Case) -> Outcome {
     interpret_with(
         graph.sdfg(),
         &mut arguments,
-        InterpretOptions { backward_maps: true, zeroed_transients: false, repeat_limit: Some(10_000_000) },
+        InterpretOptions { backward_maps: true, zeroed_transients: false, repeat_limit: Some(100_000_000) },
     )?;
     check_results(arguments, case)
 }

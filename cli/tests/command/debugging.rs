@@ -66,11 +66,11 @@ fn a_cutout_from_inside_a_kernel_is_valid() {
 #[test]
 fn reduce_keeps_only_what_fails() {
     let desk = Desk::with("feature_structure");
-    desk.edited("divides.sdfg", "i % 4", "4 % i");
-    desk.output("reduce divides.sdfg -o small.sdfg --message zero -- offlow run {} --target interpret");
+    desk.edited("calls.sdfg", "i % 4", "no_such_function(i)");
+    desk.output("reduce calls.sdfg -o small.sdfg --message no_such_function -- offlow run {} --target interpret");
     let counts = desk.json("info small.sdfg")["counts"].clone();
     assert_eq!([&counts["states"], &counts["maps"], &counts["tasklets"]], [1, 1, 1]);
-    assert!(desk.run("run small.sdfg --target interpret").stderr.contains("divided by zero"));
+    assert!(desk.run("run small.sdfg --target interpret").stderr.contains("no_such_function"));
 }
 
 #[test]

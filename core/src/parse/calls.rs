@@ -143,7 +143,10 @@ impl Parser<'_> {
         if let Some((.., formula)) = FORMULAS.iter().find(|known| (known.0, known.1) == (name, arguments.len())) {
             return self.formula(formula, &arguments);
         }
-        if let Some(op) = operator(name, self.dialect) {
+        // DaCe's front end writes `int_floor` for a `//` of symbols. Called on data, it is the runtime's C division.
+        let reads_data = |argument: &Expr| argument.names().into_iter().any(|name| self.data.contains(name));
+        let truncates = name == "int_floor" && arguments.iter().any(reads_data);
+        if let Some(op) = if truncates { Some(BinaryOp::Div) } else { operator(name, self.dialect) } {
             let chains = crate::expr::Reduction::of(op).is_some();
             let fits = arguments.len() == 2 || chains;
             let chain = arguments.into_iter().reduce(|a, b| Expr::binary(op, a, b)).filter(|_| fits);

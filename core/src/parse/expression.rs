@@ -18,6 +18,8 @@ pub(super) struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     position: usize,
     pub dialect: Dialect,
+    /// In a tasklet, the names that hold data and are no symbols: its inputs, and what it has assigned.
+    pub data: Vec<Name>,
     nesting: usize,
     /// How much more the text may swell as its functions are spelled out.
     pub growth_left: usize,
@@ -37,7 +39,8 @@ pub(super) struct Arguments {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, dialect: Dialect) -> Result<Self> {
-        Ok(Self { text, tokens: token::tokens(text)?, position: 0, dialect, nesting: 0, growth_left: MOST_GROWTH })
+        let tokens = token::tokens(text)?;
+        Ok(Self { text, tokens, position: 0, dialect, data: vec![], nesting: 0, growth_left: MOST_GROWTH })
     }
 
     pub fn peek(&self) -> &Token<'a> {

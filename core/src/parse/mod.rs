@@ -13,7 +13,7 @@ pub(crate) use statement::fetch_in_chains;
 
 use crate::expr::{BinaryOp, Combiner, Reduction, Statement};
 use crate::graph::Generation;
-use crate::{Expr, Range, Result, Subset};
+use crate::{Expr, Name, Range, Result, Subset};
 use expression::Parser;
 
 /// Brackets or blocks inside one another. Python itself stops at 200.
@@ -39,7 +39,7 @@ pub fn expression(text: &str) -> Result<Expr> {
 
 /// The body of a Python tasklet.
 pub fn statements(text: &str) -> Result<Vec<Statement>> {
-    statements_in(text, Generation::Dace2)
+    statements_in(text, Generation::Dace2, vec![])
 }
 
 /// An integer in either symbolic grammar, such as `N/2 + 1/2` or `-1 + $N`.
@@ -82,8 +82,10 @@ pub(crate) fn expression_in(text: &str, generation: Generation) -> Result<Expr> 
     whole(text, Dialect { symbolic: false, generation })
 }
 
-pub(crate) fn statements_in(text: &str, generation: Generation) -> Result<Vec<Statement>> {
+/// `inputs` are the connectors of the tasklet whose code this is.
+pub(crate) fn statements_in(text: &str, generation: Generation, inputs: Vec<Name>) -> Result<Vec<Statement>> {
     let mut parser = Parser::new(text, Dialect { symbolic: false, generation })?;
+    parser.data = inputs;
     let body = parser.block()?;
     parser.finish(body)
 }

@@ -163,6 +163,7 @@ impl Parser<'_> {
 
     /// `a = b = x` and `a, b = x, y` go through temporaries.
     fn assignments(&mut self, sides: Vec<Vec<Expr>>, mut values: Vec<Expr>) -> Result<Vec<Statement>> {
+        self.data.extend(sides.iter().flatten().filter_map(Expr::as_name).cloned());
         let mut body = vec![];
         if sides.len() > 1 || values.len() > 1 {
             for (position, value) in values.iter_mut().enumerate() {
@@ -187,6 +188,7 @@ impl Parser<'_> {
             return Err(self.fault("only a name can be declared, and only with a numeric type"));
         };
         let dtype = DataType::Scalar(scalar);
+        self.data.push(name.clone());
         Ok(match self.eat("=") {
             true => Statement::Assign { target, declared: Some(dtype), value: self.expression()? },
             false => Statement::Declare { name: name.clone(), dtype },

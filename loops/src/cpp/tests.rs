@@ -18,7 +18,7 @@ fn names_are_legal_and_distinct() {
 #[test]
 fn parentheses_keep_the_order_of_operations() {
     let mut program = Program::new("order");
-    let [a, b, c] = ["a", "b", "c"].map(|name| Expr::Var(program.add_var(name, Scalar::I64)));
+    let [a, b, c] = ["a", "b", "c"].map(|name| Expr::Var(program.add_index(name)));
     let printer = Printer::new(&program, &[]);
     assert_eq!(printer.expr(&(a.clone() - (b.clone() - c.clone()))), "a - (b - c)");
     assert_eq!(printer.expr(&(a.clone() * b.clone() + c.clone() * -2)), "a * b + c * -2");
@@ -28,7 +28,7 @@ fn parentheses_keep_the_order_of_operations() {
 #[test]
 fn a_value_that_is_carried_is_declared_outside_its_loop() {
     let mut program = Program::new("scopes");
-    let [i, carried, private] = ["i", "carried", "fresh"].map(|name| program.add_var(name, Scalar::I64));
+    let [i, carried, private] = ["i", "carried", "fresh"].map(|name| program.add_index(name));
     let body = vec![Stmt::set(private, Expr::Var(carried) + i), Stmt::set(carried, private)];
     let axis = Axis { var: i, start: 0.into(), end: 4.into() };
     let body = [Stmt::For(For { axis, body, origin: Origin::new("a\nloop\\", ""), unroll: None })];

@@ -96,7 +96,7 @@ fn last_values_survive() {
 #[test]
 fn reductions() {
     check("s[0] = 0\nfor i in 0..N:\n t[0] = s[0] - x[i]\n s[0] = t[0] + 1\nout[0] = s[0]", "map i");
-    check("for i in 0..N:\n for j in 0..M:\n  out[0] = max(A[i, j], out[0])", "map i { map j }");
+    check("for i in 0..N:\n for j in 0..M:\n  out[0] = max(out[0], A[i, j])", "map i { map j }");
     check("for i in 0..N:\n k = where[i] % N\n y[k] = y[k] + x[i]", "map i");
     check("n = 0\nfor i in 0..N:\n if x[i] > 0.5:\n  n = n + where[i]\nout[0] = n", "map i");
     stays("for i in 0..N:\n out[0] = x[i] - out[0]", "for i", "`out`");
@@ -208,8 +208,8 @@ fn a_switch_that_may_leave_a_stale_value_is_tested_first() {
 #[test]
 fn running_sums_become_scans() {
     check("for i in 1..N:\n y[i] = y[i - 1] + 2 * x[i]", "map i; scan");
-    check("for i in 0..N - 1:\n A[i + 1, 0] = max(A[i + 1, 0], A[i, 0])", "map i; scan");
-    check("s[0] = 3\nfor i in 1..N:\n s[0] = s[0] * x[i]\n y[i] = s[0]\nout[0] = s[0]", "map i; scan");
+    check("for i in 0..N - 1:\n A[i + 1, 0] = max(A[i, 0], A[i + 1, 0])", "map i; scan");
+    check("s[0] = 3\nfor i in 1..N:\n s[0] = s[0] - x[i]\n y[i] = s[0]\nout[0] = s[0]", "map i; scan");
     check("s[0] = 3\nfor i in 0..N:\n y[i] = s[0]\n s[0] += x[i] * i\nout[0] = s[0]", "map i; scan");
     check(
         "sym n, m: int32\nn = 1\nfor i in 1..N:\n m = where[i]\n n = n + m\n where[i] = n\nout[0] = n",

@@ -26,10 +26,13 @@ fn faults(sdfg: Sdfg) -> String {
 }
 
 #[test]
-fn the_corpus_is_valid_and_free_of_races() {
+fn the_corpus_is_valid_and_warned_of_only_where_an_order_is_open() {
+    // ICON's two stores meet only if it has no levels, which nothing in the graph rules out.
+    let open = ["report_order_left_open/v1", "icon_velocity_tendencies/v1"];
     sweep(corpus::all(), |fixture| {
         let graph = load(fixture)?;
-        assert_eq!((graph.validate(), graph.races()), (vec![], vec![]));
+        assert_eq!(graph.validate(), []);
+        assert_eq!(!graph.races().is_empty(), open.contains(&fixture.to_string().as_str()), "{:?}", graph.races());
         Ok(())
     });
 }

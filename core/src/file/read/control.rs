@@ -119,6 +119,6 @@ impl<'a> Reader<'a> {
             Statement::Assign { target: Expr::Name(name), value, .. } => Ok((name, value)),
             _ => Err(malformed("a loop's statements may only assign to symbols")),
         };
-        parse::statements_in(&code_block(json)?.1, self.generation)?.into_iter().map(assignment).collect()
+        parse::statements_in(&code_block(json)?.1, self.generation, vec![])?.into_iter().map(assignment).collect()
     }
 }

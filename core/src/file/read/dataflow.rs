@@ -40,7 +40,7 @@ impl<'a> Reader<'a> {
         let read = || {
             let inputs = self.connectors(&mut element.attributes, "in_connectors")?;
             let outputs = self.connectors(&mut element.attributes, "out_connectors")?;
-            let kind = exit.map_or_else(|| self.node_kind(&mut element, label.clone()), Ok)?;
+            let kind = exit.map_or_else(|| self.node_kind(&mut element, label.clone(), &inputs), Ok)?;
             Ok(Node { kind, guid: guid.clone(), inputs, outputs, extra: element.extra()? })
         };
         read().map_err(|fault: Diagnostic| fault.within(label, &guid))
@@ -55,7 +55,7 @@ impl<'a> Reader<'a> {
         attributes.table(key, |_, dtype| Ok(Some(self.dtype(dtype)?).filter(|dtype| !is_void(dtype))))
     }
 
-    fn node_kind(&mut self, element: &mut Element<'a>, label: Name) -> Result<NodeKind> {
+    fn node_kind(&mut self, element: &mut Element<'a>, label: Name, inputs: &Connectors) -> Result<NodeKind> {
         let attributes = &mut element.attributes;
         Ok(match &*element.kind {
             "AccessNode" => {
@@ -63,7 +63,7 @@ impl<'a> Reader<'a> {
                 let data = attributes.need("data", Json::name)?;
                 NodeKind::Access(Access { data, setzero: attributes.or_default("setzero", Json::flag)? })
             }
-            "Tasklet" => NodeKind::Tasklet(self.tasklet(attributes, label)?),
+            "Tasklet" => NodeKind::Tasklet(self.tasklet(attributes, label, inputs)?),
             "MapEntry" => NodeKind::MapEntry(self.map(attributes, label)?),
             "ConsumeEntry" => NodeKind::ConsumeEntry(Box::new(Consume {
                 label,
@@ -79,11 +79,13 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn tasklet(&self, attributes: &mut Object<'a>, label: Name) -> Result<Tasklet> {
+    fn tasklet(&self, attributes: &mut Object<'a>, label: Name, inputs: &Connectors) -> Result<Tasklet> {
         let (language, text) = attributes.read("code", code_block)?.unwrap_or_else(|| ("Python".into(), "".into()));
         let code = match &*language {
             "CPP" => Ok(Code::Cpp(text.to_string())),
-            "Python" => parse::statements_in(&text, self.generation).map(Code::Python).map_err(|fault| fault.message),
+            "Python" => parse::statements_in(&text, self.generation, inputs.keys().cloned().collect())
+                .map(Code::Python)
+                .map_err(|fault| fault.message),
             other => Err(format!("it is written in {other}")),
         };
         Ok(Tasklet {

@@ -31,9 +31,8 @@ pub(super) fn resolve_decltype(state: &mut State, sdfg: &Sdfg) {
             None => text,
         };
         let resolved = connector_types(state, id, sdfg).into_iter().fold(text.clone(), resolve);
-        if let (Ok(code), NodeKind::Tasklet(tasklet)) =
-            (parse::statements_in(&resolved, sdfg.generation), &mut state[id].kind)
-        {
+        let code = parse::statements_in(&resolved, sdfg.generation, state[id].inputs.keys().cloned().collect());
+        if let (Ok(code), NodeKind::Tasklet(tasklet)) = (code, &mut state[id].kind) {
             tasklet.code = Code::Python(code);
         }
     }
