@@ -1,7 +1,6 @@
 //! CUDA's built-in values, and the functions of `offlow_device.h`, as expressions of the loop form.
 
-use offlow_loops::Team;
-use offlow_loops::ir::{Expr, Reduction, Stmt, Type};
+use offlow_loops::ir::{Element, Expr, Reduction, Stmt, Type};
 
 pub const WARP: u32 = 32;
 
@@ -22,14 +21,24 @@ pub fn blocks() -> Expr {
     index("offlow::blocks()")
 }
 
-pub fn barrier(team: Team) -> Option<Stmt> {
-    let call = match team {
-        Team::Thread => return None,
-        Team::Lanes(lanes) => format!("offlow::sync_lanes<{lanes}>()"),
-        Team::Block => "__syncthreads()".into(),
-        Team::Grid => "offlow::sync_grid()".into(),
-    };
-    Some(Stmt::Effect(index(&call)))
+pub fn sync_lanes(lanes: u32) -> Stmt {
+    Stmt::Effect(index(&format!("offlow::sync_lanes<{lanes}>()")))
+}
+
+pub fn sync_block() -> Stmt {
+    Stmt::Effect(index("__syncthreads()"))
+}
+
+/// `arrivals` starts as zero, and no other launch may use it at the same time.
+pub fn sync_grid(arrivals: Element) -> Stmt {
+    Stmt::Effect(Expr::Intrinsic("offlow::sync_grid({0})".into(), Type::INDEX, vec![Expr::Address(arrivals)]))
+}
+
+/// An atomic update that strategies leave as it is.
+pub fn atomic(to: Element, reduction: Reduction, value: Expr) -> Stmt {
+    let ty = value.ty();
+    let call = format!("offlow::atomic({{0}}, {{1}}, {})", functor(reduction));
+    Stmt::Effect(Expr::Intrinsic(call.into(), ty, vec![Expr::Address(to), value]))
 }
 
 /// The type that combines two values in this way.

@@ -3,10 +3,13 @@
 use crate::builtins::{self, WARP};
 use crate::memory::{Home, SHARED_IN_BLOCK};
 use crate::{CudaOptions, plan};
+use offlow_core::Scalar;
 use offlow_loops::Team;
 use offlow_loops::analysis::{Scope, has_map};
 use offlow_loops::edit::{numbered, sequential};
-use offlow_loops::ir::{Axis, BufferId, Expr, Map, Origin, Program, Stmt, Type, Var};
+use offlow_loops::ir::{
+    Axis, Buffer, BufferId, BufferKind, Element, Expr, Map, Origin, Program, Side, Stmt, Type, Var,
+};
 use std::collections::HashMap;
 
 /// The most threads that a multiprocessor holds at once.
@@ -21,6 +24,10 @@ pub struct KernelCode {
     /// Host code that must run before the launch.
     pub preparation: Vec<Stmt>,
     pub blocks: Expr,
+    /// Stands for `blocks` in the preparation.
+    pub block_count: Var,
+    /// The bytes of global memory that the preparation reserves for each block.
+    pub scratch_in_block: Expr,
     pub block: [u32; 3],
     pub shared_bytes: u32,
     pub cooperative: bool,
@@ -36,28 +43,22 @@ pub struct Builder<'a> {
     pub program: &'a mut Program,
     pub options: &'a CudaOptions,
     pub code: KernelCode,
-    /// How many of the axes in a scope belong to the host's loops.
-    pub host_depth: usize,
-    /// Stands on the host for the number of blocks, until that is known.
-    pub block_count: Var,
     /// Each block has costs of its own, so there should be no more of them than can run at once.
     pub has_few_blocks: bool,
-    /// Everything that the kernel writes.
-    pub effects: offlow_loops::analysis::Effects,
 }
 
 impl KernelCode {
     /// Only if it `may_guess` does the kernel require anything.
     pub fn of_map(program: &mut Program, options: &CudaOptions, scope: &Scope, map: Map, may_guess: bool) -> Self {
-        let mut builder = Builder::new(program, options, scope, &map.origin, [WARP, 1, 1]);
+        let mut builder = Builder::new(program, options, &map.origin, [WARP, 1, 1]);
         let (mut map, team) = builder.planned(scope, map, true);
         builder.code.block = plan::block(builder.program, scope, &map, team, &options.strategy);
-        builder.effects = offlow_loops::analysis::Effects::of_one(builder.program, &Stmt::Map(map.clone()));
         if team == Team::Grid {
             let blocks = plan::resident_blocks(builder.program, scope, &map, builder.threads());
             builder.code.cooperative = true;
             builder.note("one kernel with barriers across the grid");
             let body = builder.team_code(Team::Grid, scope, sequential(map));
+            builder.limit_local_arrays(&body);
             return builder.finish(body, blocks);
         }
         let bins = builder.gather_in_bins(scope, &mut map, team, may_guess);
@@ -76,19 +77,15 @@ impl KernelCode {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(
-        program: &'a mut Program,
-        options: &'a CudaOptions,
-        scope: &Scope,
-        origin: &Origin,
-        block: [u32; 3],
-    ) -> Self {
+    pub fn new(program: &'a mut Program, options: &'a CudaOptions, origin: &Origin, block: [u32; 3]) -> Self {
         let code = KernelCode {
             origin: origin.clone(),
             body: vec![],
             requires: Expr::bool(true),
             preparation: vec![],
             blocks: Expr::index(0),
+            block_count: program.add_var("blocks", Type::INDEX),
+            scratch_in_block: Expr::index(0),
             block,
             shared_bytes: 0,
             cooperative: false,
@@ -97,16 +94,26 @@ impl<'a> Builder<'a> {
             steps: HashMap::new(),
             notes: vec![],
         };
-        let block_count = program.add_var("blocks", Type::INDEX);
-        let host_depth = scope.axes().count();
-        Self { program, options, code, host_depth, block_count, has_few_blocks: false, effects: Default::default() }
+        Self { program, options, code, has_few_blocks: false }
     }
 
-    pub fn finish(mut self, body: Vec<Stmt>, blocks: Expr) -> KernelCode {
-        if !self.code.preparation.is_empty() {
-            self.code.preparation.insert(0, Stmt::set(self.block_count, blocks.clone()));
-        }
+    pub fn finish(self, body: Vec<Stmt>, blocks: Expr) -> KernelCode {
         KernelCode { body, blocks, ..self.code }
+    }
+
+    /// What the members of a team wait for each other with. A kernel asks for the grid's only once.
+    pub fn barrier(&mut self, team: Team) -> Option<Stmt> {
+        Some(match team {
+            Team::Thread => return None,
+            Team::Lanes(lanes) => builtins::sync_lanes(lanes),
+            Team::Block => builtins::sync_block(),
+            Team::Grid => {
+                let counter = Buffer::temporary("arrivals", vec![], Side::Device);
+                let buffer = self.program.add_buffer(Scalar::U32, Buffer { kind: BufferKind::Persistent, ..counter });
+                self.code.preparation.push(Stmt::Declare(buffer));
+                builtins::sync_grid(Element { buffer, indices: vec![] })
+            }
+        })
     }
 
     pub fn note(&mut self, note: impl Into<String>) {
@@ -185,6 +192,9 @@ impl<'a> Builder<'a> {
     pub fn over_grid(&mut self, team: Team, scope: &Scope, map: Map) -> Vec<Stmt> {
         let inner = scope.about(&map.axes);
         let body = self.iteration(team, &inner, map.body);
+        if !self.code.cooperative {
+            self.limit_local_arrays(&body);
+        }
         let number = self.index_var("iteration");
         let (count, coordinates) = numbered(&map.axes, &number.into());
         let first = self.team_in_grid(team);
@@ -193,7 +203,7 @@ impl<'a> Builder<'a> {
             Some(count) => {
                 let mut body = [coordinates, body].concat();
                 // With no next iteration, nothing waits for the last barrier.
-                body.pop_if(|last| map.block_size.is_some() && builtins::barrier(team).as_ref() == Some(last));
+                body.pop_if(|last| map.block_size.is_some() && self.barrier(team).as_ref() == Some(last));
                 let is_exact = count % self.teams_in_block(team) == 0;
                 let guarded = if is_exact { body } else { vec![Stmt::when(Expr::from(number).less(count), body)] };
                 [vec![Stmt::set(number, first)], guarded].concat()

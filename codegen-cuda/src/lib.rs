@@ -9,6 +9,7 @@ mod kernel;
 mod memory;
 mod plan;
 mod print;
+mod sizes;
 mod strategies;
 mod team;
 
@@ -19,9 +20,14 @@ use offlow_core::Result;
 use offlow_loops::analysis::{Scope, bytes_moved};
 use offlow_loops::cpp::{PRELUDE, preamble};
 use offlow_loops::edit::instance;
-use offlow_loops::ir::{Map, Program, Scan, Side, Stmt};
+use offlow_loops::ir::{Expr, Map, Program, Scan, Side, Stmt};
+use sizes::Attempts;
 
 const DEVICE_PRELUDE: &str = include_str!("offlow_device.h");
+
+/// Where the data decide a buffer's length, every team gets room for the longest. One very long row must then mean
+/// fewer blocks, and not more memory than this.
+const MOST_ROOM_BYTES: i64 = 1 << 30;
 
 #[derive(Clone, Debug, Default)]
 pub struct CudaOptions {
@@ -106,6 +112,23 @@ impl Generator<'_> {
     fn map(&mut self, scope: &Scope, mut map: Map, host: &mut Vec<Stmt>) -> Result<()> {
         host.extend(kernel::evaluate_bounds(self.program, &mut map.axes));
         map.block_size = map.block_size.or(self.options.block_size);
+        let rooms = sizes::bound_lengths(self.program, &mut map, host);
+        if rooms.is_empty() {
+            return self.versions(scope, map, host);
+        }
+        let Attempts { save, restore } = Attempts::of(self.program, &map);
+        let (save, mut launch) = (self.host_code(scope, save)?, vec![]);
+        let mut code = KernelCode::of_map(self.program, self.options, scope, map, false);
+        let most_blocks = Expr::index(MOST_ROOM_BYTES) / code.scratch_in_block.clone().at_least(1);
+        code.blocks = code.blocks.at_most(most_blocks.at_least(1)).simplified();
+        code.notes.push("it is launched again if the data need more room".into());
+        self.launch(code, &mut launch)?;
+        host.extend(Attempts { save, restore: self.host_code(scope, restore)? }.around(&rooms, launch));
+        Ok(())
+    }
+
+    /// The best kernel for the map, and a general one beside it if that is right only at some sizes.
+    fn versions(&mut self, scope: &Scope, map: Map, host: &mut Vec<Stmt>) -> Result<()> {
         let body = instance(self.program, &map.body, []);
         let guess = KernelCode::of_map(self.program, self.options, scope, map.with(map.axes.clone(), body), true);
         if guess.requires.is_number(1) {
@@ -124,6 +147,9 @@ impl Generator<'_> {
         let labels: Vec<_> = code.origin.elements.iter().map(|(label, _)| label.as_str()).take(4).collect();
         self.module.notes.push(format!("kernel {} ({}): {}", kernel.name, labels.join(", "), code.notes.join("; ")));
         self.module.kernels.push(kernel);
+        if !code.preparation.is_empty() {
+            host.push(Stmt::set(code.block_count, code.blocks));
+        }
         host.extend(code.preparation);
         host.push(Stmt::Launch(launch));
         Ok(())

@@ -1,11 +1,10 @@
-//! Where a buffer that is declared inside a kernel lives.
+//! Where a buffer that is declared inside a kernel lives. The host knows its length: see [`sizes`](crate::sizes).
 
-use crate::builtins;
+use crate::builtins::{self, WARP};
 use crate::kernel::Builder;
 use offlow_loops::Team;
-use offlow_loops::analysis::{Effects, Memory, Scope, accesses, walk};
-use offlow_loops::edit::nest_of_loops;
-use offlow_loops::ir::{Axis, Buffer, BufferId, Element, Expr, Origin, Reduction, Side, Stmt, Type};
+use offlow_loops::analysis::{Memory, accesses, own_accesses, walk};
+use offlow_loops::ir::{Buffer, BufferId, Element, Expr, Reduction, Side, Stmt, Type};
 use std::collections::BTreeSet;
 
 pub const SHARED_IN_MULTIPROCESSOR: u32 = 200 << 10;
@@ -13,7 +12,12 @@ pub const SHARED_IN_MULTIPROCESSOR: u32 = 200 << 10;
 pub const SHARED_IN_BLOCK: u32 = 48 << 10;
 /// The start of shared memory is for reductions across a block: the widest number, for the result and 32 warps.
 const REDUCTION_BYTES: u32 = 16 * 33;
+/// Of all a thread's local arrays together. The driver reserves that much for every thread that the card can hold,
+/// however few are launched: 2.2 GB on an H100.
 const MOST_LOCAL_BYTES: i64 = 8 << 10;
+/// What the driver has reserved for each thread in any case.
+const FREE_LOCAL_BYTES: i64 = 1 << 10;
+const SMALL_BYTES: i64 = 512;
 
 #[derive(Clone, Debug)]
 pub enum Home {
@@ -21,22 +25,49 @@ pub enum Home {
     Shared(Expr),
     /// At this element of a buffer that the host reserves for all teams.
     Scratch(Element),
-    /// Allocated by the thread: the last resort, for a size that depends on the data.
-    Heap,
 }
 
 impl Builder<'_> {
-    /// Finds a home for each buffer that the statements declare, one for each team.
-    pub fn place_buffers(&mut self, team: Team, scope: &Scope, body: &[Stmt]) {
-        for stmt in body {
-            match stmt {
-                Stmt::Declare(buffer) => self.place(team, scope, *buffer),
-                _ => {
-                    let scope = scope.about(stmt.axes());
-                    stmt.bodies().into_iter().for_each(|inner| self.place_buffers(team, &scope, inner));
-                }
+    /// Finds a home for each buffer that one thread's statements declare, unless it can be a local array.
+    pub fn place_own_buffers(&mut self, body: &[Stmt]) {
+        for buffer in self.homeless(body) {
+            if self.local_bytes(buffer).is_none_or(|bytes| bytes > MOST_LOCAL_BYTES) {
+                self.place_own_buffer(buffer, body);
             }
         }
+    }
+
+    /// If a kernel's local arrays are too large together, all but the smallest get a home.
+    pub fn limit_local_arrays(&mut self, body: &[Stmt]) {
+        let sized = |buffer| Some((self.local_bytes(buffer)?, buffer));
+        let mut arrays: Vec<_> = self.homeless(body).into_iter().filter_map(sized).collect();
+        if arrays.iter().map(|(bytes, _)| bytes).sum::<i64>() <= MOST_LOCAL_BYTES {
+            return;
+        }
+        self.note("its arrays are in global memory");
+        arrays.sort_unstable();
+        let mut total = 0;
+        for (bytes, buffer) in arrays {
+            total += bytes;
+            if total > FREE_LOCAL_BYTES && !self.program[buffer].shape.is_empty() {
+                self.place_own_buffer(buffer, body);
+            }
+        }
+    }
+
+    /// Finds a home for a buffer that the members of a team have in common.
+    pub fn place_common_buffer(&mut self, team: Team, buffer: BufferId) {
+        let bytes = self.bytes(buffer).filter(|_| team != Team::Grid);
+        let all_teams = bytes.map(|bytes| bytes.saturating_mul(self.teams_in_block(team)));
+        let home = match bytes.zip(all_teams.and_then(|all| self.take_shared(all, SHARED_IN_BLOCK))) {
+            Some((bytes, start)) => Home::Shared((self.team_in_block(team) * bytes + start).simplified()),
+            None => self.in_scratch(team, buffer, 1),
+        };
+        self.code.homes.insert(buffer, home);
+    }
+
+    pub fn is_small(&self, buffer: BufferId) -> bool {
+        self.local_bytes(buffer).is_some_and(|bytes| bytes <= SMALL_BYTES)
     }
 
     /// The small buffers of a team that only the code between its maps writes, and that are not aliased. Each member
@@ -44,7 +75,7 @@ impl Builder<'_> {
     pub fn replicated_buffers(&self, body: &[Stmt]) -> BTreeSet<Memory> {
         let mut replicated = BTreeSet::new();
         walk(body, &mut |stmt| match stmt {
-            Stmt::Declare(buffer) if self.bytes(*buffer).is_some_and(|bytes| bytes <= 512) => {
+            Stmt::Declare(buffer) if self.bytes(*buffer).is_some_and(|bytes| bytes <= SMALL_BYTES) => {
                 replicated.insert(Memory::Buffer(*buffer));
             }
             Stmt::Declare(_) | Stmt::For(_) | Stmt::While(..) | Stmt::If(..) => {}
@@ -85,66 +116,48 @@ impl Builder<'_> {
         self.program[buffer].len.as_int()?.max(1).checked_mul(buffer.ty.scalar()?.bytes() as i64)
     }
 
-    fn place(&mut self, team: Team, scope: &Scope, buffer: BufferId) {
-        let len = self.program[buffer].len.as_int();
-        if team == Team::Thread
-            && len.is_some_and(|len| len.saturating_mul(buffer.ty.bytes() as i64) <= MOST_LOCAL_BYTES)
-        {
-            return;
-        }
-        let bytes = self.bytes(buffer).filter(|_| matches!(team, Team::Lanes(_) | Team::Block));
-        let all_teams = bytes.map(|bytes| bytes.saturating_mul(self.teams_in_block(team)));
-        let home = if let Some((bytes, start)) =
-            bytes.zip(all_teams.and_then(|all| self.take_shared(all, SHARED_IN_BLOCK)))
-        {
-            Home::Shared((self.team_in_block(team) * bytes + start).simplified())
-        } else if let Some(len) = self.greatest_len(scope, buffer) {
-            self.has_few_blocks = true;
-            let teams =
-                if team == Team::Grid { 1.into() } else { Expr::from(self.block_count) * self.teams_in_block(team) };
-            let name = format!("all_{}", self.program[buffer].name);
-            let all = self.scratch(&name, buffer.ty, teams * len.clone());
-            Home::Scratch(Element { buffer: all, indices: vec![(self.team_in_grid(team) * len).simplified()] })
-        } else {
-            Home::Heap
-        };
+    /// As [`Self::bytes`], with a guess for elements that are not numbers.
+    fn local_bytes(&self, buffer: BufferId) -> Option<i64> {
+        Some(self.program[buffer].len.as_int()?.max(1).saturating_mul(buffer.ty.bytes() as i64))
+    }
+
+    fn homeless(&self, body: &[Stmt]) -> BTreeSet<BufferId> {
+        let mut buffers = BTreeSet::new();
+        walk(body, &mut |stmt| buffers.extend(stmt.declared().filter(|it| !self.code.homes.contains_key(it))));
+        buffers
+    }
+
+    /// A warp's copies are interleaved, as the card does with local arrays, unless a pointer into one is taken.
+    fn place_own_buffer(&mut self, buffer: BufferId, body: &[Stmt]) {
+        let mut is_pointed_at = false;
+        walk(body, &mut |stmt| {
+            own_accesses(self.program, stmt, &mut |access| {
+                is_pointed_at |=
+                    access.memory == Memory::Buffer(buffer) && access.element.is_none() && stmt.declared().is_none();
+            })
+        });
+        let home = self.in_scratch(Team::Thread, buffer, if is_pointed_at { 1 } else { WARP.into() });
         self.code.homes.insert(buffer, home);
     }
 
-    /// The most elements that the buffer ever has, which the host finds by running the loops that its size depends on.
-    fn greatest_len(&mut self, scope: &Scope, buffer: BufferId) -> Option<Expr> {
-        let len = self.program[buffer].len.clone();
-        let axes = sizing_axes(self.program, &self.effects, scope.axes().skip(self.host_depth).collect(), &len)?;
-        if axes.is_empty() {
-            return Some(len.at_least(1).simplified());
+    /// A copy for each team, of which `interleaved` neighbours alternate element by element.
+    fn in_scratch(&mut self, team: Team, buffer: BufferId, interleaved: i64) -> Home {
+        self.has_few_blocks = true;
+        let len = self.program[buffer].len.clone().at_least(1).simplified();
+        let mut teams = Expr::index(1);
+        if team != Team::Grid {
+            teams = Expr::from(self.code.block_count) * self.teams_in_block(team);
+            let bytes = len.clone() * (self.teams_in_block(team) * buffer.ty.bytes() as i64);
+            self.code.scratch_in_block = (self.code.scratch_in_block.clone() + bytes).simplified();
         }
-        let most = self.index_var("most");
-        let widen = vec![Stmt::set(most, len.at_least(most))];
-        self.code.preparation.push(Stmt::set(most, 1));
-        self.code.preparation.extend(nest_of_loops(axes, widen, &Origin::default()));
-        Some(most.into())
-    }
-}
-
-/// The axes of a kernel that a length depends on, outermost first, or `None` if the host cannot work it out from them.
-pub fn sizing_axes(
-    program: &offlow_loops::ir::Program,
-    kernel: &Effects,
-    axes: Vec<&Axis>,
-    len: &Expr,
-) -> Option<Vec<Axis>> {
-    let mut needed = vec![len.clone()];
-    let mut used: Vec<Axis> = vec![];
-    for axis in axes.into_iter().rev() {
-        if needed.iter().any(|expr| expr.uses(axis.var)) {
-            needed.extend([axis.start.clone(), axis.end.clone()]);
-            used.insert(0, axis.clone());
+        let group = len * interleaved;
+        let name = format!("all_{}", self.program[buffer].name);
+        let all = self.scratch(&name, buffer.ty, (teams.ceil_div(interleaved) * group.clone()).simplified());
+        for stride in &mut self.program[buffer].strides {
+            *stride = (stride.clone() * interleaved).simplified();
         }
+        let own = self.team_in_grid(team);
+        let first = own.clone() / interleaved * group + own % interleaved;
+        Home::Scratch(Element { buffer: all, indices: vec![first.simplified()] })
     }
-    let is_unknown = |expr: &Expr| match expr {
-        Expr::Var(var) => kernel.writes.contains(&Memory::Var(*var)) && used.iter().all(|axis| axis.var != *var),
-        Expr::Load(element) => program[element.buffer].side == Side::Device,
-        _ => false,
-    };
-    (!needed.iter().any(|expr| expr.any(&is_unknown))).then_some(used)
 }

@@ -33,19 +33,18 @@ template <int Lanes> OFFLOW_DEVICE unsigned team_mask() {
 template <int Lanes> OFFLOW_DEVICE void sync_lanes() { __syncwarp(team_mask<Lanes>()); }
 
 #ifdef OFFLOW_EMULATED
-inline void sync_grid() { offlow_emulated_grid_barrier(); }
+inline void sync_grid(unsigned*) { offlow_emulated_grid_barrier(); }
 #else
-__device__ unsigned arrivals;
-
 // The blocks' shares add up to the top bit, so the last arrival flips it and leaves the counter ready for next time.
-OFFLOW_DEVICE void sync_grid() {
+// It lies in the memory of one state, since another state may run this kernel at the same time.
+OFFLOW_DEVICE void sync_grid(unsigned* arrivals) {
     __syncthreads();
     if (threadIdx.x == 0) {
         const unsigned share = blockIdx.x == 0 ? 0x80000001u - gridDim.x : 1u;
         unsigned before, now;
-        asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(&arrivals), "r"(share) : "memory");
+        asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(share) : "memory");
         do {
-            asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(&arrivals) : "memory");
+            asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(arrivals) : "memory");
         } while (int(now ^ before) >= 0);
     }
     __syncthreads();
@@ -167,18 +166,5 @@ OFFLOW_DEVICE void atomic(complex128* to, complex128 value, Sum) {
     atomicAdd((double*)to, real(value));
     atomicAdd((double*)to + 1, imag(value));
 }
-
-// ---- Memory for one thread, of a size that only that thread knows
-
-template <class T> struct Heap {
-    T* data;
-#ifdef OFFLOW_EMULATED
-    explicit Heap(long long len) : data((T*)__builtin_malloc(len > 0 ? len * sizeof(T) : 1)) {}
-    ~Heap() { __builtin_free(data); }
-#else
-    __device__ explicit Heap(long long len) : data((T*)malloc(len > 0 ? len * sizeof(T) : 1)) { if (!data) __trap(); }
-    __device__ ~Heap() { free(data); }
-#endif
-};
 
 }  // namespace offlow

@@ -1,8 +1,8 @@
 //! The cost model: which team runs an iteration, which axis neighbouring threads differ in, and how big a block is.
 
 use crate::builtins::WARP;
-use crate::memory::{SHARED_IN_BLOCK, sizing_axes};
-use offlow_loops::analysis::{Cost, Effects, Scope, accesses, axes_by_stride, has_map, size};
+use crate::memory::SHARED_IN_BLOCK;
+use offlow_loops::analysis::{Cost, Scope, accesses, axes_by_stride, has_map, size};
 use offlow_loops::ir::{Expr, Map, Program, Stmt};
 use offlow_loops::reduction::is_shareable;
 use offlow_loops::{Strategy, Team};
@@ -63,7 +63,7 @@ pub fn team(
     let Some(main) = phases.iter().max_by(|a, b| (a.times * a.work).total_cmp(&(b.times * b.work))) else {
         return Team::Thread;
     };
-    if !is_shareable(&map.body) || !knows_buffer_sizes(program, map) {
+    if !is_shareable(&map.body) {
         return Team::Thread;
     }
     if let Some(team) = strategy.team.filter(|team| is_outermost || *team != Team::Grid).or(suggested) {
@@ -114,20 +114,6 @@ fn width(program: &Program, phase: &Phase<'_>, outer: f64) -> f64 {
         _ => None,
     }
     .unwrap_or_else(|| phase.scope.count(&phase.map.axes))
-}
-
-/// Whether the buffers that a team would share can be reserved before the launch.
-fn knows_buffer_sizes(program: &Program, map: &Map) -> bool {
-    fn check(program: &Program, effects: &Effects, scope: &Scope, body: &[Stmt]) -> bool {
-        body.iter().all(|stmt| match stmt {
-            Stmt::Declare(buffer) => {
-                sizing_axes(program, effects, scope.axes().collect(), &program[*buffer].len).is_some()
-            }
-            Stmt::Map(_) => true,
-            _ => stmt.bodies().into_iter().all(|inner| check(program, effects, &scope.about(stmt.axes()), inner)),
-        })
-    }
-    check(program, &Effects::of(program, &map.body), &Scope::default().about(&map.axes), &map.body)
 }
 
 fn private_bytes(program: &Program, body: &[Stmt]) -> i64 {

@@ -33,8 +33,10 @@ pub fn kernel(program: &Program, code: &KernelCode, number: usize) -> Result<(Ke
             }
             Local::Buffer(id) => {
                 // A compiler may move the accesses through a restricted pointer across a barrier.
-                let is_own = effects.touches(Memory::Buffer(id)) && !has_aliases;
-                let restrict = is_own && !(code.synchronises && effects.writes.contains(&Memory::Buffer(id)));
+                let is_scratch = code.homes.values().any(|home| matches!(home, Home::Scratch(at) if at.buffer == id));
+                let is_own = is_scratch || (effects.touches(Memory::Buffer(id)) && !has_aliases);
+                let is_written = is_scratch || effects.writes.contains(&Memory::Buffer(id));
+                let restrict = is_own && !(code.synchronises && is_written);
                 let first = Element { buffer: id, indices: vec![Expr::index(0); program[id].shape.len()] };
                 (format!("{}*", printer.type_name(id.ty)), restrict, printer.buffer(id), Expr::Address(first))
             }
@@ -128,11 +130,6 @@ impl Backend for Device<'_> {
                 let address = match &self.0.homes[buffer] {
                     Home::Shared(byte) => format!("({ty}*)(offlow::shared() + {})", printer.value(byte)),
                     Home::Scratch(at) => printer.address(at),
-                    Home::Heap => {
-                        let (heap, len) = (printer.fresh("heap"), printer.value(&printer.program[*buffer].len));
-                        printer.line(format!("offlow::Heap<{ty}> {heap}({len});"));
-                        format!("{heap}.data")
-                    }
                 };
                 printer.define(&format!("{ty}*"), &printer.buffer(*buffer), &address);
             }

@@ -17,18 +17,18 @@ use std::slice::from_ref;
 
 impl Builder<'_> {
     pub fn iteration(&mut self, team: Team, scope: &Scope, body: Vec<Stmt>) -> Vec<Stmt> {
-        if team == Team::Thread { self.alone(scope, body) } else { self.team_code(team, scope, body) }
+        if team == Team::Thread { self.alone(body) } else { self.team_code(team, scope, body) }
     }
 
     /// The statements for one thread, which runs maps as loops.
-    pub fn alone(&mut self, scope: &Scope, body: Vec<Stmt>) -> Vec<Stmt> {
+    pub fn alone(&mut self, body: Vec<Stmt>) -> Vec<Stmt> {
         let mut private = BTreeSet::new();
         walk(&body, &mut |stmt| {
             if let Stmt::Declare(buffer) = stmt {
                 private.insert(Memory::Buffer(*buffer));
             }
         });
-        self.place_buffers(Team::Thread, scope, &body);
+        self.place_own_buffers(&body);
         let mut body = as_loops(body);
         walk_mut(&mut body, &mut |stmt| {
             // An array stays in registers only if all its subscripts become constants.
@@ -50,7 +50,7 @@ impl Builder<'_> {
     }
 
     pub fn team_code(&mut self, team: Team, scope: &Scope, body: Vec<Stmt>) -> Vec<Stmt> {
-        let Some(barrier) = builtins::barrier(team) else { return self.alone(scope, body) };
+        let Some(barrier) = self.barrier(team) else { return self.alone(body) };
         self.code.synchronises = true;
         let replicated = self.replicated_buffers(&body);
         let mut uses = BTreeMap::new();
@@ -158,7 +158,7 @@ impl Sharing<'_, '_> {
             Stmt::Declare(buffer) => {
                 if !self.replicated.contains(&Memory::Buffer(buffer)) {
                     self.private.insert(Memory::Buffer(buffer));
-                    self.builder.place_buffers(self.team, scope, from_ref(&stmt));
+                    self.builder.place_common_buffer(self.team, buffer);
                 }
                 return Stretch::new(vec![stmt], Touches::default());
             }
@@ -170,7 +170,7 @@ impl Sharing<'_, '_> {
             if needs_leader && (is_simple || self.suits_leader(&stmt)) {
                 let touches = self.touches(from_ref(&stmt), |_| Owner::Leader);
                 let is_leader = self.builder.member(self.team).equals(0);
-                return Stretch::new(vec![Stmt::when(is_leader, self.builder.alone(scope, vec![stmt]))], touches);
+                return Stretch::new(vec![Stmt::when(is_leader, self.builder.alone(vec![stmt]))], touches);
             } else if !needs_leader && (is_simple || !escapes(&stmt)) {
                 let touches = if escapes(&stmt) {
                     Touches::everything()
@@ -283,7 +283,7 @@ impl Sharing<'_, '_> {
             _ => Owner::Anyone,
         });
         let builder = &mut *self.builder;
-        let body = builder.alone(&scope.about(&map.axes).about(&shared), map.body);
+        let body = builder.alone(map.body);
         // An extent that varies is often well above its typical value.
         let is_fixed = shared.iter().all(|axis| axis.extent().as_int().is_some());
         let rounds = scope.count(&shared) * if is_fixed { 1.0 } else { 1.5 } / members;
@@ -314,7 +314,7 @@ impl Sharing<'_, '_> {
             return Stretch::barrier(vec![across_block]);
         }
         let builder = &mut *self.builder;
-        let parts = builder.scratch("parts", part.ty, builder.block_count.into());
+        let parts = builder.scratch("parts", part.ty, builder.code.block_count.into());
         let at = |index| Element { buffer: parts, indices: vec![index] };
         let touch = |writes| {
             let mut touches = Touches::default();

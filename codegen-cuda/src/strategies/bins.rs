@@ -81,7 +81,7 @@ impl Builder<'_> {
             return body;
         }
         self.code.synchronises = true;
-        let barrier: Vec<_> = builtins::barrier(Team::Block).into_iter().collect();
+        let barrier = vec![builtins::sync_block()];
         [before, barrier.clone(), body, barrier, after].concat()
     }
 

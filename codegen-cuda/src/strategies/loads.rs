@@ -67,10 +67,11 @@ impl Builder<'_> {
     /// A loop over every `step`th point of the axis, from its point number `first`, which is less than `step`. It has
     /// about this many `rounds`, and takes several at once if they are light.
     pub fn in_flight(&mut self, axis: Axis, first: Expr, step: Expr, body: Vec<Stmt>, rounds: f64) -> Vec<Stmt> {
-        // A copy of the body would declare buffers of its own, which have no home.
-        let has_home = |stmt: &Stmt| stmt.declared().is_some_and(|buffer| self.code.homes.contains_key(&buffer));
+        // A copy of the body would declare buffers of its own, which only small ones have room for.
+        let needs_room = |buffer| self.code.homes.contains_key(&buffer) || !self.is_small(buffer);
+        let takes_room = |stmt: &Stmt| stmt.declared().is_some_and(needs_room);
         let (size, is_straight) =
-            (size(&body), body.iter().all(|stmt| stmt.axes().is_empty()) && !any(&body, has_home));
+            (size(&body), body.iter().all(|stmt| stmt.axes().is_empty()) && !any(&body, takes_room));
         let (loads, work) =
             if is_straight && size <= 3 * LIGHT_SIZE { self.loads_first(body, &|_| true) } else { (vec![], body) };
         let is_moving = |stmt: &&Stmt| stmt.exprs().iter().any(|value| value.has_load());

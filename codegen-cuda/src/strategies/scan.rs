@@ -43,7 +43,7 @@ impl Generator<'_> {
         host.push(Stmt::Declare(totals));
         let stretches = Stretches { scan, identity, len, totals };
         for pass in [Stretches::total_each, Stretches::scan_each] {
-            let mut builder = Builder::new(self.program, self.options, scope, &stretches.scan.origin, [THREADS, 1, 1]);
+            let mut builder = Builder::new(self.program, self.options, &stretches.scan.origin, [THREADS, 1, 1]);
             builder.code.synchronises = true;
             let body = pass(&stretches, &mut builder);
             let code = builder.finish(body, blocks.into());
