@@ -6,6 +6,7 @@ mod dependence;
 mod files;
 mod idioms;
 mod interpreter;
+mod kernel_memory;
 mod kernels;
 mod library_nodes;
 mod loop_to_map;
