@@ -125,8 +125,8 @@ impl Quitter<'_> {
         while let Some(mut stmt) = pending.pop() {
             if let Some(Room { wanted, given, needed: [needed, _], .. }) = self.room_of(&stmt) {
                 let ask = builtins::atomic(needed.clone(), Reduction::Max, wanted.clone());
-                let quit = vec![ask, Stmt::set(gave_up, Expr::bool(true)), Stmt::Goto(end)];
-                list.push(Stmt::when(Expr::from(*given).less(wanted.clone()), quit));
+                list.push(Stmt::set(gave_up, Expr::from(*given).less(wanted.clone())));
+                list.push(Stmt::when(gave_up.into(), vec![ask, Stmt::Goto(end)]));
             }
             match stmt {
                 Stmt::Map(mut map) => {
