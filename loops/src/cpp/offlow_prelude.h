@@ -21,8 +21,10 @@
 #endif
 
 #ifdef __CUDACC_RTC__
-#define OFFLOW_INFINITY __builtin_bit_cast(double, 0x7ff0000000000000ULL)
-#define OFFLOW_NAN __builtin_bit_cast(double, 0x7ff8000000000000ULL)
+// NVRTC has no built-in for these before 12.3, and folds such a division only in a constant. Its 0 / 0 is negative.
+constexpr double offlow_infinity = 1.0 / 0.0, offlow_nan = -(0.0 / 0.0);
+#define OFFLOW_INFINITY double(offlow_infinity)
+#define OFFLOW_NAN double(offlow_nan)
 #else
 #define OFFLOW_INFINITY __builtin_huge_val()
 #define OFFLOW_NAN __builtin_nan("")
