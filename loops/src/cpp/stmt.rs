@@ -3,6 +3,7 @@
 use super::locals::{self, Form, Local};
 use super::{Backend, Printer};
 use crate::ir::{Axis, Binding, BufferId, Combine, Expr, Raw, Reduction, Scan, Stmt, Target, Update};
+use offlow_core::expr::cpp_text::identifiers;
 use offlow_core::{Diagnostic, Fault, Result};
 
 impl Printer<'_> {
@@ -238,7 +239,8 @@ impl Printer<'_> {
             arguments.push(argument);
         }
         self.comment(&raw.origin);
-        self.open(format!("[]({})", parameters.join(", ")));
+        let capture = if identifiers(&raw.code).any(|name| name == "__state") { "__state" } else { "" };
+        self.open(format!("[{capture}]({})", parameters.join(", ")));
         constants.into_iter().for_each(|constant| self.line(format!("const {constant}")));
         raw.code.trim_matches('\n').lines().for_each(|line| self.line(line));
         if !raw.code.trim_end().ends_with(';') {

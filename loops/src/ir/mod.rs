@@ -156,6 +156,10 @@ pub struct Program {
     /// The graph's own C++ for file scope.
     pub host_code: String,
     pub device_code: String,
+    /// The graph's own C++ that runs once for each state: before its first call, and after its last. It knows the
+    /// state's fields as `__state`, of the type `offlow_fields` that `host_code` defines.
+    pub init: Vec<Stmt>,
+    pub exit: Vec<Stmt>,
     var_names: Vec<Name>,
     buffers: Vec<Buffer>,
     labels: u32,

@@ -1,6 +1,4 @@
 //! The graph's own C++: tasklets, functions that Python tasklets call, and code for file scope, init and exit.
-//!
-//! Init code runs at the start of every call, and exit code at its end.
 
 use super::Lowerer;
 use super::frame::Named;
@@ -87,19 +85,23 @@ impl<'g> Lowerer<'g> {
     }
 
     fn init_and_exit(&mut self, init: &str, exit: &str, origin: &Origin) {
-        let [init, exit] = [init, exit].map(|code| {
-            let is_at_hand =
-                |expr: &Expr| !expr.any(&|part| matches!(part, Expr::Var(var) if !self.parameters.contains(var)));
+        // Init code has the arguments of the first call. By the time of exit code, there are none.
+        let [init, exit] = [(init, true), (exit, false)].map(|(code, has_arguments)| {
+            let is_at_hand = |expr: &Expr| {
+                !expr.any(&|part| matches!(part, Expr::Var(var) if !(has_arguments && self.parameters.contains(var))))
+            };
             let mut bindings = self.free_bindings(code, &[]);
             bindings.retain(|(_, binding)| match binding {
                 Binding::Value(value) => is_at_hand(value) && !value.any(&|part| matches!(part, Expr::Load(_))),
-                Binding::Pointer { at, .. } => self.program.parameters.contains(&Parameter::Buffer(at.buffer)),
+                Binding::Pointer { at, .. } => {
+                    has_arguments && self.program.parameters.contains(&Parameter::Buffer(at.buffer))
+                }
                 Binding::Variable(_) => false,
             });
             (!code.trim().is_empty()).then(|| self.raw(code, bindings, true, origin.clone(), Side::Host))
         });
-        self.prologue.extend(init);
-        self.epilogue.extend(exit);
+        self.program.init.extend(init);
+        self.program.exit.extend(exit);
     }
 
     pub(super) fn cpp_tasklet(
@@ -273,13 +275,10 @@ impl<'g> Lowerer<'g> {
     pub(super) fn finish_foreign_code(&mut self) {
         let ForeignCode { host, device, state_fields } = &self.foreign;
         let has_opaque_types = self.program.types.iter().any(|named| named.definition.is_empty());
-        if let Some(needed) = host.needed.as_ref().or(has_opaque_types.then_some(&host.defined)) {
-            self.program.host_code = format!("{GRAPH_CODE_SUPPORT}{}", host.text());
-            if needed.contains("__state") {
-                let fields: String = state_fields.iter().map(|field| format!("    {field};\n")).collect();
-                self.program.host_code +=
-                    &format!("static struct {{\n{fields}}} offlow_state, *const __state = &offlow_state;\n");
-            }
+        if host.needed.is_some() || has_opaque_types {
+            let fields: String = state_fields.iter().map(|field| format!("    {field};\n")).collect();
+            self.program.host_code =
+                format!("{GRAPH_CODE_SUPPORT}{}struct offlow_fields {{\n{fields}}};\n", host.text());
         }
         if let Some(needed) = &device.needed {
             let is_the_hosts =

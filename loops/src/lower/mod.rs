@@ -63,9 +63,8 @@ struct Lowerer<'g> {
     /// Where those statements run.
     side: Side,
     in_map: bool,
-    /// What runs before and after the graph's body.
+    /// What runs before the graph's body.
     prologue: Vec<Stmt>,
-    epilogue: Vec<Stmt>,
     /// The variables that keep one value for the whole call.
     parameters: HashSet<Var>,
     /// The variables of assigned symbols.
@@ -89,7 +88,6 @@ impl<'g> Lowerer<'g> {
             side: Side::Host,
             in_map: false,
             prologue: vec![],
-            epilogue: vec![],
             parameters: HashSet::new(),
             symbols: HashSet::new(),
             ordered: HashSet::new(),
@@ -104,7 +102,7 @@ impl<'g> Lowerer<'g> {
         self.graph_body()?;
         self.finish_foreign_code();
         views::resolve_alias_targets(&mut self.program);
-        self.program.body = [self.prologue, self.out, self.epilogue].into_iter().flatten().collect();
+        self.program.body = [self.prologue, self.out].into_iter().flatten().collect();
         drop_unread(&mut self.program, self.symbols);
         if !self.ordered.is_empty() {
             ordered::keep_order(&mut self.program, &self.ordered);
