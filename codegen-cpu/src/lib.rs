@@ -5,6 +5,8 @@ mod host;
 mod project;
 mod schedule;
 mod slots;
+mod state;
+mod stops;
 mod threads;
 mod vector_math;
 
@@ -40,8 +42,10 @@ const INCLUDES: &str = "#include \"offlow_runtime.h\"\n#include \"offlow_prelude
 fn definitions(program: &Program, options: &HostOptions) -> Result<String> {
     let mut scheduled = program.clone();
     let roles = schedule::schedule(&mut scheduled, options);
+    stops::add_stops(&mut scheduled, &roles);
     let program = &scheduled;
     let mut printer = Printer::new(program, &program.body);
+    state::define_finish(&mut printer)?;
     let (mut parameters, mut arguments) =
         (vec!["const offlow_runtime* offlow_rt".to_owned()], vec!["runtime".to_owned()]);
     for (position, parameter) in program.parameters.iter().enumerate() {
@@ -64,6 +68,7 @@ fn definitions(program: &Program, options: &HostOptions) -> Result<String> {
     printer.line(format!("// {}", cpp::harmless(&program.name)));
     printer.open(format!("static int offlow_program({})", wrapped(&parameters)));
     printer.constants(&program.body);
+    state::start(&mut printer)?;
     let mut host = host::Host::new(program, &roles);
     host.reserve_pool(&mut printer);
     printer.body(&program.body, &mut host)?;

@@ -57,6 +57,8 @@ static inline int finish(const offlow_runtime* runtime, int status) {
     return status || !message ? status : runtime->fail(runtime->context, message);
 }
 
+inline bool must_stop(const offlow_runtime* runtime) { return __builtin_expect(*runtime->stop, 0); }
+
 // The loop that calls this is not put in vectors.
 __attribute__((always_inline)) inline void in_order() { __asm__ volatile("" :); }
 

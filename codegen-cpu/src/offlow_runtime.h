@@ -14,11 +14,22 @@ struct offlow_matrices {
     offlow_int strides[3];
 };
 
+// What the graph's own C++ keeps from call to call. It starts as nulls, and the first call may fill it. The runtime then
+// calls `finish` after the last call.
+struct offlow_state {
+    void* fields;
+    void (*finish)(void* fields);
+};
+
 // Device work is queued in order, and the host waits only in a copy to the host. A function that returns int gives
 // 0 for success; after anything else, or a null pointer, the program returns at once, and the runtime has the message.
 struct offlow_runtime {
     void* context;
     int multiprocessors;
+    struct offlow_state* state;
+
+    // Long loops look here, and the program returns 1 once it is not 0.
+    const volatile int* stop;
 
     // Memory for a slot, kept between calls and replaced only when it must grow. If `zeroed`, new memory is zeros.
     void* (*reserve)(void* context, int slot, int side, offlow_int bytes, int zeroed);

@@ -74,7 +74,7 @@ fn try_nvrtc(toolchain: &Toolchain, arch: &str) -> Result<String> {
     let list =
         vec![Kernel { name: "trial".into(), source: "__global__ void trial() {}\n".into(), ..Kernel::default() }];
     toolchain.device_code("trial", &Kernels { list, ..Kernels::default() }, arch)?;
-    Ok(CudaLibrary::Nvrtc.find()?.display().to_string())
+    Ok(toolchain.nvrtc_for(arch)?.0.path.display().to_string())
 }
 
 fn describe(gpu: &Gpu, count: usize) -> String {

@@ -4,6 +4,8 @@ use crate::{
     Array, Arrays, CompileOptions, Diagnostic, Fault, Graph, Layout, Name, Program, Report, Result, Scalar, Signature,
     Stream, Target, Value, no_such,
 };
+use offlow_core::expr::{Code, cpp_text::identifiers};
+use offlow_core::graph::{NodeKind, Snippets, State, Tasklet};
 use offlow_core::{Lifetime, Sdfg};
 use offlow_runtime::{Binder, Form, Order};
 use std::collections::BTreeMap;
@@ -19,7 +21,8 @@ pub struct Function {
     graph: Graph,
     options: CompileOptions,
     binder: Binder,
-    most_specialised: usize,
+    /// What one call leaves for the next must not be spread over several programs, so the first takes all calls.
+    keeps_state: bool,
     variants: Vec<Variant>,
     /// The form of the last call, and the variant that took it.
     last: Option<(Arc<Form>, usize)>,
@@ -50,12 +53,15 @@ impl Graph {
             return Err(Diagnostic::new(Fault::Option, "a function is compiled, so its target cannot be `interpret`"));
         }
         let (target, _) = crate::program::resolve(options, &mut Default::default())?;
-        let (graph, signature) =
-            crate::with_deep_stack(|| Ok((self.valid_copy(options.offload.validation)?.into(), self.signature())))?;
+        let (graph, signature, keeps_state) = crate::with_deep_stack(|| {
+            // Flattening takes away the init code that only reads sizes from structures.
+            let flat = offlow_transforms::flattened(self.sdfg());
+            let keeps_state = keeps_state(flat.as_deref().unwrap_or(self.sdfg()));
+            Ok((self.valid_copy(options.offload.validation)?.into(), self.signature(), keeps_state))
+        })?;
         Ok(Function {
             binder: Binder::new(signature, options.constants.clone()),
-            // What one call leaves for the next must not be spread over several programs.
-            most_specialised: if keeps_state(self.sdfg()) { 0 } else { MOST_SPECIALISED },
+            keeps_state,
             graph,
             options: CompileOptions { target, ..options.clone() },
             variants: vec![],
@@ -64,10 +70,23 @@ impl Graph {
     }
 }
 
+/// Whether a call may leave something for the next: in persistent data, or in a variable of the graph's own C++.
 fn keeps_state(sdfg: &Sdfg) -> bool {
     let outlives_a_call = |lifetime| matches!(lifetime, Lifetime::Persistent | Lifetime::External | Lifetime::Global);
+    let Snippets { global, init, exit } = &sdfg.snippets;
+    let remembers = |tasklet: &Tasklet| {
+        !tasklet.state_fields.is_empty()
+            || [&tasklet.code_global, &tasklet.code_init, &tasklet.code_exit].iter().any(|text| !text.trim().is_empty())
+            || matches!(&tasklet.code, Code::Cpp(text) if identifiers(text).any(|word| word == "static"))
+    };
+    let mut nodes = sdfg.body.states().flat_map(State::nodes);
     sdfg.containers.values().any(|container| container.transient && outlives_a_call(container.lifetime))
-        || sdfg.nested().any(|nested| keeps_state(&nested.sdfg))
+        || [global, init, exit].into_iter().flat_map(|texts| texts.values()).any(|text| !text.trim().is_empty())
+        || nodes.any(|(_, node)| match &node.kind {
+            NodeKind::Tasklet(tasklet) => remembers(tasklet),
+            NodeKind::Nested(nested) => keeps_state(&nested.sdfg),
+            _ => false,
+        })
 }
 
 impl Function {
@@ -78,6 +97,11 @@ impl Function {
     /// Never [`Target::Auto`].
     pub fn target(&self) -> Target {
         self.options.target
+    }
+
+    /// Whether a call may leave something for the next, in persistent data or in the graph's own C++.
+    pub fn keeps_state(&self) -> bool {
+        self.keeps_state
     }
 
     /// Runs the graph to its end. Symbols that are left out are solved from shapes and strides, and `__return*` arrays
@@ -118,7 +142,7 @@ impl Function {
         };
         self.last = Some((bound.form.clone(), position));
         let Variant { program, order, .. } = &mut self.variants[position];
-        program.executable()?.call(&bound, order, stream)
+        program.executable()?.call(&bound, order, stream, self.keeps_state)
     }
 
     /// The program that took the last call.
@@ -136,10 +160,10 @@ impl Function {
             (&variant.on_device, variant.gpu) == (&form.on_device, form.gpu)
                 && variant.sizes.as_ref().is_none_or(|sizes| *sizes == form.sizes)
         };
-        if let Some(position) = self.variants.iter().position(fits) {
+        if let Some(position) = self.variants.iter().position(|variant| self.keeps_state || fits(variant)) {
             return Ok(position);
         }
-        let sizes = (self.variants.len() < self.most_specialised).then(|| form.sizes.clone());
+        let sizes = (!self.keeps_state && self.variants.len() < MOST_SPECIALISED).then(|| form.sizes.clone());
         let mut options = self.options.clone();
         options.constants.extend(sizes.iter().flatten().map(|(name, size)| (name.clone(), *size)));
         options.offload.device_data.extend(form.on_device.iter().cloned());

@@ -114,7 +114,8 @@ impl Graph {
         let threading = HostOptions { strict_fp, always_threads };
         let host = build.time("generate host code", || offlow_codegen_cpu::generate(&program, &threading))?;
         let (name, libraries) = (program.name.clone(), device_libraries(&program));
-        Ok((Sources { name, signature: sdfg.signature(), host, kernels, libraries }, program))
+        let has_graph_code = !program.host_code.is_empty();
+        Ok((Sources { name, signature: sdfg.signature(), host, has_graph_code, kernels, libraries }, program))
     }
 }
 

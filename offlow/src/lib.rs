@@ -51,9 +51,9 @@ pub use offlow_core::{Diagnostic, Fault, Name, Place, Result, Scalar, write_whol
 #[cfg(feature = "cust")]
 pub use offlow_runtime::cust;
 pub use offlow_runtime::{
-    Activity, Arguments, Array, ArrayRef, Arrays, Cache, CacheEntry, Complex64, Element, Gpu, Layout, Number,
-    ProfileEntry, Stream, Timing, Toolchain, Value, act_as_command, current_stage, npz, readable_bytes, set_command,
-    set_python_path,
+    Activity, Arguments, Array, ArrayRef, Arrays, Cache, CacheEntry, Complex64, Element, Gpu, Interrupt, Layout,
+    Number, ProfileEntry, Stream, Timing, Toolchain, Value, act_as_command, check_interrupt, current_stage, fork_count,
+    npz, readable_bytes, set_command, set_python_path,
 };
 pub use offlow_transforms::cost::{
     Amount, Analysis, Bounds, CostTable, Costs, Intermediate, MapCosts, OperationCount, Price,

@@ -4,7 +4,7 @@ use crate::{
     Arguments, Build, CompileOptions, Diagnostic, Fault, Gpu, Graph, Name, ProfileEntry, Result, Target, Timing,
 };
 use offlow_core::Sdfg;
-use offlow_runtime::{Backend, Costs, Executable, Nvrtc, Runs};
+use offlow_runtime::{Backend, Costs, Executable, Runs};
 use std::collections::BTreeMap;
 use std::time::Instant;
 
@@ -74,6 +74,7 @@ impl Graph {
                     (sources, _) = crate::with_deep_stack(|| self.generate(target, &tuned, &mut build))?;
                     build.explanation.push(note);
                 }
+                offlow_runtime::check_interrupt()?;
                 sources.host = offlow_codegen_cpu::with_headers(&sources.host);
                 let passes_s = started.elapsed();
                 let (executable, costs) = Executable::build(sources, backend, &options.toolchain)?;
@@ -97,7 +98,7 @@ pub(crate) fn resolve(options: &CompileOptions, build: &mut Build) -> Result<(Ta
         Target::Emulated => Some(Backend::Emulator),
         Target::Cuda => Some(Backend::Cuda(Gpu::choose(options.gpu)?)),
         Target::Auto => {
-            let gpu = Gpu::choose(options.gpu).and_then(|gpu| match Nvrtc::find() {
+            let gpu = Gpu::choose(options.gpu).and_then(|gpu| match options.toolchain.nvrtc_for(&gpu.arch) {
                 Ok(_) => Ok(gpu),
                 Err(fault) => {
                     build.warnings.push(format!("{} is not used: {fault}", gpu.name));

@@ -1,6 +1,6 @@
 //! Work on several threads.
 
-use std::thread::ScopedJoinHandle;
+use std::thread::{Scope, ScopedJoinHandle};
 
 pub(crate) fn cores() -> usize {
     static CORES: std::sync::LazyLock<usize> =
@@ -16,9 +16,18 @@ pub(crate) fn map_in_parallel<T: Send, R: Send>(
     let (mut items, work) = (items.into_iter(), &work);
     let first = items.next();
     std::thread::scope(|scope| {
-        let others: Vec<_> = items.map(|item| scope.spawn(move || work(item))).collect();
+        let others: Vec<_> = items.map(|item| spawn(scope, move || work(item))).collect();
         first.map(work).into_iter().chain(others.into_iter().map(joined)).collect()
     })
+}
+
+/// A thread that is interrupted along with this one.
+pub(crate) fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> ScopedJoinHandle<'scope, T> {
+    let interrupt = crate::interrupt::heeded();
+    scope.spawn(move || interrupt.heed(work))
 }
 
 pub(crate) fn joined<T>(thread: ScopedJoinHandle<'_, T>) -> T {

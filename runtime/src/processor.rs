@@ -165,8 +165,17 @@ pub(crate) trait Device: Processor {
         None
     }
 
-    /// Queues later work on a CUDA stream; 0 is the default stream.
-    unsafe fn use_stream(&mut self, _stream: usize) -> Result<()> {
+    /// What it holds beside the memory that it was asked for.
+    fn own_bytes(&self) -> usize {
+        0
+    }
+
+    /// Until [`Self::end_call`], work goes to this CUDA stream, after the earlier calls' work. 0 is the default stream.
+    unsafe fn begin_call(&mut self, _stream: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn end_call(&mut self, _was_waited_for: bool) -> Result<()> {
         Ok(())
     }
 

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <dlfcn.h>
 #include <map>
+#include <mutex>
 #include <string>
 
 namespace offlow {
@@ -17,14 +18,18 @@ namespace {
 
 const int not_found = 302;
 
+int driver_version();
+
+// `newer` is the library of CUDA 13, which a driver for CUDA 12 cannot run. The driver itself has no `newer`.
 void* open_library(const char* newer, const char* older) {
+    const char* const names[] = {newer && driver_version() >= 13000 ? newer : older, older};
     for (const int flags : {RTLD_LAZY | RTLD_NOLOAD, RTLD_LAZY}) {
-        for (const char* name : {newer, older}) {
+        for (const char* name : names) {
             if (void* library = dlopen(name, flags)) return library;
         }
     }
     for (const char* const* folder = offlow_folders; *folder; ++folder) {
-        for (const char* name : {newer, older}) {
+        for (const char* name : names) {
             if (void* library = dlopen((std::string(*folder) + "/" + name).c_str(), RTLD_LAZY)) return library;
         }
     }
@@ -39,7 +44,9 @@ void* open_library(const char* newer, const char* older) {
         return function ? function(arguments...) : ::offlow::not_found; \
     }
 
-#define OFFLOW_CUDA "libcuda.so.1", "libcuda.so"
+// Without its version, the name is often that of a toolkit's stub.
+#define OFFLOW_CUDA nullptr, "libcuda.so.1"
+OFFLOW_IMPORT(OFFLOW_CUDA, cuDriverGetVersion, "cuDriverGetVersion", int*)
 OFFLOW_IMPORT(OFFLOW_CUDA, cuInit, "cuInit", unsigned)
 OFFLOW_IMPORT(OFFLOW_CUDA, cuGetErrorString, "cuGetErrorString", int, const char**)
 OFFLOW_IMPORT(OFFLOW_CUDA, cuDeviceGetCount, "cuDeviceGetCount", int*)
@@ -50,7 +57,8 @@ OFFLOW_IMPORT(OFFLOW_CUDA, cuCtxGetDevice, "cuCtxGetDevice", int*)
 OFFLOW_IMPORT(OFFLOW_CUDA, cuModuleLoadData, "cuModuleLoadData", void**, const void*)
 OFFLOW_IMPORT(OFFLOW_CUDA, cuModuleGetFunction, "cuModuleGetFunction", void**, void*, const char*)
 OFFLOW_IMPORT(OFFLOW_CUDA, cuFuncSetAttribute, "cuFuncSetAttribute", void*, int, int)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuMemFree, "cuMemFree_v2", void*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuStreamGetCaptureInfo, "cuStreamGetCaptureInfo_v2", void*, int*, unsigned long long*, void*, void*,
+              void*)
 OFFLOW_IMPORT(OFFLOW_CUDA, cuMemcpyHtoDAsync, "cuMemcpyHtoDAsync_v2", void*, const void*, size_t, void*)
 OFFLOW_IMPORT(OFFLOW_CUDA, cuMemcpyDtoHAsync, "cuMemcpyDtoHAsync_v2", void*, const void*, size_t, void*)
 OFFLOW_IMPORT(OFFLOW_CUDA, cuMemcpy2DAsync, "cuMemcpy2DAsync_v2", const void*, void*)
@@ -59,21 +67,37 @@ OFFLOW_IMPORT(OFFLOW_CUDA, cuLaunchKernel, "cuLaunchKernel", void*, unsigned, un
 OFFLOW_IMPORT(OFFLOW_CUDA, cuLaunchCooperativeKernel, "cuLaunchCooperativeKernel", void*, unsigned, unsigned, unsigned,
               unsigned, unsigned, unsigned, unsigned, void*, void**)
 OFFLOW_IMPORT(OFFLOW_CUDA, cudaDeviceGetAttribute, "cuDeviceGetAttribute", int*, int, int)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaDeviceSynchronize, "cuCtxSynchronize", void)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode", int*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaEventCreateWithFlags, "cuEventCreate", void**, unsigned)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaEventRecordWithFlags, "cuEventRecordWithFlags", void*, void*, unsigned)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaEventSynchronize, "cuEventSynchronize", void*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaEventDestroy, "cuEventDestroy_v2", void*)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaStreamCreateWithFlags, "cuStreamCreate", void**, unsigned)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaStreamWaitEvent, "cuStreamWaitEvent", void*, void*, unsigned)
+OFFLOW_IMPORT(OFFLOW_CUDA, cudaStreamDestroy, "cuStreamDestroy_v2", void*)
 OFFLOW_IMPORT(OFFLOW_CUDA, cudaStreamSynchronize, "cuStreamSynchronize", void*)
 OFFLOW_IMPORT(OFFLOW_CUDA, cudaMalloc, "cuMemAlloc_v2", void**, size_t)
+OFFLOW_IMPORT(OFFLOW_CUDA, cuMemFree, "cuMemFree_v2", void*)
 OFFLOW_IMPORT(OFFLOW_CUDA, cudaMemsetAsync, "cuMemsetD8Async", void*, unsigned char, size_t, void*)
 
-typedef int cudaError_t;
-typedef void* cudaStream_t;
+typedef int cudaError_t, cudaStreamCaptureMode, cudaStreamCaptureStatus;
+typedef void *cudaStream_t, *cudaEvent_t;
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 enum cudaDataType { CUDA_R_32F = 0, CUDA_R_64F = 1, CUDA_C_32F = 4, CUDA_C_64F = 5 };
 const int cudaSuccess = 0, cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaDevAttrMultiProcessorCount = 16;
+const int cudaStreamNonBlocking = 1, cudaStreamCaptureStatusNone = 0, cudaStreamCaptureModeRelaxed = 2;
+const int cudaEventDisableTiming = 2, cudaEventWaitExternal = 1, cudaEventRecordExternal = 1;
 
 struct dim3 {
     unsigned x, y, z;
     dim3(unsigned x, unsigned y, unsigned z) : x(x), y(y), z(z) {}
 };
+
+int driver_version() {
+    int version = 0;
+    cuDriverGetVersion(&version);
+    return version;
+}
 
 const char* cudaGetErrorString(int status) {
     const char* text = "unknown CUDA error";
@@ -94,7 +118,11 @@ int cudaGetDevice(int* device) {
     return (status = cuDevicePrimaryCtxRetain(&context, *device)) ? status : cuCtxPushCurrent(context);
 }
 
-int cudaFree(void* memory) { return memory ? cudaDeviceSynchronize(), cuMemFree(memory) : 0; }
+int cudaFree(void* memory) { return memory ? cuMemFree(memory) : 0; }
+
+int cudaStreamGetCaptureInfo(void* stream, int* status, unsigned long long* id) {
+    return cuStreamGetCaptureInfo(stream, status, id, nullptr, nullptr, nullptr);
+}
 
 int cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, void* stream) {
     return kind == cudaMemcpyHostToDevice ? cuMemcpyHtoDAsync(to, from, bytes, stream) : cuMemcpyDtoHAsync(to, from, bytes, stream);
@@ -113,7 +141,9 @@ int cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_p
 // Finds a kernel, which here is known by its name, in the current context.
 int find_kernel(const void* name, void** function) {
     struct module { void* handle; std::map<const void*, void*> functions; };
-    static thread_local std::map<void*, module> modules;
+    static std::map<void*, module> modules;
+    static std::mutex turn;
+    const std::lock_guard<std::mutex> lock(turn);
     void* context = nullptr;
     int status = cuCtxGetCurrent(&context);
     module& loaded = modules[context];

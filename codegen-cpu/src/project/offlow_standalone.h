@@ -4,11 +4,21 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <pthread.h>
 #include <string>
 #include <vector>
 
+// Weak, since a program may have no OpenMP.
+extern "C" int offlow_dismiss_threads(int kind) __asm__("omp_pause_resource_all") __attribute__((weak));
+
 namespace offlow {
 namespace standalone {
+
+// A forked child would wait for ever for the team of threads that GNU's OpenMP keeps, so that is dismissed first.
+[[maybe_unused]] static const int fork_guard = pthread_atfork([] {
+    const int soft = 1;
+    if (offlow_dismiss_threads) offlow_dismiss_threads(soft);
+}, nullptr, nullptr);
 
 inline bool is_empty(const offlow_matrices& m) { return m.extents[0] <= 0 || m.extents[1] <= 0 || m.extents[2] <= 0; }
 
@@ -40,15 +50,19 @@ public:
     host_session(const host_session&) = delete;
 
     virtual ~host_session() {
+        if (state.finish) state.finish(state.fields);
         for (const slot& held : slots[OFFLOW_HOST]) std::free(held.memory);
     }
 
     // Queues the work on a CUDA stream.
     int run(void* const* arguments, void* stream) {
+        static const int never = 0;
         error.clear();
         const offlow_runtime table = {
             this,
             start(stream),
+            &state,
+            &never,
             entry<&host_session::reserve>,
             entry<&host_session::transfer>,
             entry<&host_session::launch>,
@@ -58,7 +72,8 @@ public:
             entry<&host_session::fft>,
             entry<&host_session::fail>,
         };
-        return !error.empty() || offlow_run(&table, arguments);
+        const bool has_failed = !error.empty() || offlow_run(&table, arguments);
+        return end() || has_failed;
     }
 
     virtual int wait() { return 0; }
@@ -81,6 +96,7 @@ protected:
 
     // Returns the number of multiprocessors.
     virtual int start(void*) { return 0; }
+    virtual int end() { return 0; }
 
     virtual void* replace(void* old, int side, offlow_int bytes, bool zeroed) {
         std::free(old);
@@ -141,6 +157,8 @@ protected:
 #endif
 
 private:
+    offlow_state state = {};
+
     template <auto Method, class Result, class... Arguments> static Result entry(void* context, Arguments... arguments) {
         return (((host_session*)context)->*Method)(arguments...);
     }

@@ -33,15 +33,19 @@ template <class T> auto blas_gemm() {
     static void* const found = [] {
         const char* const names[] = {"sgemm_", "dgemm_", "cgemm_", "zgemm_"};
         const char* chosen = std::getenv("OFFLOW_BLAS");
-        for (const char* file : {"libopenblas.so.0", "libmkl_rt.so.2", "libblis.so.4", "libflexiblas.so.3"}) {
-            if (void* library = dlopen(chosen ? chosen : file, RTLD_LAZY)) {
+        for (const char* file : {"libopenblas.so.0", "libmkl_rt.so.3", "libmkl_rt.so.2", "libmkl_rt.so", "libblis.so.4",
+                                 "libflexiblas.so.3", "libnvpl_blas_lp64_gomp.so.0"}) {
+            if (void* library = dlopen(chosen && *chosen ? chosen : file, RTLD_LAZY)) {
                 return dlsym(library, names[2 * !std::is_floating_point_v<T> + (sizeof(std::real(T())) == 8)]);
             }
         }
         return (void*)nullptr;
     }();
-    return (void (*)(const char*, const char*, const int*, const int*, const int*, const T*, const T*, const int*, const T*,
-                     const int*, const T*, T*, const int*, size_t, size_t))found;
+    // Its integers have 32 bits, or 64 as in MKL under MKL_INTERFACE_LAYER=ILP64. With the low bytes first, the address
+    // of the wider serves for both.
+    typedef const offlow_int* number;
+    return (void (*)(const char*, const char*, number, number, number, const T*, const T*, number, const T*, number,
+                     const T*, T*, number, size_t, size_t))found;
 }
 
 template <class T> void gemm(T alpha, const offlow_matrices& a, const offlow_matrices& b, T beta, const offlow_matrices& c) {
@@ -49,8 +53,8 @@ template <class T> void gemm(T alpha, const offlow_matrices& a, const offlow_mat
     if (std::abs(c.strides[1]) > std::abs(c.strides[2])) return gemm(alpha, transposed(b), transposed(a), beta, transposed(c));
     const offlow_int batches = c.extents[0], rows = c.extents[1], columns = c.extents[2], depth = a.extents[2];
     const bool flip_a = !leading_dimension(a), flip_b = !leading_dimension(b);
-    const int lda = leading_dimension(flip_a ? transposed(a) : a), ldb = leading_dimension(flip_b ? transposed(b) : b);
-    const int ldc = leading_dimension(c), m = int(rows), n = int(columns), k = int(depth);
+    const offlow_int lda = leading_dimension(flip_a ? transposed(a) : a), ldb = leading_dimension(flip_b ? transposed(b) : b);
+    const offlow_int ldc = leading_dimension(c), m = int(rows), n = int(columns), k = int(depth);
     if (blas_gemm<T>() && lda && ldb && ldc && m == rows && n == columns && k == depth) {
         for (offlow_int batch = 0; batch < batches; ++batch) {
             blas_gemm<T>()(flip_a ? "T" : "N", flip_b ? "T" : "N", &m, &n, &k, &alpha, &at<T>(a, batch, 0, 0), &lda,

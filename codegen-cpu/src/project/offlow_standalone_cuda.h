@@ -61,6 +61,11 @@ public:
     int wait() override { return check(cudaStreamSynchronize(stream)); }
 
     ~cuda_session() override {
+        if (!finished) return;
+        cudaEventSynchronize(finished);
+        cudaEventDestroy(finished);
+        cudaEventDestroy(captured);
+        for (void* memory : retired) cudaFree(memory);
         for (const slot& held : slots[OFFLOW_DEVICE]) cudaFree(held.memory);
         for (const slot& held : workspaces) cudaFree(held.memory);
 #ifdef OFFLOW_WITH_CUBLAS
@@ -79,6 +84,18 @@ private:
     int copy_kernel;
     cudaStream_t stream = nullptr;
     slot workspaces[4];
+    int own_device = -1;
+
+    // Calls share this session's memory, so each must follow the one before. A handle cannot tell whether the stream is
+    // the same: the per-thread stream has one for all threads. So a call ends by recording `finished`, and the next has
+    // its stream wait for that. Calls that are captured in one CUDA graph are ordered by `captured`.
+    cudaEvent_t finished = nullptr, captured = nullptr;
+    bool has_joined = false, is_capturing = false, was_captured = false;
+    unsigned long long capture = 0, last_capture = 0;
+    // The calling thread's, while a call runs.
+    cudaStreamCaptureMode capture_mode;
+    // Outgrown memory that a captured graph may still use.
+    std::vector<void*> retired;
 
     int check(cudaError_t status) { return status == cudaSuccess ? 0 : fail(cudaGetErrorString(status)); }
 
@@ -88,23 +105,71 @@ private:
     }
 
     int start(void* wanted) override {
-        int device = 0, count = 0;
-        if (!check(cudaGetDevice(&device))) check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
-        // Earlier calls share this session's memory, and their stream may be gone by now.
-        if (wanted != stream) check(cudaDeviceSynchronize());
         stream = cudaStream_t(wanted);
+        // It lets this thread allocate while a graph is being captured.
+        capture_mode = cudaStreamCaptureModeRelaxed;
+        int device = 0, count = 0;
+        const bool has_device = !check(cudaGetDevice(&device));
+        cudaThreadExchangeStreamCaptureMode(&capture_mode);
+        if (!has_device || check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device))) return 0;
+        if (own_device >= 0 && own_device != device) return fail("a state must stay on the GPU of its first call"), 0;
+        own_device = device;
+        cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+        if (stream && check(cudaStreamGetCaptureInfo(stream, &status, &capture))) return 0;
+        is_capturing = status != cudaStreamCaptureStatusNone;
+        if (finished) join();
         return count;
+    }
+
+    // Puts the rest of this call after the earlier ones. A session that holds nothing on the device need not.
+    int join() {
+        if (has_joined) return 0;
+        if (!captured && check(cudaEventCreateWithFlags(&captured, cudaEventDisableTiming))) return 1;
+        if (!finished && check(cudaEventCreateWithFlags(&finished, cudaEventDisableTiming))) return 1;
+        has_joined = true;
+        if (is_capturing && was_captured && capture == last_capture) return check(cudaStreamWaitEvent(stream, captured, 0));
+        was_captured |= is_capturing;
+        // An external wait or record is a node of the graph, which orders its replays with the calls outside it.
+        return check(cudaStreamWaitEvent(stream, finished, is_capturing ? cudaEventWaitExternal : 0));
+    }
+
+    int end() override {
+        if (has_joined) check(cudaEventRecordWithFlags(finished, stream, is_capturing ? cudaEventRecordExternal : 0));
+        if (has_joined && is_capturing && !check(cudaEventRecordWithFlags(captured, stream, 0))) last_capture = capture;
+        has_joined = false;
+        cudaThreadExchangeStreamCaptureMode(&capture_mode);
+        return !error.empty();
+    }
+
+    // A replay would do none of the host's part.
+    int refuse_capture() {
+        return is_capturing && fail("a call that needs the host to copy or to wait cannot be captured in a CUDA graph");
     }
 
     void* replace(void* old, int side, offlow_int bytes, bool zeroed) override {
         if (side == OFFLOW_HOST) return host_session::replace(old, side, bytes, zeroed);
+        if (join()) return nullptr;
+        if (old && was_captured) {
+            retired.push_back(old);
+        } else if (old && (wait() || check(cudaFree(old)))) {
+            return nullptr;
+        }
         void* memory = nullptr;
-        if (check(cudaFree(old)) || check(cudaMalloc(&memory, bytes))) return nullptr;
-        return zeroed && check(cudaMemsetAsync(memory, 0, bytes, stream)) ? nullptr : memory;
+        return check(cudaMalloc(&memory, bytes)) || (zeroed && clear(memory, bytes)) ? nullptr : memory;
+    }
+
+    // Memory is cleared once, and not by each replay of a graph.
+    int clear(void* memory, offlow_int bytes) {
+        if (!is_capturing) return check(cudaMemsetAsync(memory, 0, bytes, stream));
+        cudaStream_t apart;
+        if (check(cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking))) return 1;
+        const bool has_failed = check(cudaMemsetAsync(memory, 0, bytes, apart)) || check(cudaStreamSynchronize(apart));
+        return check(cudaStreamDestroy(apart)) || has_failed;
     }
 
     int transfer(int to_side, void* to, const offlow_int* to_strides, const void* from, const offlow_int* from_strides,
                  const offlow_int* extents, int rank, int element_bytes) override {
+        if (refuse_capture()) return 1;
         std::vector<standalone::box_axis> axes;
         for (int d = 0; d < rank; ++d) {
             if (extents[d] != 1) axes.push_back({extents[d], to_strides[d] * element_bytes, from_strides[d] * element_bytes});
@@ -172,7 +237,8 @@ private:
         }
         const offlow_matrices left = is_usable(*a) ? *a : packed(0, type, *a), right = is_usable(*b) ? *b : packed(1, type, *b);
         const offlow_matrices result = is_usable(*c) ? *c : packed(2, type, *c);
-        if (!error.empty() || (!blas && check(cublasCreate(&blas), "cuBLAS")) || check(cublasSetStream(blas, stream), "cuBLAS")) return 1;
+        // The handle has a workspace, which calls share.
+        if (!error.empty() || join() || (!blas && check(cublasCreate(&blas), "cuBLAS")) || check(cublasSetStream(blas, stream), "cuBLAS")) return 1;
         const auto operation = [](const offlow_matrices& m) { return leading_dimension(m) ? CUBLAS_OP_N : CUBLAS_OP_T; };
         const auto leading = [](const offlow_matrices& m) { return leading_dimension(leading_dimension(m) ? m : transposed(m)); };
         const cudaDataType data = standalone::cuda_type(type);
@@ -191,6 +257,7 @@ private:
 
     // Factors one dense matrix in place: with `pivots` into LU, and otherwise into its lower Cholesky factor.
     int factor(int type, void* a, offlow_int n, int64_t* pivots, int* info) {
+        if (refuse_capture()) return 1;
         if ((!solver && check(cusolverDnCreate(&solver), "cuSOLVER")) || check(cusolverDnSetStream(solver, stream), "cuSOLVER")) return 1;
         const cudaDataType data = standalone::cuda_type(type);
         const cublasFillMode_t lower = CUBLAS_FILL_MODE_LOWER;

@@ -25,7 +25,7 @@ pub struct Form {
     /// The `__return*` arrays that were not given: their positions, and how they must be made.
     pub returns: Vec<(usize, Scalar, Layout)>,
     /// The bytes from the start of each array to its end.
-    reaches: Vec<usize>,
+    pub(crate) reaches: Vec<usize>,
 }
 
 /// Arguments that have passed the checks.

@@ -145,7 +145,7 @@ impl Cache {
         loop {
             match file.try_lock() {
                 Ok(()) => return Some(Lock { path, _file: file }),
-                Err(TryLockError::WouldBlock) if started.elapsed() < patience => {
+                Err(TryLockError::WouldBlock) if started.elapsed() < patience && crate::check_interrupt().is_ok() => {
                     std::thread::sleep(Duration::from_millis(5));
                 }
                 Err(_) => return None,

@@ -1,12 +1,14 @@
 //! The system's C++ compiler.
 
-use super::{Binary, Compiler, Job, Toolchain, file_stem, fingerprint, variable};
+use super::includes::{directives, header_name, values};
+use super::{Binary, Compiler, Job, Toolchain, file_stem, fingerprint, run_command, temporary_folder, variable};
 use offlow_core::{Diagnostic, Fault, Result};
 use std::ffi::OsString;
 use std::io::BufRead;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 /// What host code is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +24,10 @@ pub enum HostFlags {
 }
 
 const NATIVE: &str = if cfg!(target_arch = "x86_64") { "-march=native" } else { "-mcpu=native" };
+
+/// What offlow's own code includes. These change only along with the compiler.
+const STANDARD_HEADERS: &str = "algorithm array assert.h complex cstdint cstdio cstdlib dlfcn.h map math.h mutex pthread.h \
+                                stdbool.h stdint.h stdio.h stdlib.h string string.h vector";
 
 #[derive(Clone, Debug)]
 pub struct Cxx {
@@ -56,6 +62,19 @@ impl Cxx {
         let output = std::process::Command::new(&self.path).args(&self.arguments).arg("--version").output().ok()?;
         output.stdout.lines().next()?.ok()
     }
+
+    /// The source with its headers in place.
+    fn preprocessed(&self, job: &Job<'_>, timeout: Duration) -> Option<String> {
+        let folder = temporary_folder().ok()?;
+        let source = folder.path().join(&job.file);
+        // `__FILE__` must not hold the folder's name, which is new each time.
+        std::fs::write(&source, format!("#line 1 \"{}\"\n{}", job.file, job.source)).ok()?;
+        let options = self.arguments.iter().chain(&job.flags).map(String::as_str).chain(["-E", "-P"]);
+        let words: Vec<OsString> =
+            [self.path.clone().into()].into_iter().chain(options.map(Into::into)).chain([source.into()]).collect();
+        let (status, text) = run_command(&words, timeout).ok()??;
+        status.success().then_some(text)
+    }
 }
 
 fn locate(program: &str) -> Option<PathBuf> {
@@ -71,15 +90,30 @@ impl Compiler for Cxx {
     fn identity(&self, flags: &[String]) -> String {
         // The nodes of a cluster share a home folder, but not always a processor.
         static PROCESSOR: LazyLock<String> = LazyLock::new(|| {
-            ["model name", "flags", "Features", "CPU part"]
+            ["model name", "flags", "Features", "CPU implementer", "CPU part"]
                 .map(crate::host::processor_field)
                 .map(Option::unwrap_or_default)
                 .concat()
         });
-        let processor = if flags.iter().any(|flag| flag == NATIVE) { PROCESSOR.as_str() } else { "" };
+        let is_native = self.arguments.iter().chain(flags).any(|flag| flag.contains("=native"));
+        let processor = if is_native { PROCESSOR.as_str() } else { "" };
         let wrapped: String =
             self.arguments.iter().filter_map(|word| locate(word)).map(|path| fingerprint(&path)).collect();
         format!("{} {:?} {wrapped} {} {processor}", fingerprint(&self.path), self.arguments, std::env::consts::ARCH)
+    }
+
+    fn other_inputs(&self, job: &Job<'_>, timeout: Duration) -> Option<String> {
+        let words = [&self.arguments[..], &job.flags].concat();
+        let is_standard = |name| STANDARD_HEADERS.split(' ').any(|known| known == name);
+        let reads_headers = directives(job.source).any(|directive| !header_name(directive).is_some_and(is_standard))
+            || !values(&words, &["-include", "--include", "-imacros", "@"]).is_empty();
+        let archives = values(&words, &["-L"]).into_iter().flat_map(|folder| {
+            values(&words, &["-l"]).into_iter().map(move |name| Path::new(folder).join(format!("lib{name}.a")))
+        });
+        let linked: Vec<_> =
+            job.flags.iter().map(PathBuf::from).chain(archives).filter(|path| path.is_file()).collect();
+        let text = if reads_headers { self.preprocessed(job, timeout)? } else { String::new() };
+        Some(linked.iter().fold(text, |text, path| text + &fingerprint(path)))
     }
 
     fn command(&self, flags: &[String], source: &Path, output: &Path) -> Vec<OsString> {

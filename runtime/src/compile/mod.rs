@@ -2,6 +2,7 @@
 
 mod cache;
 mod cxx;
+mod includes;
 mod nvrtc;
 mod process;
 
@@ -48,6 +49,9 @@ trait Compiler {
     /// Changes whenever the same source and flags may give other code.
     fn identity(&self, flags: &[String]) -> String;
 
+    /// Changes whenever a file of the user's that it would read does. `None` if there is no telling.
+    fn other_inputs(&self, job: &Job<'_>, timeout: Duration) -> Option<String>;
+
     /// The program and its arguments.
     fn command(&self, flags: &[String], source: &Path, output: &Path) -> Vec<std::ffi::OsString>;
 
@@ -79,6 +83,11 @@ impl Toolchain {
         self.keep.as_deref().map_or(Ok(()), |folder| write_stamped(folder, &[(name, text)]).map(drop))
     }
 
+    /// One that cannot be used costs time, but stops no one. `offlow doctor` says what is wrong with it.
+    fn cache(&self) -> Option<Cache> {
+        self.use_cache.then(Cache::open)?.ok()
+    }
+
     fn compile(&self, job: &Job<'_>) -> Result<Binary> {
         let started = Instant::now();
         if let Some(folder) = &self.keep {
@@ -88,15 +97,17 @@ impl Toolchain {
             let seconds = started.elapsed().as_secs_f64();
             Ok(Binary { path, bytes, file: job.file.clone(), seconds, cache_hit, _folder })
         };
-        // A cache that cannot be used costs time, but stops no one. `offlow doctor` says what is wrong with it.
-        let cache = self.use_cache.then(Cache::open).and_then(Result::ok);
         let identity = job.compiler.identity(&job.flags);
-        let key = cache::key(&[env!("CARGO_PKG_VERSION"), &identity, &job.flags.join("\0"), job.source]);
+        let key = || {
+            let others = job.compiler.other_inputs(job, self.timeout)?;
+            Some(cache::key(&[env!("CARGO_PKG_VERSION"), &identity, &job.flags.join("\0"), job.source, &others]))
+        };
+        let (cache, entry_key) = self.cache().and_then(|cache| Some((cache, key()?))).unzip();
         let mut _lock = None;
-        if let Some(cache) = &cache {
-            let found = cache.get(&key).or_else(|| {
-                _lock = cache.lock(&key, self.timeout);
-                cache.get(&key)
+        if let Some((cache, key)) = cache.as_ref().zip(entry_key.as_ref()) {
+            let found = cache.get(key).or_else(|| {
+                _lock = cache.lock(key, self.timeout);
+                cache.get(key)
             });
             if let Some((path, bytes)) = found {
                 return done(path, bytes, true, None);
@@ -109,7 +120,9 @@ impl Toolchain {
         let outcome = job.compiler.compile(&job.flags, &source, &output, self.timeout);
         outcome.map_err(|failure| self.explain(job, failure, folder.path()))?;
         let bytes = std::fs::read(&output).map_err(|error| io_fault("read", &output, &error))?;
-        match cache.and_then(|cache| cache.put(&key, &job.file, &bytes)) {
+        // A header may have been edited meanwhile.
+        let entry_key = entry_key.filter(|before| key().as_ref() == Some(before));
+        match cache.zip(entry_key).and_then(|(cache, key)| cache.put(&key, &job.file, &bytes)) {
             Some(path) => done(path, bytes, false, None),
             None => done(output, bytes, false, Some(folder)),
         }
@@ -118,7 +131,7 @@ impl Toolchain {
     fn explain(&self, job: &Job<'_>, failure: Failure, workspace: &Path) -> Diagnostic {
         let subject = &job.subject;
         let message = match failure {
-            Failure::NotStarted(reason) => return Diagnostic::new(Fault::Missing, reason),
+            Failure::NotRun(fault) => return fault,
             Failure::TimedOut => {
                 let seconds = self.timeout.as_secs_f64();
                 format!("compiling {subject} was stopped after {seconds} s, the limit that `--compile-timeout` sets")
@@ -152,14 +165,31 @@ impl Job<'_> {
 
 impl Binary {
     pub(crate) fn load(&self) -> Result<Library> {
+        self.load_from(&self.path)
+    }
+
+    /// Loads a copy, whose variables are its own. The loader would share one file among all who open it.
+    pub(crate) fn load_apart(&self) -> Result<Library> {
+        let folder = self.path.parent().unwrap_or(&self.path);
+        // The loader knows a library by its name too, so no name may come twice.
+        let copy = tempfile::Builder::new().rand_bytes(16).tempfile_in(folder);
+        let copy = copy.and_then(|copy| std::fs::write(&copy, &self.bytes).map(|()| copy));
+        self.load_from(copy.map_err(|error| io_fault("write into", folder, &error))?.path())
+    }
+
+    fn load_from(&self, path: &Path) -> Result<Library> {
         // OpenMP's threads outlive a call, so its library must never be unloaded.
         let has_threads = self.bytes.windows(3).any(|word| word == b"OMP" || word == b"kmp");
         let flags = libc::RTLD_NOW | libc::RTLD_LOCAL | if has_threads { libc::RTLD_NODELETE } else { 0 };
         // SAFETY: loading runs the program's own initialisers, and the caller has asked to run the program.
-        let library = unsafe { libloading::os::unix::Library::open(Some(&self.path), flags) };
-        library.map(Library::from).map_err(|error| {
+        let library = unsafe { libloading::os::unix::Library::open(Some(path), flags) };
+        let library = library.map(Library::from).map_err(|error| {
             Diagnostic::new(Fault::Compile, format!("cannot load the code of `{}`: {}", self.file, reason(&error)))
-        })
+        })?;
+        if has_threads {
+            crate::fork::dismiss_threads_of(&library);
+        }
+        Ok(library)
     }
 }
 

@@ -1,7 +1,7 @@
 //! NVRTC, which compiles kernels with no toolkit and no GPU.
 
 use super::process::{self, Failure};
-use super::{Binary, Compiler, Job, Toolchain, file_stem, fingerprint};
+use super::{Binary, Compiler, Job, Toolchain, file_stem, fingerprint, includes};
 use crate::cuda::libraries::{self, CudaLibrary, Loaded};
 use crate::parallel::map_in_parallel;
 use crate::{Kernel, Kernels};
@@ -29,6 +29,21 @@ type Create = unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c
 impl Nvrtc {
     pub fn find() -> Result<Self> {
         Ok(Self { path: CudaLibrary::Nvrtc.find()? })
+    }
+
+    /// The architectures that it compiles for, as in 90 for `sm_90`.
+    fn architectures(&self) -> Option<Vec<c_int>> {
+        // SAFETY: the types are those of `nvrtc.h`, and the list has the length that NVRTC gave. The library is unloaded
+        // again, or it would stand in for the NVRTC that CuPy or PyTorch asks for later.
+        unsafe {
+            let library = libloading::Library::new(&self.path).ok()?;
+            let count = library.get::<unsafe extern "C" fn(&mut c_int) -> c_int>("nvrtcGetNumSupportedArchs").ok()?;
+            let list = library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("nvrtcGetSupportedArchs").ok()?;
+            let mut length = 0;
+            count(&mut length);
+            let mut known = vec![0; length as usize];
+            (list(known.as_mut_ptr()) == 0).then_some(known)
+        }
     }
 
     fn load(&self) -> Result<Loaded> {
@@ -113,6 +128,10 @@ impl Compiler for Nvrtc {
         fingerprint(&self.path)
     }
 
+    fn other_inputs(&self, job: &Job<'_>, _: Duration) -> Option<String> {
+        includes::reachable(job.source, &job.flags).map(|headers| format!("{headers:?}"))
+    }
+
     fn command(&self, flags: &[String], source: &Path, output: &Path) -> Vec<OsString> {
         let program = process::command().map_or_else(|| vec!["offlow".into()], <[_]>::to_vec);
         let words = [Path::new(VERB), &self.path, source, output].map(OsString::from);
@@ -125,15 +144,51 @@ impl Compiler for Nvrtc {
         }
         let (nvrtc, flags, source, output) = (self.clone(), flags.to_vec(), source.to_owned(), output.to_owned());
         let outcome = process::within(timeout, move || nvrtc.compile_here(&flags, &source, &output));
-        outcome.ok_or(Failure::TimedOut)?.map_err(|fault| Failure::Refused(fault.message))
+        outcome.map_err(Failure::NotRun)?.ok_or(Failure::TimedOut)?.map_err(|fault| Failure::Refused(fault.message))
     }
 }
 
 impl Toolchain {
+    /// The first NVRTC that knows an architecture such as `sm_90`, and that architecture. For a GPU that is newer than
+    /// them all, it is the newest that the first knows, as PTX, which the driver finishes.
+    pub fn nvrtc_for(&self, arch: &str) -> Result<(Nvrtc, String)> {
+        let first = Nvrtc::find()?;
+        let digits = arch.rsplit('_').next().unwrap_or(arch).trim_end_matches(char::is_alphabetic);
+        let wanted: c_int = digits.parse().map_err(|_| {
+            Diagnostic::new(Fault::Option, format!("`{arch}` is no architecture")).help("write it like `sm_90`")
+        })?;
+        let mut fallback = None;
+        for nvrtc in CudaLibrary::Nvrtc.copies().map(|path| Nvrtc { path }) {
+            let known = self.architectures(&nvrtc);
+            if known.contains(&wanted) {
+                return Ok((nvrtc, arch.into()));
+            }
+            let older = known.into_iter().filter(|&known| known < wanted).max();
+            fallback = fallback.or(older.map(|older| (nvrtc, format!("compute_{older}"))));
+        }
+        fallback.ok_or_else(|| {
+            let message = format!("no NVRTC here compiles for {arch}; the first is `{}`", first.path.display());
+            Diagnostic::new(Fault::Missing, message)
+                .help("for a GPU before Turing, run `pip install nvidia-cuda-nvrtc-cu12`")
+        })
+    }
+
+    /// The cache keeps the answer, since loading NVRTC takes longer than all the rest of a build that needs no compiler.
+    fn architectures(&self, nvrtc: &Nvrtc) -> Vec<c_int> {
+        let (cache, subject) = (self.cache(), ["architectures".into(), fingerprint(&nvrtc.path)]);
+        let noted = cache.as_ref().and_then(|cache| serde_json::from_str(&cache.note(&subject)?).ok());
+        let asked = || {
+            let known = nvrtc.architectures()?;
+            cache.inspect(|cache| cache.keep_note(&subject, "NVRTC's architectures", &format!("{known:?}")));
+            Some(known)
+        };
+        noted.or_else(asked).unwrap_or_default()
+    }
+
     /// Compiles kernels side by side, in groups, for an architecture such as `sm_90`, or to PTX for one such as
     /// `compute_75`. Each binary comes with the positions of the kernels in it.
     pub fn device_code(&self, name: &str, kernels: &Kernels, arch: &str) -> Result<Vec<(Range<usize>, Binary)>> {
-        let nvrtc = Nvrtc::find()?;
+        let (nvrtc, arch) = self.nvrtc_for(arch)?;
         let mut flags = vec![format!("-arch={arch}"), "-std=c++17".into(), "-default-device".into(), "-w".into()];
         flags.extend(kernels.strict_fp.then(|| "-fmad=false".into()));
         flags.extend(self.keep.is_some().then(|| "-lineinfo".into()));

@@ -7,11 +7,13 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{OnceLock, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(super) enum Failure {
-    NotStarted(String),
+    /// It could not be started, or was interrupted.
+    NotRun(Diagnostic),
     TimedOut,
     /// With what the compiler said.
     Refused(String),
@@ -71,7 +73,7 @@ fn kill(group: i32) {
 
 /// Runs a compiler.
 pub(super) fn run(words: &[OsString], timeout: Duration) -> Result<(), Failure> {
-    match run_command(words, timeout).map_err(|fault| Failure::NotStarted(fault.message))? {
+    match run_command(words, timeout).map_err(Failure::NotRun)? {
         None => Err(Failure::TimedOut),
         Some((status, _)) if status.success() => Ok(()),
         Some((status, log)) if log.trim().is_empty() => Err(Failure::Refused(status.to_string())),
@@ -81,7 +83,7 @@ pub(super) fn run(words: &[OsString], timeout: Duration) -> Result<(), Failure> 
 
 /// Runs a program to its end, and returns its status with all that it printed.
 ///
-/// After `timeout` it is stopped, along with all that it started, and the result is `None`.
+/// After `timeout` it is stopped, along with all that it started, and the result is `None`. An interrupt stops it too.
 pub fn run_command(words: &[OsString], timeout: Duration) -> Result<Option<(ExitStatus, String)>> {
     let fault = |error| Diagnostic::new(Fault::Missing, format!("cannot start `{}`: {error}", words[0].display()));
     let start = || {
@@ -99,19 +101,29 @@ pub fn run_command(words: &[OsString], timeout: Duration) -> Result<Option<(Exit
         let _ = pipe.read_to_end(&mut log);
         String::from_utf8_lossy(&log).into_owned()
     });
-    if log.is_none() {
+    if !matches!(log, Ok(Some(_))) {
         kill(group);
     }
     place.inspect(|place| place.store(0, Ordering::SeqCst));
     let status = child.wait().map_err(fault)?;
-    Ok(log.map(|log| (status, log)))
+    Ok(log?.map(|log| (status, log)))
 }
 
-/// The result of `work`, unless it takes too long, in which case its thread is left to finish alone.
-pub(super) fn within<T: Send + 'static>(timeout: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+/// The result of `work`, unless it takes too long or is interrupted, in which case its thread is left to finish alone.
+pub(super) fn within<T: Send + 'static>(
+    timeout: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<Option<T>> {
     // As much as a compiler gets as a process's main thread, and more.
     const STACK_BYTES: usize = 64 << 20;
-    let (sender, receiver) = mpsc::channel();
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || sender.send(work())).ok()?;
-    receiver.recv_timeout(timeout).ok()
+    const BETWEEN_CHECKS: Duration = Duration::from_millis(50);
+    let ((sender, receiver), started) = (mpsc::channel(), Instant::now());
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || sender.send(work()));
+    thread.map_err(|error| Diagnostic::new(Fault::Run, format!("cannot start a thread: {error}")))?;
+    loop {
+        match receiver.recv_timeout(timeout.saturating_sub(started.elapsed()).min(BETWEEN_CHECKS)) {
+            Err(RecvTimeoutError::Timeout) if started.elapsed() < timeout => crate::check_interrupt()?,
+            outcome => return Ok(outcome.ok()),
+        }
+    }
 }

@@ -1,11 +1,18 @@
 //! The CUDA driver: which GPUs there are, which one to use, and its context.
 
+use super::api::{self, SUCCESS, Status};
 use crate::compile::variable;
-use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
+use crate::processor::Address;
+use cudarc::driver::sys::{CUdevice_attribute::*, CUpointer_attribute};
 use offlow_core::{Diagnostic, Fault, Result};
-use std::ffi::CStr;
-use std::ptr::null_mut;
-use std::sync::LazyLock;
+use std::ffi::{CStr, c_int};
+use std::sync::{LazyLock, OnceLock};
+
+/// Lets this thread allocate and wait while a CUDA graph is being captured, by it or by another.
+const RELAXED_CAPTURE: c_int = 2;
+
+/// The [`fork_count`](crate::fork_count) of the process that started the driver.
+static STARTED_IN: OnceLock<u32> = OnceLock::new();
 
 /// Where launchers put a process's rank among those on its machine.
 const LOCAL_RANK: [&str; 7] = [
@@ -21,39 +28,42 @@ const LOCAL_RANK: [&str; 7] = [
 /// Calls the driver, and turns its status into a `Result` whose message says what it was `$doing`.
 macro_rules! driver {
     ($function:ident($($argument:expr),* $(,)?), $($doing:tt)+) => {
-        match cudarc::driver::sys::$function($($argument),*) {
-            cudarc::driver::sys::CUresult::CUDA_SUCCESS => Ok(()),
-            status => Err($crate::cuda::driver::fault(status, &format!($($doing)+))),
-        }
+        $crate::cuda::driver::check($crate::cuda::api::$function($($argument),*), format_args!($($doing)+))
     };
 }
 pub(super) use driver;
 
-pub(super) fn fault(status: CUresult, doing: &str) -> Diagnostic {
-    let error = cudarc::driver::DriverError(status);
-    let reason = error.error_string().map_or_else(|_| format!("error {}", status as u32).into(), CStr::to_string_lossy);
+pub(super) fn check(status: Status, doing: impl std::fmt::Display) -> Result<()> {
+    if status == SUCCESS {
+        return Ok(());
+    }
+    let mut text = std::ptr::null();
+    // SAFETY: the driver writes one pointer, to a string that it keeps.
+    let reason = unsafe { (api::cuGetErrorString(status, &mut text) == SUCCESS).then(|| CStr::from_ptr(text)) };
+    let reason = reason.map_or_else(|| format!("error {status}").into(), CStr::to_string_lossy);
     let fault = Diagnostic::new(Fault::Run, format!("{doing} failed: {reason}"));
-    match status {
-        CUresult::CUDA_ERROR_ILLEGAL_ADDRESS | CUresult::CUDA_ERROR_LAUNCH_FAILED => {
+    Err(match status {
+        api::ILLEGAL_ADDRESS | api::LAUNCH_FAILED => {
             fault.help("`--target interpret` checks every access, and names the one that is out of bounds")
         }
         _ => fault,
-    }
+    })
 }
 
-/// The newest release of CUDA that the driver runs, if there is a driver. cudarc panics if it is called without one.
+/// The newest release of CUDA that the driver runs, if there is a driver.
 pub fn version() -> Option<(u32, u32)> {
-    static VERSION: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
-        let mut number = 0;
-        // SAFETY: the driver is called only if it is present, and writes one integer.
-        let found = unsafe {
-            // Opened first so that it stays loaded after cudarc's probe.
-            let _ = super::libraries::Loaded::open("libcuda.so.1".as_ref());
-            sys::is_culib_present() && sys::cuDriverGetVersion(&mut number) == CUresult::CUDA_SUCCESS
-        };
-        found.then_some((number as u32 / 1000, number as u32 % 1000 / 10))
-    });
-    *VERSION
+    let mut number = 0;
+    // SAFETY: the driver writes one integer.
+    let is_found = unsafe { api::cuDriverGetVersion(&mut number) } == SUCCESS;
+    is_found.then_some((number as u32 / 1000, number as u32 % 1000 / 10))
+}
+
+fn refuse_forked_child() -> Result<()> {
+    if STARTED_IN.get().is_none_or(|&count| count == crate::fork_count()) {
+        return Ok(());
+    }
+    Err(Diagnostic::new(Fault::Run, "CUDA cannot be used in a process that was forked after CUDA had started")
+        .help("start workers by `spawn` or `forkserver`, or compile for the target `cpu`"))
 }
 
 /// Starts the driver, and counts its GPUs. There is at least one.
@@ -70,8 +80,10 @@ fn count() -> Result<u32> {
                 .and_then(|()| driver!(cuDeviceGetCount(&mut count), "counting them"))
         };
         started.map_err(|fault| fault.message)?;
+        STARTED_IN.get_or_init(crate::fork_count);
         if count > 0 { Ok(count as u32) } else { Err("NVIDIA's driver reports none".into()) }
     });
+    refuse_forked_child()?;
     COUNT.clone().map_err(|reason| {
         Diagnostic::new(Fault::Missing, format!("no GPU can be used: {reason}"))
             .help("`--target cpu` runs without one, and `offlow doctor` says what this machine has")
@@ -88,8 +100,11 @@ pub struct Gpu {
     pub memory_bytes: usize,
     /// What the memory's clock and bus allow.
     pub peak_gb_per_s: f64,
+    /// The most threads that it holds at once.
     #[serde(skip)]
-    handle: sys::CUdevice,
+    pub(crate) resident_threads: u32,
+    #[serde(skip)]
+    handle: c_int,
 }
 
 impl Gpu {
@@ -104,6 +119,11 @@ impl Gpu {
             index if index < count => Self::numbered(index),
             index => Err(Diagnostic::new(Fault::Option, format!("there is no GPU {index}: the last is {}", count - 1))),
         }
+    }
+
+    /// The index of the GPU on which this memory was allocated, if the driver knows it.
+    pub fn index_of(address: Address) -> Option<u32> {
+        pointer_attribute(CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)?.try_into().ok()
     }
 
     fn numbered(index: u32) -> Result<Self> {
@@ -123,11 +143,13 @@ impl Gpu {
         let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let kilohertz = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE).unwrap_or(0);
         let bus_bytes = attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH).unwrap_or(0) / 8;
+        let multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         Ok(Self {
             index,
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
             arch: format!("sm_{major}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?),
-            multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            multiprocessors,
+            resident_threads: multiprocessors * attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
             memory_bytes,
             // Data moves on both edges of the clock.
             peak_gb_per_s: 2.0 * f64::from(kilohertz) * f64::from(bus_bytes) / 1e6,
@@ -142,10 +164,10 @@ impl Gpu {
 
     /// The context that the CUDA runtime uses too. It is kept until the process ends, since it is slow to make.
     pub(crate) fn primary_context(&self) -> Result<Context> {
-        let mut context = null_mut();
+        let mut context = 0;
         // SAFETY: the driver has started, and writes one pointer.
         unsafe { driver!(cuDevicePrimaryCtxRetain(&mut context, self.handle), "making a context on {}", self.name)? };
-        Ok(Context(context as usize))
+        Ok(Context(context))
     }
 }
 
@@ -154,16 +176,23 @@ pub(crate) fn current_gpu() -> Option<u32> {
     current().map(|(_, device)| device as u32)
 }
 
-fn current() -> Option<(Context, sys::CUdevice)> {
-    version()?;
-    let (mut context, mut device) = (null_mut(), 0);
-    // SAFETY: the driver is present, and writes one value through each pointer.
+fn current() -> Option<(Context, c_int)> {
+    let (mut context, mut device) = (0, 0);
+    // SAFETY: the driver writes one value through each pointer.
     let is_found = unsafe {
-        sys::cuCtxGetCurrent(&mut context);
+        api::cuCtxGetCurrent(&mut context);
         // Asking with no context is an error, which compute-sanitizer would report.
-        !context.is_null() && sys::cuCtxGetDevice(&mut device) == CUresult::CUDA_SUCCESS
+        context != 0 && api::cuCtxGetDevice(&mut device) == SUCCESS
     };
-    is_found.then_some((Context(context as usize), device))
+    is_found.then_some((Context(context), device))
+}
+
+/// One of those that are an integer.
+pub(super) fn pointer_attribute(mut which: CUpointer_attribute, address: Address) -> Option<c_int> {
+    let mut value: c_int = 0;
+    // SAFETY: the driver writes one integer, and never follows the address.
+    let status = unsafe { api::cuPointerGetAttributes(1, &mut which, &mut (&raw mut value).cast(), address) };
+    (status == SUCCESS).then_some(value)
 }
 
 /// This process's rank among those that a launcher such as `mpirun` started on this machine.
@@ -177,27 +206,34 @@ pub(crate) struct Context(usize);
 /// While it lives, a context is current on this thread.
 pub(crate) struct Entered {
     pushed: bool,
+    /// The thread's earlier mode.
+    capture_mode: c_int,
 }
 
 impl Context {
     pub fn enter(self) -> Result<Entered> {
-        let mut current = null_mut();
+        refuse_forked_child()?;
+        let (mut current, mut capture_mode) = (0, RELAXED_CAPTURE);
         // SAFETY: the driver has started, and the handle is one that it gave.
         unsafe {
-            sys::cuCtxGetCurrent(&mut current);
-            if current as usize != self.0 {
-                driver!(cuCtxPushCurrent_v2(self.0 as _), "entering the GPU's context")?;
+            api::cuCtxGetCurrent(&mut current);
+            if current != self.0 {
+                driver!(cuCtxPushCurrent_v2(self.0), "entering the GPU's context")?;
             }
+            api::cuThreadExchangeStreamCaptureMode(&mut capture_mode);
         }
-        Ok(Entered { pushed: current as usize != self.0 })
+        Ok(Entered { pushed: current != self.0, capture_mode })
     }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        if self.pushed {
-            // SAFETY: it undoes the push on this thread.
-            unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+        // SAFETY: it undoes what `enter` did on this thread.
+        unsafe {
+            api::cuThreadExchangeStreamCaptureMode(&mut self.capture_mode);
+            if self.pushed {
+                api::cuCtxPopCurrent_v2(&mut 0);
+            }
         }
     }
 }

@@ -40,25 +40,30 @@ impl CudaLibrary {
         (12..=newest).rev().map(|release| format!("lib{stem}.so.{}", release - lag)).collect()
     }
 
-    /// Looks without loading anything. `OFFLOW_CUDA_PATH`, if set, is the only place looked in.
+    /// The first of [`Self::copies`].
     pub fn find(self) -> Result<PathBuf> {
-        static LIKELY: LazyLock<Vec<PathBuf>> = LazyLock::new(likely_folders);
-        static SLOW_TO_LIST: LazyLock<Vec<PathBuf>> = LazyLock::new(folders_by_asking);
-        let names = self.file_names();
-        let among = |folders: &[PathBuf]| {
-            folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name))).find(|path| path.is_file())
-        };
-        let (title, wheel) = (self.title(), self.wheel());
-        let missing =
-            |place: &str| Diagnostic::new(Fault::Missing, format!("{title} ({}) was not found{place}", names[0]));
-        if variable("OFFLOW_CUDA_PATH").is_some() {
-            let folders: Vec<_> = listed("OFFLOW_CUDA_PATH").into_iter().flat_map(within_toolkit).collect();
-            return among(&folders).ok_or_else(|| missing(" in OFFLOW_CUDA_PATH"));
-        }
-        among(&LIKELY).or_else(|| among(&SLOW_TO_LIST)).ok_or_else(|| {
+        self.copies().next().ok_or_else(|| {
+            let (names, title, wheel) = (self.file_names(), self.title(), self.wheel());
+            let missing = format!("{title} ({}) was not found", names[0]);
+            if variable("OFFLOW_CUDA_PATH").is_some() {
+                return Diagnostic::new(Fault::Missing, missing + " in OFFLOW_CUDA_PATH");
+            }
             let suffix = if names.len() == 1 { "-cu12" } else { "" };
-            missing("").help(format!("run `pip install nvidia-{wheel}{suffix}`, or set CUDA_HOME to a CUDA toolkit"))
+            Diagnostic::new(Fault::Missing, missing)
+                .help(format!("run `pip install nvidia-{wheel}{suffix}`, or set CUDA_HOME to a CUDA toolkit"))
         })
+    }
+
+    /// Looks without loading anything, the preferred first. `OFFLOW_CUDA_PATH`, if set, is the only place looked in.
+    pub(crate) fn copies(self) -> impl Iterator<Item = PathBuf> {
+        static SEARCHED: [LazyLock<Vec<PathBuf>>; 2] =
+            [LazyLock::new(likely_folders), LazyLock::new(folders_by_asking)];
+        let searched = if variable("OFFLOW_CUDA_PATH").is_some() { &[][..] } else { &SEARCHED };
+        let named = listed("OFFLOW_CUDA_PATH").into_iter().flat_map(within_toolkit);
+        let (folders, names) =
+            (named.chain(searched.iter().flat_map(|folders| folders.iter().cloned())), self.file_names());
+        let within = move |folder: PathBuf| names.iter().map(|name| folder.join(name)).collect::<Vec<_>>();
+        folders.flat_map(within).filter(|path| path.is_file())
     }
 
     /// A copy that the process has already, as PyTorch's, is preferred: two releases of one library do not mix.

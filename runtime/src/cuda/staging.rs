@@ -5,7 +5,9 @@
 //!
 //! Each `unsafe` function requires a current context, and rows that lie in the memory of each side.
 
-use super::driver::{Context, driver};
+use super::api;
+use super::driver::{Context, driver, pointer_attribute};
+use super::streams::{Event, OwnStream, PER_THREAD};
 use crate::parallel::{cores, map_in_parallel};
 use crate::processor::{Address, Rows};
 use cudarc::driver::sys::{self, CUmemorytype};
@@ -21,12 +23,15 @@ const MOST_PITCH: usize = i32::MAX as usize;
 /// A pinned buffer, and an event that marks the end of its last use by the GPU.
 struct Lane {
     buffer: Address,
-    event: usize,
+    event: Event,
 }
 
+/// It is dropped while its context is current and the GPU is idle.
 #[derive(Default)]
 pub(super) struct Staging {
     lanes: Vec<Lane>,
+    /// Stands in for the caller's per-thread stream, which other threads have no name for.
+    proxy: Option<(OwnStream, Event)>,
 }
 
 impl Staging {
@@ -35,63 +40,77 @@ impl Staging {
         // SAFETY: the caller vouches for the rows, and each piece is a part of them that fits a lane.
         unsafe {
             // The driver has read ordinary memory by the time that it returns, but not pinned memory.
-            let pinned = is_pinned(rows.host);
-            if pinned || (upload && bytes <= SMALL_BYTES && rows.count == 1) {
+            if is_pinned(rows.host) {
                 enqueue(stream, rows, upload)?;
-                return if pinned { super::wait_for(stream) } else { Ok(()) };
+                // No interrupt may leave the GPU at work on the caller's memory.
+                return driver!(cuStreamSynchronize(stream), "work on the GPU");
+            } else if upload && bytes <= SMALL_BYTES && rows.count == 1 {
+                return enqueue(stream, rows, upload);
             }
             let pieces = pieces(rows);
             let threads = pieces.len().min(cores()).min(MOST_LANES);
             while self.lanes.len() < threads {
                 self.lanes.push(Lane::new()?);
             }
-            let moved = map_in_parallel(self.lanes[..threads].iter().enumerate(), |(thread, lane)| {
-                let _entered = context.enter()?;
-                pieces.iter().skip(thread).step_by(threads).try_for_each(|&piece| lane.copy(stream, piece, upload))
-            });
-            moved.into_iter().collect()
-        }
-    }
-
-    /// The GPU must be idle.
-    pub unsafe fn release(&mut self) {
-        for lane in self.lanes.drain(..) {
-            // SAFETY: the lane owns both.
-            unsafe {
-                sys::cuMemFreeHost(lane.buffer as _);
-                sys::cuEventDestroy_v2(lane.event as _);
+            let lanes = &self.lanes[..threads];
+            if threads == 1 || stream != PER_THREAD {
+                return share_out(context, lanes, stream, &pieces, upload);
             }
+            let (proxy, fence) = match &mut self.proxy {
+                Some(known) => known,
+                absent => absent.insert((OwnStream::new()?, Event::new()?)),
+            };
+            fence.record(stream)?;
+            fence.precede(proxy.0)?;
+            let moved = share_out(context, lanes, proxy.0, &pieces, upload);
+            fence.record(proxy.0)?;
+            fence.precede(stream).and(moved)
         }
     }
 }
 
+/// Gives each lane a thread; the first gets this one.
+unsafe fn share_out(context: Context, lanes: &[Lane], stream: usize, pieces: &[Rows], upload: bool) -> Result<()> {
+    let moved = map_in_parallel(lanes.iter().enumerate(), |(thread, lane)| {
+        let _entered = context.enter()?;
+        let mut own = pieces.iter().skip(thread).step_by(lanes.len());
+        // SAFETY: the caller vouches for the pieces.
+        own.try_for_each(|&piece| unsafe { lane.copy(stream, piece, upload) })
+    });
+    moved.into_iter().collect()
+}
+
 impl Lane {
     unsafe fn new() -> Result<Self> {
-        let (mut buffer, mut event) = (null_mut(), null_mut());
-        // SAFETY: the driver writes one pointer through each.
-        unsafe {
-            driver!(cuMemHostAlloc(&mut buffer, PIECE_BYTES, 0), "pinning host memory")?;
-            driver!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32), "making an event")?;
-        }
-        Ok(Self { buffer: buffer as Address, event: event as usize })
+        let (mut buffer, event) = (0, Event::new()?);
+        // SAFETY: the driver writes one address.
+        unsafe { driver!(cuMemHostAlloc(&mut buffer, PIECE_BYTES, 0), "pinning host memory")? };
+        Ok(Self { buffer, event })
     }
 
     unsafe fn copy(&self, stream: usize, piece: Rows, upload: bool) -> Result<()> {
-        let (bytes, event) = (piece.width * piece.count, self.event as sys::CUevent);
+        let bytes = piece.width * piece.count;
         // SAFETY: the piece fits the buffer, which the host touches only after the GPU has done with it.
         unsafe {
             if upload {
-                driver!(cuEventSynchronize(event), "work on the GPU")?;
+                self.event.wait()?;
                 copy_nonoverlapping(piece.host as *const u8, self.buffer as *mut u8, bytes);
             }
             enqueue(stream, Rows { host: self.buffer, ..piece }, upload)?;
-            driver!(cuEventRecord(event, stream as _), "work on the GPU")?;
+            self.event.record(stream)?;
             if !upload {
-                driver!(cuEventSynchronize(event), "work on the GPU")?;
+                self.event.wait()?;
                 copy_nonoverlapping(self.buffer as *const u8, piece.host as *mut u8, bytes);
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        // SAFETY: the lane owns it.
+        unsafe { api::cuMemFreeHost(self.buffer) };
     }
 }
 
@@ -112,22 +131,19 @@ fn pieces(rows: Rows) -> Vec<Rows> {
 }
 
 /// Whether the driver knows this host memory.
-unsafe fn is_pinned(address: Address) -> bool {
-    let (mut attribute, mut kind) = (sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0_u32);
-    // SAFETY: the driver writes one integer, which is 0 for memory that it does not know.
-    unsafe { sys::cuPointerGetAttributes(1, &mut attribute, &mut (&raw mut kind).cast(), address as _) };
-    kind != 0
+fn is_pinned(address: Address) -> bool {
+    pointer_attribute(sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address).is_some_and(|kind| kind != 0)
 }
 
 unsafe fn enqueue(stream: usize, rows: Rows, upload: bool) -> Result<()> {
-    let (Rows { device, host, width, count, pitch }, stream) = (rows, stream as sys::CUstream);
+    let Rows { device, host, width, count, pitch } = rows;
     if count == 1 || pitch > MOST_PITCH {
         // SAFETY: the caller vouches for the rows.
         return (0..count).try_for_each(|row| unsafe {
-            let (device, host) = ((device + row * pitch) as sys::CUdeviceptr, host + row * width);
+            let (device, host) = (device + row * pitch, host + row * width);
             match upload {
-                true => driver!(cuMemcpyHtoDAsync_v2(device, host as _, width, stream), "a copy to the GPU"),
-                false => driver!(cuMemcpyDtoHAsync_v2(host as _, device, width, stream), "a copy from the GPU"),
+                true => driver!(cuMemcpyHtoDAsync_v2(device, host, width, stream), "a copy to the GPU"),
+                false => driver!(cuMemcpyDtoHAsync_v2(host, device, width, stream), "a copy from the GPU"),
             }
         });
     }

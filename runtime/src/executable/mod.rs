@@ -10,7 +10,7 @@ use crate::compile::{Binary, HostFlags, Toolchain};
 use crate::cuda::driver::{Entered, Gpu};
 use crate::cuda::{self, Cuda};
 use crate::emulator::{self, Emulator};
-use crate::parallel::joined;
+use crate::parallel::{joined, spawn};
 use crate::processor::Device;
 use crate::table::{Entry, Session};
 use crate::{CudaLibrary, processor_name};
@@ -57,6 +57,8 @@ pub struct Sources {
     pub signature: Signature,
     /// C++ that defines `offlow_run`.
     pub host: String,
+    /// Whether that holds C++ of the graph's, which may have variables of its own.
+    pub has_graph_code: bool,
     pub kernels: Kernels,
     /// Those that the program calls on the device.
     pub libraries: Vec<CudaLibrary>,
@@ -104,6 +106,8 @@ pub struct Executable {
     backend: Backend,
     session: Session,
     entry: Entry,
+    has_graph_code: bool,
+    /// It outlives the session, which runs its exit code.
     _library: Library,
 }
 
@@ -130,7 +134,7 @@ impl Executable {
         };
         let started = Instant::now();
         let (host, device, idle_s) = std::thread::scope(|scope| -> Result<_> {
-            let host = scope.spawn(|| toolchain.shared_object(name, host, flags));
+            let host = spawn(scope, || toolchain.shared_object(name, host, flags));
             match &backend {
                 Backend::Host => Ok((joined(host)?, None, 0.0)),
                 Backend::Emulator => {
@@ -143,7 +147,7 @@ impl Executable {
                     let (context, libraries) = (gpu.callers_context(), &sources.libraries);
                     let opened = scope.spawn(move || (Cuda::open(gpu.clone(), context, libraries), started.elapsed()));
                     let helper = (!libraries.is_empty()).then(|| {
-                        scope.spawn(|| toolchain.device_code("copy_matrices", &cuda::copy_kernel(), &gpu.arch))
+                        spawn(scope, || toolchain.device_code("copy_matrices", &cuda::copy_kernel(), &gpu.arch))
                     });
                     let own = toolchain.device_code(name, kernels, &gpu.arch);
                     let (host, own, helper) = (joined(host)?, own?, helper.map_or(Ok(vec![]), joined)?);
@@ -159,13 +163,14 @@ impl Executable {
             }
         })?;
         costs.count([&host]);
-        let library = host.load()?;
+        let has_graph_code = sources.has_graph_code;
+        let library = if has_graph_code { host.load_apart() } else { host.load() }?;
         // SAFETY: that is its type in `offlow_runtime.h`.
         let entry = unsafe { library.get::<Entry>("offlow_run") };
         let entry = *entry.map_err(|error| Diagnostic::new(Fault::Internal, crate::compile::reason(&error)))?;
         costs.build_s = started.elapsed().as_secs_f64() - idle_s;
         let session = Session::new(device, sources.kernels.list);
-        Ok((Self { signature: sources.signature, backend, session, entry, _library: library }, costs))
+        Ok((Self { signature: sources.signature, backend, session, entry, has_graph_code, _library: library }, costs))
     }
 
     /// Makes the device's context current, if it has one.

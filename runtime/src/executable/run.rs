@@ -28,6 +28,8 @@ struct Placed<'a> {
     original: Option<Vec<u8>>,
     /// The same for an array on the device, if there is room. The GPU then does not fall idle between runs.
     spare: Option<Address>,
+    /// What the first run left in a written array, if later runs may differ.
+    first_result: Option<Vec<u8>>,
 }
 
 impl Placed<'_> {
@@ -46,6 +48,9 @@ impl Executable {
     /// Runs `repeat` times, and once more if `profile`, each time from the inputs as they were given. What the program
     /// takes on the device is put there before the clock starts, and read back after it stops.
     ///
+    /// The graph's init code runs before the first run, and its exit code after the last. Nothing can undo what its own C++
+    /// remembers in between, so the results of such a graph are those of the first run.
+    ///
     /// The arguments must have been bound to this program's graph, with the sizes that were compiled in.
     pub fn run(&mut self, arguments: &mut Arguments, repeat: usize, profile: bool) -> Result<Runs> {
         let _entered = self.enter()?;
@@ -63,13 +68,14 @@ impl Executable {
             let mut twin = || self.session.device()?.reserve(Slot::Argument(position), array.bytes().len(), false);
             let on_device = (is_device && !matches!(self.backend, Backend::Host)).then(&mut twin).transpose()?;
             let original = (written && on_device.is_none() && rounds > 1).then(|| array.bytes().to_vec());
-            let mut argument = Placed { name, array, written, on_device, original, spare: None };
+            let mut argument = Placed { name, array, written, on_device, original, spare: None, first_result: None };
             addresses.push(on_device.unwrap_or(argument.host()));
             placed.push(argument);
         }
         let extent = |argument: &mut Placed<'_>| argument.host()..argument.host() + argument.array.bytes().len();
         self.session.named = placed.iter_mut().map(|argument| (argument.name.clone(), extent(argument))).collect();
         let runs = self.timed_runs(&mut placed, &addresses, repeat, profile);
+        self.session.finish();
         for argument in &placed {
             if let Some(spare) = argument.spare {
                 // SAFETY: it was allocated at the array's size, and nothing else knows of it.
@@ -77,9 +83,11 @@ impl Executable {
             }
         }
         let runs = runs?;
-        for rows in placed.iter_mut().filter(|argument| argument.written).filter_map(Placed::rows) {
-            // SAFETY: the twin was reserved at the array's size.
-            unsafe { self.session.device()?.processor.download(rows)? };
+        for argument in placed.iter_mut().filter(|argument| argument.written) {
+            match argument.first_result.take() {
+                Some(result) => argument.array.bytes_mut().copy_from_slice(&result),
+                None => self.read_back(argument)?,
+            }
         }
         Ok(Runs { counters: self.counters(), peak_device_bytes: self.peak_device_bytes(), ..runs })
     }
@@ -91,8 +99,8 @@ impl Executable {
         repeat: usize,
         profile: bool,
     ) -> Result<Runs> {
-        let mut runs = Runs::default();
-        for round in 0..repeat + usize::from(profile) {
+        let (mut runs, rounds) = (Runs::default(), repeat + usize::from(profile));
+        for round in 0..rounds {
             self.restore(placed, round == 0)?;
             self.session.profile = (round == repeat).then(Profile::default);
             let started = Instant::now();
@@ -106,16 +114,31 @@ impl Executable {
                 }
             }
             outcome?;
+            if round == 0 && rounds > 1 && self.has_graph_code {
+                placed.iter_mut().filter(|it| it.written).try_for_each(|argument| self.keep_result(argument))?;
+            }
         }
         Ok(runs)
+    }
+
+    fn read_back(&mut self, argument: &mut Placed<'_>) -> Result<()> {
+        // SAFETY: the twin was reserved at the array's size.
+        argument.rows().map_or(Ok(()), |rows| unsafe { self.session.device()?.processor.download(rows) })
+    }
+
+    fn keep_result(&mut self, argument: &mut Placed<'_>) -> Result<()> {
+        // The host's array is what a twin on the device is restored from.
+        let mut result = argument.array.bytes().to_vec();
+        self.read_back(argument)?;
+        argument.array.bytes_mut().swap_with_slice(&mut result);
+        argument.first_result = Some(result);
+        Ok(())
     }
 
     /// Puts the inputs in place, and drops what an earlier run left for later ones.
     fn restore(&mut self, placed: &mut [Placed<'_>], is_first: bool) -> Result<()> {
         self.session.host.reset()?;
         if let Some(device) = &mut self.session.device {
-            // SAFETY: the default stream always exists.
-            unsafe { device.processor.use_stream(0)? };
             device.reset()?;
         }
         for argument in placed.iter_mut().filter(|argument| is_first || argument.written) {

@@ -6,13 +6,13 @@ use crate::parallel::{cores, map_in_parallel};
 use crate::processor::{Address, Matrices, Product};
 use matrixmultiply::CGemmOption::Standard;
 use offlow_core::Scalar;
-use std::ffi::c_int;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 /// The reference `libblas.so.3` is left out, being slower than `matrixmultiply`.
-const TUNED: [&str; 6] = [
+const TUNED: [&str; 7] = [
     "libopenblas.so.0",
+    "libmkl_rt.so.3",
     "libmkl_rt.so.2",
     "libmkl_rt.so",
     "libblis.so.4",
@@ -25,20 +25,23 @@ const WORK_FOR_A_THREAD: usize = 1 << 21;
 const PANEL: i64 = 128;
 
 /// The Fortran interface, which takes all by address and so has one type for every precision.
+///
+/// Its integers have 32 bits, or 64 as in MKL under `MKL_INTERFACE_LAYER=ILP64`. With the low bytes first, the address of
+/// the wider serves for both.
 type Gemm = unsafe extern "C" fn(
     &u8,
     &u8,
-    &c_int,
-    &c_int,
-    &c_int,
+    &i64,
+    &i64,
+    &i64,
     &u128,
     Address,
-    &c_int,
+    &i64,
     Address,
-    &c_int,
+    &i64,
     &u128,
     Address,
-    &c_int,
+    &i64,
     usize,
     usize,
 );
@@ -113,6 +116,7 @@ unsafe fn one(product: &Product) {
         let ((flip_a, lda), (flip_b, ldb), ldc) = product.layouts();
         let ([flip_a, flip_b], [alpha, beta]) =
             ([flip_a, flip_b].map(|flip| if flip { b'T' } else { b'N' }), product.factors());
+        let [m, n, k, lda, ldb, ldc] = [m, n, k, lda, ldb, ldc].map(i64::from);
         let routine = routines[2 * usize::from(ty.is_complex()) + usize::from(ty.real() == Scalar::F64)];
         // SAFETY: the caller vouches for the matrices.
         return unsafe {

@@ -44,9 +44,11 @@ impl Processor for Cpu {
         }
         #[cfg(target_os = "linux")]
         if bytes >= HUGE_BYTES {
-            let start = address.next_multiple_of(4096);
             // SAFETY: it is advice about pages of this allocation, and changes no contents.
-            unsafe { libc::madvise(start as _, bytes - (start - address), libc::MADV_HUGEPAGE) };
+            unsafe {
+                let start = address.next_multiple_of(libc::sysconf(libc::_SC_PAGESIZE) as usize);
+                libc::madvise(start as _, bytes - (start - address), libc::MADV_HUGEPAGE);
+            }
         }
         Ok(address)
     }

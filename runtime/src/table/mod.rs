@@ -13,7 +13,7 @@ pub use profile::{Activity, ProfileEntry};
 
 use crate::host::Cpu;
 use crate::processor::{Address, Device, Launch, Matrices, Product, run_fault};
-use crate::{Kernel, Number};
+use crate::{Interrupt, Kernel, Number, interrupt};
 use offlow_core::{Diagnostic, Fault, Name, Result, Scalar};
 use profile::Work;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -49,6 +49,15 @@ pub(crate) struct Session {
     /// Where the arguments lie on the host, to name copies in the profile.
     pub named: Vec<(Name, Range<Address>)>,
     fault: Option<Diagnostic>,
+    state: State,
+}
+
+/// `offlow_state`.
+#[derive(Default)]
+#[repr(C)]
+struct State {
+    fields: Address,
+    finish: Option<unsafe extern "C" fn(Address)>,
 }
 
 type Pointer<T> = *const T;
@@ -57,6 +66,8 @@ type Pointer<T> = *const T;
 pub(crate) struct Table {
     context: *mut Session,
     multiprocessors: c_int,
+    state: *mut State,
+    stop: &'static Interrupt,
     reserve: extern "C" fn(&mut Session, c_int, c_int, i64, c_int) -> Address,
     transfer: extern "C" fn(
         &mut Session,
@@ -83,7 +94,8 @@ pub(crate) type Entry = unsafe extern "C" fn(*const Table, *const Address) -> c_
 impl Session {
     pub fn new(device: Option<Box<dyn Device>>, kernels: Vec<Kernel>) -> Self {
         let (host, device) = (Memory::new(Box::new(Cpu)), device.map(Memory::new));
-        Self { host, device, kernels, counters: Counters::default(), profile: None, named: vec![], fault: None }
+        let (counters, state) = Default::default();
+        Self { host, device, kernels, counters, profile: None, named: vec![], fault: None, state }
     }
 
     /// # Safety
@@ -91,14 +103,37 @@ impl Session {
     pub unsafe fn call(&mut self, entry: Entry, arguments: &[Address]) -> Result<()> {
         self.counters = Counters::default();
         let multiprocessors = self.device.as_ref().map_or(0, |device| device.processor.multiprocessors() as c_int);
-        let table =
-            Table { context: self, multiprocessors, reserve, transfer, launch, gemm, cholesky, solve, fft, fail };
+        // The table's functions borrow the whole session.
+        let mut state = std::mem::take(&mut self.state);
+        let table = Table {
+            context: self,
+            multiprocessors,
+            state: &raw mut state,
+            stop: interrupt::heeded(),
+            reserve,
+            transfer,
+            launch,
+            gemm,
+            cholesky,
+            solve,
+            fft,
+            fail,
+        };
         // SAFETY: the caller vouches for the arguments, and the table outlives the call.
         let status = unsafe { entry(&table, arguments.as_ptr()) };
+        self.state = state;
         match self.fault.take() {
             Some(fault) => Err(fault),
             None if status == 0 => Ok(()),
-            None => Err(run_fault(format!("the program ended with status {status}"))),
+            None => interrupt::check().and(Err(run_fault(format!("the program ended with status {status}")))),
+        }
+    }
+
+    /// Runs the graph's exit code, if its init code has run. The next call starts afresh.
+    pub fn finish(&mut self) {
+        if let State { fields, finish: Some(finish) } = std::mem::take(&mut self.state) {
+            // SAFETY: the program, which is still loaded, left both for this.
+            unsafe { finish(fields) };
         }
     }
 
@@ -141,9 +176,11 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.finish();
         self.host.release_all();
-        if let Some(device) = &mut self.device {
-            let _entered = device.processor.context().map(|context| context.enter());
+        if let Some(device) = &mut self.device
+            && let Ok(_entered) = device.processor.context().map(|context| context.enter()).transpose()
+        {
             device.release_all();
         }
     }

@@ -71,7 +71,7 @@ impl Interface {
         });
         format!(
             "#pragma once\n#include <stdbool.h>\n#include <stdint.h>\n\n#ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n{structures}\
-             // Holds the memory that calls reuse. One thread may use it at a time.\n\
+             // Holds the memory that calls reuse. One thread may use it at a time, on any stream.\n\
              typedef struct {name}_state {name}_state;\n\n\
              {name}_state* {name}_create(void);\nvoid {name}_destroy({name}_state* state);\n\n\
              // Returns 0 once the work is done. After anything else, {name}_error says what went wrong.\n\

@@ -207,7 +207,7 @@ fn by_value(dtype: &DataType) -> Passed {
 
 fn used_locals(program: &Program) -> HashSet<Local> {
     let mut used = HashSet::new();
-    for stmt in &program.body {
+    for stmt in program.init.iter().chain(&program.body) {
         stmt.walk(&mut |stmt| mentions(program, stmt, &mut |local| _ = used.insert(local)));
     }
     used

@@ -1,0 +1,106 @@
+//! Lets a call be stopped: each loop that may run for long looks at the runtime's flag once in each trip.
+//!
+//! The main thread just returns. A thread of a team cannot, since others may wait for it. It skips the rest of its
+//! iterations instead, and the main thread returns after the team. It needs a scheduled program, and leaves innermost loops
+//! over arrays and all loops in vectors as they are.
+
+use crate::schedule::{Role, Roles};
+use offlow_loops::analysis::{accesses, offset_from};
+use offlow_loops::ir::{Axis, Expr, Map, Program, Stmt, Type};
+
+/// Statements that take about a tenth of a second.
+const LONG: f64 = 1e8;
+/// As many as a launch or a copy counts for.
+const RUNTIME_CALL: f64 = 1e5;
+/// What one pass along an array of unknown size counts for. Memory bounds it, but not a loop around it.
+const PASS: f64 = LONG / 2.0;
+
+pub fn add_stops(program: &mut Program, roles: &Roles) {
+    let mut body = std::mem::take(&mut program.body);
+    let leave = Stmt::Effect(Expr::Intrinsic("return 1".into(), Type::INDEX, vec![]));
+    Stops { program, roles }.list(&mut body, &leave);
+    program.body = body;
+}
+
+fn poll(leave: &Stmt) -> Stmt {
+    Stmt::when(Expr::Intrinsic("offlow::must_stop(offlow_rt)".into(), Type::BOOL, vec![]), vec![leave.clone()])
+}
+
+struct Stops<'a> {
+    program: &'a mut Program,
+    roles: &'a Roles,
+}
+
+impl Stops<'_> {
+    /// `leave` is what this thread does when it must stop.
+    fn list(&mut self, list: &mut Vec<Stmt>, leave: &Stmt) {
+        for mut stmt in std::mem::take(list) {
+            let mut polls_after = matches!(stmt, Stmt::Label(_));
+            if self.steps(&stmt) > LONG {
+                let is_loop = matches!(stmt, Stmt::For(_) | Stmt::While(..));
+                match &mut stmt {
+                    Stmt::Map(team) if matches!(self.role(team), Some(Role::Team(_))) => {
+                        self.team(&mut team.body);
+                        polls_after = true;
+                    }
+                    Stmt::Map(_) | Stmt::Scan(_) => {}
+                    other => {
+                        for body in other.bodies_mut() {
+                            self.list(body, leave);
+                            body.splice(0..0, is_loop.then(|| poll(leave)));
+                        }
+                    }
+                }
+            }
+            list.push(stmt);
+            list.extend(polls_after.then(|| poll(leave)));
+        }
+    }
+
+    /// Every shared loop polls, even a short one, since it may need what an earlier one skipped.
+    fn team(&mut self, list: &mut [Stmt]) {
+        for stmt in list {
+            match stmt {
+                Stmt::Map(map) if matches!(self.role(map), Some(Role::Shared { vectorised: false, .. })) => {
+                    let end = self.program.add_label();
+                    self.list(&mut map.body, &Stmt::Goto(end));
+                    // In a branch of its own, the body declares its variables as it would without the label.
+                    let body = Stmt::If(Expr::bool(true), std::mem::take(&mut map.body), vec![]);
+                    map.body = vec![poll(&Stmt::Goto(end)), body, Stmt::Label(end)];
+                }
+                Stmt::Map(_) => {}
+                _ => stmt.bodies_mut().into_iter().for_each(|body| self.team(body)),
+            }
+        }
+    }
+
+    fn role(&self, map: &Map) -> Option<&Role> {
+        self.roles.get(&map.axes.first()?.var)
+    }
+
+    /// About how many statements it runs, at most.
+    fn steps(&self, stmt: &Stmt) -> f64 {
+        let inside: f64 = stmt.bodies().into_iter().flatten().map(|inner| self.steps(inner)).sum();
+        match stmt {
+            Stmt::While(..) | Stmt::Label(_) | Stmt::Call(_) => f64::INFINITY,
+            Stmt::Launch(_) | Stmt::Transfer(..) | Stmt::Raw(_) => RUNTIME_CALL,
+            _ => stmt.axes().iter().rfold(1.0 + inside, |each, axis| match axis.extent().as_int() {
+                _ if each < PASS && self.is_one_pass(axis, stmt) => {
+                    axis.extent().as_int().map_or(PASS, |trips| (trips as f64 * each).min(PASS))
+                }
+                Some(trips) => trips.max(1) as f64 * each,
+                None => f64::INFINITY,
+            }),
+        }
+    }
+
+    /// Whether the axis walks along an array, in a loop with no loop of any length inside it.
+    fn is_one_pass(&self, axis: &Axis, stmt: &Stmt) -> bool {
+        let is_short = |inner: &Axis| inner.extent().as_int().is_some_and(|trips| trips <= 64);
+        let has_loops = stmt.bodies().into_iter().flatten().any(|inner| {
+            inner.any(&|it| !it.axes().iter().all(is_short) || matches!(it, Stmt::Launch(_) | Stmt::Transfer(..)))
+        });
+        let elements = || accesses(self.program, std::slice::from_ref(stmt)).into_iter().filter_map(|it| it.element);
+        !has_loops && elements().flat_map(|at| &at.indices).any(|index| offset_from(index, axis.var).is_some())
+    }
+}
