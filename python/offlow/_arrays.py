@@ -15,6 +15,8 @@ class Library(NamedTuple):
     stream: Callable[[int], int | None] = lambda gpu: None
     #: Makes an array on a GPU, from the arguments of `new_array` after the first.
     new: Callable[[int, str, list[int], list[int], int], Any] | None = None
+    #: Says whether an array may be written. It is asked only about DLPack's old capsules, which cannot tell.
+    is_writable: Callable[[Any], bool] = lambda array: True
 
 
 def _export_dlpack(array: Any) -> object:
@@ -24,8 +26,19 @@ def _export_dlpack(array: Any) -> object:
         return array.__dlpack__()
 
 
+def _says_writable(array: Any) -> bool:
+    """An array that does not say so by some other protocol may be immutable, as JAX's and TensorFlow's are."""
+    for protocol in ("__cuda_array_interface__", "__array_interface__"):
+        if isinstance(data := getattr(array, protocol, {}).get("data"), tuple):
+            return not data[1]
+    try:
+        return not memoryview(array).readonly
+    except (TypeError, BufferError):
+        return False
+
+
 _NUMPY = Library(operator.attrgetter("__array_struct__"))
-_DLPACK = Library(_export_dlpack)
+_DLPACK = Library(_export_dlpack, is_writable=_says_writable)
 
 
 @functools.cache
@@ -58,6 +71,7 @@ def _cupy() -> Library:
     return Library(lambda array: array.__dlpack__(stream=-1), lambda gpu: cupy.cuda.get_current_stream(gpu).ptr, new)
 
 
+@functools.lru_cache(1024)
 def library_of(kind: type) -> Library | None:
     """`None` if objects of this type are no arrays."""
 
@@ -73,6 +87,13 @@ def library_of(kind: type) -> Library | None:
     if is_a("cupy", "ndarray"):
         return _cupy()
     return _DLPACK if hasattr(kind, "__dlpack__") else None
+
+
+def layout(value: Any) -> tuple[Any, ...]:
+    """All that DaCe reads of an array or a number to describe it."""
+    strides = value.stride() if hasattr(value, "stride") else getattr(value, "strides", None)
+    dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", None)
+    return type(value), dtype, shape, strides
 
 
 def new_array(

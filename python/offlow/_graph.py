@@ -124,7 +124,10 @@ class Graph:
         return _analysis.Code(self._native, target, sizes or {}, device_args)
 
     def save(self, path: str | os.PathLike[str], *, dace: int | None = None) -> None:
-        """Compression follows the suffix. `dace` is the generation to write for, 1 or 2; by default the one read."""
+        """Compression follows the suffix. `dace` is the generation to write for, 1 or 2; by default the one read.
+
+        It replaces the file that the graph was loaded from, or a graph that offlow saved. Any other file is an error.
+        """
         self._native.save(path, dace)
 
     def to_dace(self) -> Any:
@@ -133,6 +136,9 @@ class Graph:
 
         generation = 1 if dace.__version__.startswith(("0.", "1.")) else 2
         return dace.SDFG.from_json(json.loads(self._native.to_json(generation)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_json, (self._native.to_json(None),), {"explanation": self.explanation}
 
     def _repr_svg_(self) -> str:
         """What a notebook draws."""
@@ -157,7 +163,11 @@ def load(source: Source) -> Graph:
         raise TypeError(f"expected a path, a graph, a dace.SDFG or a @dace.program, and not a {type(source).__name__}")
     import dace
 
-    return Graph(_native.Graph.from_bytes(dace.serialize.dumps(source.to_json()).encode()))
+    return _from_json(dace.serialize.dumps(source.to_json()))
+
+
+def _from_json(text: str) -> Graph:
+    return Graph(_native.Graph.from_bytes(text.encode()))
 
 
 def _warn(notes: Iterable[str]) -> None:

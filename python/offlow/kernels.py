@@ -119,13 +119,14 @@ class Kernel:
         if key not in self._compiled:
             typed = get_one_scheduled_kernel(add_dtypes(self, types))
             self._compiled[key] = typed, compile(typed.to_graph(), target)
-        typed, self.function = self._compiled[key]
+        typed, function = self._compiled[key]
+        self.function = function
 
         arrays = {name: value for name, value in given.items() if self.arguments[name].shape is not None}
         integers = {name: int(value) for name, value in given.items() if isinstance(value, numbers.Integral)}
         for name, shape in typed._native.missing_outputs({name: it.shape for name, it in arrays.items()}, integers):
             arrays[name] = _zeros(shape, typed.arguments[name].dtype, arrays.values())
-        self.function(**{**given, **{name: it if it.shape else it.reshape(1) for name, it in arrays.items()}})
+        function(**{**given, **{name: it if it.shape else it.reshape(1) for name, it in arrays.items()}})
         names = tuple(name for name, argument in self.arguments.items() if argument.is_output)
         outputs = Outputs(arrays[name] for name in names)
         outputs.names = names

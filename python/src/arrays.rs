@@ -1,6 +1,6 @@
 //! Reads arrays in place, from the capsules that their libraries export: NumPy's own, or DLPack's.
 
-use offlow::{ArrayRef, Scalar};
+use offlow::{ArrayRef, Gpu, Scalar};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
@@ -29,6 +29,11 @@ impl<'py> Library<'py> {
     /// A capsule that describes the array, and keeps it alive.
     pub fn export(&self, array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         self.0.get_item(0)?.call1((array,))
+    }
+
+    /// Whether an array may be written, if its capsule does not say.
+    pub fn says_writable(&self, array: &Bound<'py, PyAny>) -> bool {
+        self.0.get_item(3).and_then(|ask| ask.call1((array,))?.is_truthy()).unwrap_or(false)
     }
 
     /// The library's current stream on a GPU, if it has such a thing.
@@ -80,11 +85,11 @@ struct VersionedTensor {
 /// Read-only, or a copy that the library made.
 const DLPACK_NOT_WRITABLE: u64 = 0b11;
 
-/// A fault completes a sentence about the argument.
+/// A fault completes a sentence about the argument. Before version 1, DLPack cannot say whether an array `is_writable`.
 ///
 /// # Safety
 /// The capsule must come from [`Library::export`], and outlive `'a`.
-pub unsafe fn read<'a>(capsule: &Bound<'_, PyAny>) -> Result<ArrayRef<'a>, String> {
+pub unsafe fn read<'a>(capsule: &Bound<'_, PyAny>, is_writable: impl FnOnce() -> bool) -> Result<ArrayRef<'a>, String> {
     use pyo3::ffi::{PyCapsule_GetPointer, PyCapsule_IsValid};
     let named = |name: Option<&CStr>| {
         let (capsule, name) = (capsule.as_ptr(), name.map_or(std::ptr::null(), CStr::as_ptr));
@@ -97,7 +102,7 @@ pub unsafe fn read<'a>(capsule: &Bound<'_, PyAny>) -> Result<ArrayRef<'a>, Strin
             return from_numpy(&*array.cast());
         }
         if let Some(tensor) = named(Some(c"dltensor")) {
-            return from_dlpack(&*tensor.cast(), true);
+            return from_dlpack(&*tensor.cast(), is_writable());
         }
         match named(Some(c"dltensor_versioned")).map(|managed| &*managed.cast::<VersionedTensor>()) {
             Some(managed) if managed.version[0] == 1 => {
@@ -125,8 +130,9 @@ unsafe fn from_dlpack<'a>(tensor: &Tensor, writable: bool) -> Result<ArrayRef<'a
     let gpu = match tensor.device_kind {
         // Ordinary and pinned.
         1 | 3 => None,
-        // Ordinary and managed.
-        2 | 13 => Some(tensor.device),
+        2 => Some(tensor.device),
+        // Of managed memory, DLPack always says that it is on GPU 0.
+        13 => Gpu::index_of(tensor.data).or(Some(tensor.device)),
         _ => return Err("is on a device that is not a CUDA GPU".into()),
     };
     let kind = b"iuf??cb".get(usize::from(tensor.kind)).filter(|_| tensor.lanes == 1 && tensor.bits.is_multiple_of(8));

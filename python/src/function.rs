@@ -1,19 +1,20 @@
 //! A compiled graph, called by DaCe's rules.
 
 use crate::arrays::{self, Library};
-use crate::{plain, raised};
-use offlow::{Diagnostic, Fault, Name, Number, ParameterKind, Returned, Scalar, Stream, Value};
+use crate::ctrl_c::stoppable;
+use crate::turns::{Ticket, Turns};
+use crate::{detached, plain, raised};
+use offlow::{CompileOptions, Diagnostic, Fault, Name, Number, ParameterKind, Returned, Scalar, Stream, Value};
 use pyo3::prelude::*;
-use pyo3::sync::MutexExt;
 use pyo3::types::{PyComplex, PyDict, PyFloat, PyMapping, PyString, PyTuple};
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 
 /// A compiled graph. Call it with arrays and numbers, by position or by name.
 #[pyclass(frozen, module = "offlow")]
 pub struct Function {
-    /// Calls take turns, because they share temporary memory.
-    function: Mutex<offlow::Function>,
+    turns: Turns,
+    /// The options of offload as Python gave them, for pickling.
+    offload: Py<PyAny>,
     name: Name,
     /// The name of each parameter, and whether it is an array.
     parameters: Vec<(Name, bool)>,
@@ -38,7 +39,7 @@ struct Call<'py, 'a> {
 }
 
 impl Function {
-    pub fn new(function: offlow::Function, graph: &offlow::Graph) -> Self {
+    pub fn new(function: offlow::Function, graph: offlow::Graph, options: CompileOptions, offload: Py<PyAny>) -> Self {
         let (sdfg, signature) = (graph.sdfg(), function.signature().parameters.iter());
         let parameters: Vec<_> =
             signature.map(|it| (it.name.clone(), matches!(it.kind, ParameterKind::Array { .. }))).collect();
@@ -54,11 +55,11 @@ impl Function {
             (0..parameters.len()).filter(|&at| parameters[at].0.starts_with("__return")).collect();
         returned.sort_by_key(|&at| parameters[at].0.len());
         let (name, positional) = (sdfg.name.clone(), sdfg.arg_names.clone());
-        Self { function: function.into(), name, parameters, positional, keywords, returned }
+        Self { turns: Turns::new(function, graph, options), offload, name, parameters, positional, keywords, returned }
     }
 
-    fn lock(&self, py: Python<'_>) -> std::sync::MutexGuard<'_, offlow::Function> {
-        self.function.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    fn ticket(&self, py: Python<'_>) -> PyResult<Ticket> {
+        self.turns.ticket(py).map_err(|fault| raised(py, fault))
     }
 }
 
@@ -87,14 +88,13 @@ impl Function {
         for (name, object) in kwargs.into_iter().flatten() {
             call.give(name.cast::<PyString>()?.to_str()?, &object)?;
         }
+        let ticket = self.ticket(py)?;
         if !self.returned.is_empty() {
-            let needed = self.lock(py).returns(&call.values);
-            needed.map_err(|fault| raised(py, fault))?.into_iter().try_for_each(|needed| call.make(needed))?;
+            let values = &call.values;
+            ticket.briefly(py, |function| function.returns(values))?.into_iter().try_for_each(|it| call.make(it))?;
         }
         let (stream, values) = (call.stream()?, &call.values);
-        let outcome =
-            py.detach(|| self.function.lock().unwrap_or_else(PoisonError::into_inner).call_in_order(values, stream));
-        outcome.map_err(|fault| raised(py, fault))?;
+        stoppable(py, || ticket.wait()?.call_in_order(values, stream))?;
         let results = self.returned.iter().filter_map(|&at| call.arrays[at].take()).map(|[object, _]| object);
         let mut results: Vec<_> = results.collect();
         Ok(match self.returned[..] {
@@ -106,25 +106,38 @@ impl Function {
 
     /// `"cuda"` or `"cpu"`: what it runs on.
     #[getter]
-    fn target(&self, py: Python<'_>) -> String {
-        self.lock(py).target().to_string()
+    fn target(&self) -> String {
+        self.turns.options.target.to_string()
+    }
+
+    /// Whether a call may leave something for the next, in persistent data or in the graph's own C++.
+    #[getter]
+    fn keeps_state(&self) -> bool {
+        self.turns.keeps_state
     }
 
     /// The launches and copies of the last call, and what its program cost to build. `None` before the first call.
     #[getter]
     fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let report = self.lock(py).report();
-        plain(py, &report)
+        plain(py, &self.ticket(py)?.briefly(py, |function| Ok(function.report()))?)
     }
 
     /// What runs where and why, in the program that took the last call.
     #[getter]
-    fn explanation(&self, py: Python<'_>) -> Option<String> {
-        self.lock(py).program().map(|program| program.build().explanation.join("\n"))
+    fn explanation(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        self.ticket(py)?.briefly(py, |function| Ok(function.program().map(|it| it.build().explanation.join("\n"))))
     }
 
-    fn __repr__(&self, py: Python<'_>) -> String {
-        format!("<offlow.Function {}({}) on {}>", self.name, self.positional.join(", "), self.target(py))
+    /// A copy is compiled from the same graph, and so has a new state.
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
+        let Turns { graph, options, .. } = &self.turns;
+        let constants: HashMap<_, _> = options.constants.iter().map(|(name, value)| (name.as_str(), *value)).collect();
+        let recipe = (detached(py, || graph.to_json(None))?, self.target(), &self.offload, constants);
+        Ok((py.import("offlow._compile")?.getattr("_unpickled")?, recipe.into_pyobject(py)?))
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<offlow.Function {}({}) on {}>", self.name, self.positional.join(", "), self.target())
     }
 }
 
@@ -166,7 +179,8 @@ impl<'py> Call<'py, '_> {
             .export(&object)
             .map_err(|error| self.fault(format!("`{name}` cannot be used in place: {error}")))?;
         // SAFETY: the capsule is kept beside the value, until the call ends.
-        let array = unsafe { arrays::read(&capsule) }.map_err(|problem| self.fault(format!("`{name}` {problem}")))?;
+        let array = unsafe { arrays::read(&capsule, || library.says_writable(&object)) }
+            .map_err(|problem| self.fault(format!("`{name}` {problem}")))?;
         match (&self.device, array.gpu()) {
             (Some((first, _)), Some(_)) => self.is_mixed |= !first.0.is(&library.0),
             (None, Some(gpu)) => self.device = Some((library, gpu)),

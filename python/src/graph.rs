@@ -1,7 +1,8 @@
 //! A graph, and the options that its methods take as dictionaries.
 
+use crate::ctrl_c::stoppable;
 use crate::function::Function;
-use crate::{detached, exception, plain, raised};
+use crate::{detached, exception, plain};
 use offlow::{CompileOptions, Diagnostic, Fault, Generation, Name, OffloadOptions, Step, Validation};
 use pyo3::prelude::*;
 use std::collections::BTreeMap;
@@ -117,21 +118,22 @@ impl Graph {
         &self,
         py: Python<'_>,
         target: &str,
-        offload: Offload,
+        offload: Bound<'_, PyAny>,
         constants: BTreeMap<String, i64>,
     ) -> PyResult<Function> {
-        let function = || {
-            let (target, offload) = (one_of(target, "target", ["auto", "cuda", "cpu"])?, offload.options()?);
+        let asked: Offload = offload.extract()?;
+        let (function, graph, options) = stoppable(py, || {
+            let (target, offload) = (one_of(target, "target", ["auto", "cuda", "cpu"])?, asked.options()?);
             let constants = constants.into_iter().map(|(name, value)| (name.into(), value)).collect();
-            self.0.function(&CompileOptions {
+            let options = CompileOptions {
                 target,
                 strict_fp: offload.strict_fp,
                 offload,
                 constants,
                 ..CompileOptions::default()
-            })
-        };
-        let function = py.detach(function).map_err(|fault| raised(py, fault))?;
-        Ok(Function::new(function, &self.0))
+            };
+            Ok((self.0.function(&options)?, offlow::with_deep_stack(|| Ok(self.0.clone()))?, options))
+        })?;
+        Ok(Function::new(function, graph, options, offload.unbind()))
     }
 }

@@ -4,10 +4,12 @@
 
 mod analysis;
 mod arrays;
+mod ctrl_c;
 mod expressions;
 mod function;
 mod graph;
 mod kernels;
+mod turns;
 
 use offlow::Diagnostic;
 use pyo3::prelude::*;

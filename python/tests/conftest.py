@@ -32,10 +32,22 @@ def run(*words, status=0, **environment):
     """Runs a program from the repository's root, and returns all that it printed."""
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **{k: str(v) for k, v in environment.items()}}
     done = subprocess.run(
-        [str(word) for word in words], cwd=ROOT, env=environment, text=True, capture_output=True, check=False
+        [str(word) for word in words],
+        cwd=ROOT,
+        env=environment,
+        text=True,
+        capture_output=True,
+        check=False,
+        timeout=200,
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout + done.stderr
+
+
+def in_a_process(function, *arguments, **options):
+    """Calls a function of a test module in a new process, with text for arguments."""
+    call = f"import sys; from {function.__module__} import *; {function.__name__}(*sys.argv[1:])"
+    return run(sys.executable, "-c", call, *arguments, **options)
 
 
 COMMAND = [sys.executable, "-m", "offlow"]
@@ -57,5 +69,7 @@ def fake_gpu(tmp_path_factory):
         pytest.skip("NVRTC is not installed")
     folder = tmp_path_factory.mktemp("driver")
     run("cc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", ROOT / "tests/support/fake_driver.c")
-    (folder / "libcuda.so").symlink_to("libcuda.so.1")
+    # A toolkit's stub, which must never be taken for the driver.
+    (folder / "stub.c").write_text("int cuInit(void) { return 34; }\nint cuDriverGetVersion(void) { return 34; }\n")
+    run("cc", "-shared", "-fPIC", "-o", folder / "libcuda.so", folder / "stub.c")
     return {"LD_LIBRARY_PATH": folder}

@@ -1,12 +1,16 @@
 """The examples, and the libraries of `offlow build`, as their users would run them."""
 
+import ctypes
 import importlib.util
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from conftest import ROOT, Case, command, run
+from conftest import ROOT, Case, command, in_a_process, run
+
+import offlow
 
 DIFFUSION = Case("diffusion_2d")
 
@@ -100,3 +104,65 @@ def test_two_ranks_match_one_process_and_compile_once(tmp_path):
     printed = run("mpiexec", "-n", 2, sys.executable, "examples/mpi_stencil.py", **environment)
     assert (printed.count("compiled"), printed.count("used the cache")) == (1, 1)
     assert "the largest difference from one process is" in printed
+
+
+# It has 64-bit integers, like MKL under MKL_INTERFACE_LAYER=ILP64.
+WIDE_BLAS = """
+#include <stdio.h>
+void dgemm_(char* flip_a, char* flip_b, long* m, long* n, long* k, double* alpha, double* a, long* lda, double* b,
+            long* ldb, double* beta, double* c, long* ldc) {
+    fputs("wide BLAS\\n", stderr);
+    for (long i = 0; i < *m; ++i) for (long j = 0; j < *n; ++j) {
+        double sum = 0, *to = &c[i + j * *ldc];
+        for (long l = 0; l < *k; ++l)
+            sum += a[*flip_a == 'N' ? i + l * *lda : l + i * *lda] * b[*flip_b == 'N' ? l + j * *ldb : j + l * *ldb];
+        *to = *alpha * sum + (*beta ? *beta * *to : 0);
+    }
+}
+void sgemm_(void) {}
+void cgemm_(void) {}
+void zgemm_(void) {}
+"""
+CHAIN = Case("matmul_chain")
+
+
+def multiply_both_ways(folder):
+    given = CHAIN.inputs()
+    expected = offlow.compile(CHAIN.graph, "cpu")(**given)
+    CHAIN.check({**given, "__return": expected})
+    print("built", file=sys.stderr, flush=True)
+    result = np.zeros_like(expected)
+    arrays = {"__return": result, **{name: it for name, it in given.items() if np.ndim(it)}}
+    library = ctypes.CDLL(f"{folder}/libmatmul_chain.so")
+    library.matmul_chain_create.restype = ctypes.c_void_p
+    addresses = [library.matmul_chain_create(), *(arrays[name].ctypes.data for name in sorted(arrays))]
+    assert library.matmul_chain_run(*map(ctypes.c_void_p, addresses)) == 0
+    CHAIN.check({**given, "__return": result})
+
+
+def test_a_blas_with_wide_integers(tmp_path):
+    (tmp_path / "wide.c").write_text(WIDE_BLAS)
+    run("cc", "-shared", "-fPIC", "-o", tmp_path / "wide.so", tmp_path / "wide.c")
+    sizes = [f"-D{name}={value}" for name, value in CHAIN.inputs().items() if not np.ndim(value)]
+    command("build", CHAIN.graph, "--target", "cpu", "-o", tmp_path, *sizes)
+    printed = in_a_process(multiply_both_ways, tmp_path, OFFLOW_BLAS=tmp_path / "wide.so")
+    assert all("wide BLAS" in part for part in printed.split("built"))
+
+
+def call_cublas(folder):
+    library, room = ctypes.CDLL(f"{folder}/libmatmul_chain.so"), np.zeros(10**6)
+    library.matmul_chain_create.restype = ctypes.c_void_p
+    library.matmul_chain_run(*map(ctypes.c_void_p, [library.matmul_chain_create(), *[room.ctypes.data] * 8]))
+
+
+@pytest.mark.parametrize("release", [12, 13])
+def test_a_gpu_library_takes_the_cublas_that_the_driver_can_run(tmp_path, fake_gpu, release):
+    for own in (12, 13):
+        (tmp_path / "blas.c").write_text(f'int puts(const char*);\nint cublasCreate_v2() {{ return puts("{own}"); }}')
+        run("cc", "-shared", "-fPIC", "-o", tmp_path / f"libcublas.so.{own}", tmp_path / "blas.c")
+    sizes = [f"-D{name}={value}" for name, value in CHAIN.inputs().items() if not np.ndim(value)]
+    command("build", CHAIN.graph, "--device-args", "-o", tmp_path, *sizes, OFFLOW_CXXFLAGS="-O0")
+    folders = f"{tmp_path}:{fake_gpu['LD_LIBRARY_PATH']}"
+    assert (
+        in_a_process(call_cublas, tmp_path, LD_LIBRARY_PATH=folders, FAKE_GPU_VERSION=1000 * release) == f"{release}\n"
+    )

@@ -1,8 +1,10 @@
 """Calling a compiled graph."""
 
 import pickle
+import shutil
 import threading
 import time
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -27,6 +29,28 @@ class Foreign:
 
     def __dlpack__(self, **options):
         return self.array.__dlpack__(**options)
+
+
+class Immutable(Foreign):
+    """As JAX's arrays, it has only DLPack's old capsule, which cannot say that it is read-only."""
+
+    def __dlpack__(self):
+        return self.array.__dlpack__()
+
+
+class Mutable(Immutable):
+    @property
+    def __array_interface__(self):
+        return self.array.__array_interface__
+
+
+def test_an_old_capsule_is_written_only_if_its_array_says_that_it_may_be(diffuse):
+    given = DIFFUSION.inputs()
+    diffuse(**{**given, "v": Mutable(given["v"])})
+    DIFFUSION.check(given)
+    case = Case("matmul_chain")
+    frozen = {name: Immutable(it) if np.ndim(it) else it for name, it in case.inputs().items()}
+    case.check({**case.inputs(), "__return": offlow.compile(case.graph, "cpu")(**frozen)})
 
 
 def test_arrays_change_in_place_and_sizes_come_from_shapes(diffuse):
@@ -73,6 +97,7 @@ def read_only(array):
         (lambda u, v: {"v": v[::-1]}, "`v` has strides"),
         (lambda u, v: {"v": read_only(v)}, "`v` is read-only"),
         (lambda u, v: {"v": Foreign(read_only(v))}, "`v` is read-only"),
+        (lambda u, v: {"v": Immutable(v)}, "`v` is read-only"),
         (lambda u, v: {"v": u}, "`u` and `v` overlap"),
         (lambda u, v: {"v": np.zeros(v.nbytes + 1, np.uint8)[1:].view(float).reshape(v.shape)}, "`v` is not aligned"),
         (lambda u, v: {"v": v.tolist()}, "`v` is a list, but the graph expects an array"),
@@ -131,6 +156,16 @@ def test_a_graph_is_offloaded_transformed_and_saved(tmp_path):
     assert "gpu_v" in str(saved) and "gpu_u" not in str(saved)
     with pytest.raises(offlow.ArgumentError, match="`u` is on the host, but the graph takes it on the device"):
         offlow.compile(saved, "emulated")(**DIFFUSION.inputs())
+
+
+def test_saving_replaces_only_the_graphs_own_file_or_one_of_offlows(tmp_path):
+    theirs = Path(shutil.copy(DIFFUSION.graph, tmp_path / "theirs.sdfgz"))
+    with pytest.raises(offlow.Error, match="theirs.sdfgz` is kept"):
+        offlow.load(DIFFUSION.graph).save(theirs)
+    assert theirs.read_bytes() == DIFFUSION.graph.read_bytes()
+    offlow.load(theirs).offload().save(theirs)
+    offlow.load(DIFFUSION.graph).save(theirs)
+    assert "gpu_" not in str(offlow.load(theirs))
 
 
 def test_a_graph_draws_itself():

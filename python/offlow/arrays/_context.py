@@ -16,6 +16,7 @@ import numpy as np
 from .._analysis import Record
 from .._graph import Graph
 from .._native import Operation
+from .._surroundings import Snapshot, Surroundings
 from . import _containers, _tags
 from ._array import Array
 from ._functions import Functions
@@ -110,7 +111,8 @@ class Context:
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """In lazy mode, the whole function becomes one program for each form of its arguments.
 
-        Arrays and floats are its inputs; any other argument is compiled in. In eager mode it is left as it is.
+        Arrays and floats are its inputs. Any other argument is compiled in, as is all that it uses from outside, and it is
+        traced again when one of those changes. In eager mode it is left as it is.
         """
         return function if self._is_eager else functools.wraps(function)(_Compiled(self, function))
 
@@ -260,7 +262,9 @@ def _resolved(target: str) -> str:
 class _Compiled:
     def __init__(self, context: Context, function: Callable[..., Any]) -> None:
         self._context, self._function = context, function
-        self._forms: dict[Hashable, Callable[[list[Any]], Any]] = {}
+        self._surroundings = Surroundings(copies_arrays=True)
+        #: The function's surroundings, and the traces that hold for them.
+        self._known: tuple[Snapshot | None, dict[Hashable, Callable[[list[Any]], Any]]] = None, {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         def prepared(leaf: Any) -> Any:
@@ -269,17 +273,24 @@ class _Compiled:
         def describe(leaf: Any) -> Any:
             if isinstance(leaf, Array):
                 return leaf.shape, leaf.dtype, leaf.axis_tags, np.isscalar(leaf._data), leaf._is_weak
-            return type(leaf), None if isinstance(leaf, float | np.floating) else leaf
+            return type(leaf)
 
         given = _containers.mapped(prepared, (args, kwargs))
         leaves = _containers.leaves(given)
         if any(isinstance(leaf, Array) and leaf._is_traced for leaf in leaves):
             return self._function(*args, **kwargs)
         self._context.freeze(leaves)
-        form = _containers.outline(describe, given), self._context._ambient
-        if form not in self._forms:
-            self._forms[form] = self._traced(given)
-        return self._forms[form]([leaf._data if isinstance(leaf, Array) else leaf for leaf in leaves])
+        constants = [leaf for leaf in leaves if not isinstance(leaf, Array | float | np.floating)]
+        now, (before, forms) = self._surroundings.snapshot([self._function]), self._known
+        if now is not before:
+            self._known = now, (forms := forms if before and now.key == before.key else {})
+        described = self._surroundings.describe(constants) if constants else ()
+        form = _containers.outline(describe, given), described, self._context._ambient
+        if form not in forms:
+            forms[form] = self._traced(given)
+            # What tracing itself changes, such as a log, is no reason to trace again.
+            self._known = self._surroundings.snapshot([self._function]), forms
+        return forms[form]([leaf._data if isinstance(leaf, Array) else leaf for leaf in leaves])
 
     def _traced(self, given: Any) -> Callable[[list[Any]], Any]:
         context = self._context
