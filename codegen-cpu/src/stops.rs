@@ -8,17 +8,19 @@ use crate::schedule::{Role, Roles};
 use offlow_loops::analysis::{accesses, offset_from};
 use offlow_loops::ir::{Axis, Expr, Map, Program, Stmt, Type};
 
-/// Statements that take about a tenth of a second.
-const LONG: f64 = 1e8;
-/// As many as a launch or a copy counts for.
-const RUNTIME_CALL: f64 = 1e5;
-/// What one pass along an array of unknown size counts for. Memory bounds it, but not a loop around it.
-const PASS: f64 = LONG / 2.0;
+/// An axis that walks along an array counts for no more trips than this, since memory bounds it.
+const ARRAY_TRIPS: f64 = 2e3;
+/// An outermost loop polls from this many statements on: two such axes are enough.
+const LONG: f64 = 1e6;
+/// A poll further in hampers the compiler, so it takes three.
+const LONG_INSIDE: f64 = 1e9;
+/// The statements that a launch, a copy or the graph's own C++ counts for.
+const OPAQUE: f64 = 1e4;
 
 pub fn add_stops(program: &mut Program, roles: &Roles) {
     let mut body = std::mem::take(&mut program.body);
     let leave = Stmt::Effect(Expr::Intrinsic("return 1".into(), Type::INDEX, vec![]));
-    Stops { program, roles }.list(&mut body, &leave);
+    Stops { program, roles }.list(&mut body, &leave, LONG);
     program.body = body;
 }
 
@@ -33,20 +35,21 @@ struct Stops<'a> {
 
 impl Stops<'_> {
     /// `leave` is what this thread does when it must stop.
-    fn list(&mut self, list: &mut Vec<Stmt>, leave: &Stmt) {
+    fn list(&mut self, list: &mut Vec<Stmt>, leave: &Stmt, long: f64) {
         for mut stmt in std::mem::take(list) {
             let mut polls_after = matches!(stmt, Stmt::Label(_));
-            if self.steps(&stmt) > LONG {
+            let is_team = matches!(&stmt, Stmt::Map(map) if matches!(self.role(map), Some(Role::Team(_))));
+            if self.steps(&stmt) > if is_team { LONG } else { long } {
                 let is_loop = matches!(stmt, Stmt::For(_) | Stmt::While(..));
                 match &mut stmt {
-                    Stmt::Map(team) if matches!(self.role(team), Some(Role::Team(_))) => {
+                    Stmt::Map(team) if is_team => {
                         self.team(&mut team.body);
                         polls_after = true;
                     }
                     Stmt::Map(_) | Stmt::Scan(_) => {}
                     other => {
                         for body in other.bodies_mut() {
-                            self.list(body, leave);
+                            self.list(body, leave, if is_loop { LONG_INSIDE } else { long });
                             body.splice(0..0, is_loop.then(|| poll(leave)));
                         }
                     }
@@ -63,7 +66,7 @@ impl Stops<'_> {
             match stmt {
                 Stmt::Map(map) if matches!(self.role(map), Some(Role::Shared { vectorised: false, .. })) => {
                     let end = self.program.add_label();
-                    self.list(&mut map.body, &Stmt::Goto(end));
+                    self.list(&mut map.body, &Stmt::Goto(end), LONG_INSIDE);
                     // In a branch of its own, the body declares its variables as it would without the label.
                     let body = Stmt::If(Expr::bool(true), std::mem::take(&mut map.body), vec![]);
                     map.body = vec![poll(&Stmt::Goto(end)), body, Stmt::Label(end)];
@@ -78,29 +81,22 @@ impl Stops<'_> {
         self.roles.get(&map.axes.first()?.var)
     }
 
-    /// About how many statements it runs, at most.
+    /// About how many statements it runs.
     fn steps(&self, stmt: &Stmt) -> f64 {
         let inside: f64 = stmt.bodies().into_iter().flatten().map(|inner| self.steps(inner)).sum();
         match stmt {
             Stmt::While(..) | Stmt::Label(_) | Stmt::Call(_) => f64::INFINITY,
-            Stmt::Launch(_) | Stmt::Transfer(..) | Stmt::Raw(_) => RUNTIME_CALL,
-            _ => stmt.axes().iter().rfold(1.0 + inside, |each, axis| match axis.extent().as_int() {
-                _ if each < PASS && self.is_one_pass(axis, stmt) => {
-                    axis.extent().as_int().map_or(PASS, |trips| (trips as f64 * each).min(PASS))
-                }
-                Some(trips) => trips.max(1) as f64 * each,
-                None => f64::INFINITY,
-            }),
+            Stmt::Launch(_) | Stmt::Transfer(..) | Stmt::Raw(_) => OPAQUE,
+            _ => stmt.axes().iter().fold(1.0 + inside, |steps, axis| steps * self.trips(axis, stmt)),
         }
     }
 
-    /// Whether the axis walks along an array, in a loop with no loop of any length inside it.
-    fn is_one_pass(&self, axis: &Axis, stmt: &Stmt) -> bool {
-        let is_short = |inner: &Axis| inner.extent().as_int().is_some_and(|trips| trips <= 64);
-        let has_loops = stmt.bodies().into_iter().flatten().any(|inner| {
-            inner.any(&|it| !it.axes().iter().all(is_short) || matches!(it, Stmt::Launch(_) | Stmt::Transfer(..)))
-        });
-        let elements = || accesses(self.program, std::slice::from_ref(stmt)).into_iter().filter_map(|it| it.element);
-        !has_loops && elements().flat_map(|at| &at.indices).any(|index| offset_from(index, axis.var).is_some())
+    fn trips(&self, axis: &Axis, stmt: &Stmt) -> f64 {
+        let trips = axis.extent().as_int().map_or(f64::INFINITY, |trips| trips.max(1) as f64);
+        let walks = || {
+            let elements = accesses(self.program, std::slice::from_ref(stmt)).into_iter().filter_map(|it| it.element);
+            elements.flat_map(|at| &at.indices).any(|index| offset_from(index, axis.var).is_some())
+        };
+        if trips > ARRAY_TRIPS && walks() { ARRAY_TRIPS } else { trips }
     }
 }
