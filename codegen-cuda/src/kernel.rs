@@ -7,9 +7,7 @@ use offlow_core::Scalar;
 use offlow_loops::Team;
 use offlow_loops::analysis::{Scope, has_map};
 use offlow_loops::edit::{numbered, sequential};
-use offlow_loops::ir::{
-    Axis, Buffer, BufferId, BufferKind, Element, Expr, Map, Origin, Program, Side, Stmt, Type, Var,
-};
+use offlow_loops::ir::{Axis, Buffer, BufferId, BufferKind, Element, Expr, Map, Origin, Program, Side, Stmt, Var};
 use std::collections::HashMap;
 
 /// The most threads that a multiprocessor holds at once.
@@ -84,7 +82,7 @@ impl<'a> Builder<'a> {
             requires: Expr::bool(true),
             preparation: vec![],
             blocks: Expr::index(0),
-            block_count: program.add_var("blocks", Type::INDEX),
+            block_count: program.add_index("blocks"),
             scratch_in_block: Expr::index(0),
             block,
             shared_bytes: 0,
@@ -124,7 +122,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn index_var(&mut self, name: &str) -> Var {
-        self.program.add_var(name, Type::INDEX)
+        self.program.add_index(name)
     }
 
     pub fn threads(&self) -> u32 {

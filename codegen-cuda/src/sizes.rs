@@ -50,7 +50,7 @@ pub fn bound_lengths(program: &mut Program, map: &mut Map, host: &mut Vec<Stmt>)
         if axes.as_ref().is_some_and(Vec::is_empty) {
             continue;
         }
-        let given = program.add_var(format!("{}_room", program[buffer].name), Type::INDEX);
+        let given = program.add_index(format!("{}_room", program[buffer].name));
         program[buffer].len = given.into();
         host.push(Stmt::set(given, 0));
         match axes {
@@ -171,7 +171,7 @@ impl Attempts {
             let (name, shape) = (format!("{}_before", program[buffer].name), program[buffer].shape.clone());
             let before = program.add_buffer(buffer.ty, Buffer::temporary(name, shape.clone(), Side::Device));
             let mut copy = |from, to| {
-                let axis = |extent: &Expr| Axis::upto(program.add_var("i", Type::INDEX), extent.clone());
+                let axis = |extent: &Expr| Axis::upto(program.add_index("i"), extent.clone());
                 let axes: Vec<_> = shape.iter().map(axis).collect();
                 let indices: Vec<Expr> = axes.iter().map(|axis| axis.var.into()).collect();
                 let store = Stmt::store(Element { buffer: to, indices: indices.clone() }, Expr::load(from, indices));

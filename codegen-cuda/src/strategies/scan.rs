@@ -8,7 +8,7 @@ use offlow_core::Result;
 use offlow_loops::Team;
 use offlow_loops::analysis::{Footprint, Scope, any};
 use offlow_loops::edit::{instance, nest_of_loops};
-use offlow_loops::ir::{Axis, Buffer, BufferId, Element, Expr, Map, Origin, Scan, Side, Stmt, Target, Type, Var};
+use offlow_loops::ir::{Axis, Buffer, BufferId, Element, Expr, Map, Origin, Scan, Side, Stmt, Target, Var};
 
 const THREADS: u32 = 256;
 const WARPS: i64 = (THREADS / WARP) as i64;
@@ -33,7 +33,7 @@ impl Generator<'_> {
             self.map(scope, on_device(vec![scan.axis.clone()], body), host)?;
             scan.value = Expr::Load(scan.to.clone());
         }
-        let (blocks, len) = (self.program.add_var("blocks", Type::INDEX), self.program.add_var("stretch", Type::INDEX));
+        let (blocks, len) = (self.program.add_index("blocks"), self.program.add_index("stretch"));
         let count = scan.axis.extent().at_least(0);
         let most = Expr::multiprocessors() * i64::from(RESIDENT_THREADS / THREADS);
         host.push(Stmt::set(blocks, count.clone().ceil_div(WARPS * ROUND).at_most(most)));
