@@ -223,12 +223,15 @@ OFFLOW_COMPLEX times_i(complex<T> z) { return {-z.im, z.re}; }
 OFFLOW_COMPLEX sign(complex<T> z) { return is_nonzero(z) ? z / abs(z) : z; }
 OFFLOW_COMPLEX exp(complex<T> z) { return {exp(z.re) * cos(z.im), z.im == 0 ? z.im : exp(z.re) * sin(z.im)}; }
 OFFLOW_COMPLEX exp2(complex<T> z) { return exp(z * log(T(2))); }
-OFFLOW_COMPLEX expm1(complex<T> z) { return exp(z) - T(1); }
+OFFLOW_COMPLEX expm1(complex<T> z) { return {expm1(z.re) * cos(z.im) - 2 * sin(z.im / 2) * sin(z.im / 2), exp(z).im}; }
 OFFLOW_COMPLEX log(complex<T> z) { return {log(abs(z)), atan2(z.im, z.re)}; }
 OFFLOW_COMPLEX log2(complex<T> z) { return log(z) / log(T(2)); }
 OFFLOW_COMPLEX log10(complex<T> z) { return log(z) / log(T(10)); }
 OFFLOW_COMPLEX log1p(complex<T> z) { return log(z + T(1)); }
-OFFLOW_COMPLEX pow(complex<T> z, complex<T> w) { return is_nonzero(z) ? exp(w * log(z)) : T(!is_nonzero(w)); }
+OFFLOW_COMPLEX pow(complex<T> z, complex<T> w) {
+    if (!is_nonzero(w)) return T(1);
+    return is_nonzero(z) ? exp(w * log(z)) : w.re > 0 ? T(0) : complex<T>(T(OFFLOW_NAN), T(OFFLOW_NAN));
+}
 OFFLOW_COMPLEX sinh(complex<T> z) { return {sinh(z.re) * cos(z.im), cosh(z.re) * sin(z.im)}; }
 OFFLOW_COMPLEX cosh(complex<T> z) { return {cosh(z.re) * cos(z.im), sinh(z.re) * sin(z.im)}; }
 OFFLOW_COMPLEX tanh(complex<T> z) { return complex<T>(tanh(z.re), tan(z.im)) / complex<T>(1, tanh(z.re) * tan(z.im)); }
@@ -242,12 +245,30 @@ OFFLOW_COMPLEX sqrt(complex<T> z) {
     return {z.re < 0 ? smaller : larger, copysign(z.re < 0 ? larger : smaller, z.im)};
 }
 
-OFFLOW_COMPLEX asinh(complex<T> z) { return z.re < 0 ? -log(sqrt(z * z + T(1)) - z) : log(z + sqrt(z * z + T(1))); }
-OFFLOW_COMPLEX acosh(complex<T> z) { return log(z + sqrt(z + T(1)) * sqrt(z - T(1))); }
-OFFLOW_COMPLEX atanh(complex<T> z) { return (log(T(1) + z) - log(T(1) - z)) / T(2); }
-OFFLOW_COMPLEX asin(complex<T> z) { return -times_i(asinh(times_i(z))); }
-OFFLOW_COMPLEX acos(complex<T> z) { return T(1.5707963267948966) - asin(z); }
-OFFLOW_COMPLEX atan(complex<T> z) { return -times_i(atanh(times_i(z))); }
+// Kahan's formulas. They are accurate near 0, and on a branch cut the sign of a zero picks the side.
+OFFLOW_COMPLEX asin(complex<T> z) {
+    const complex<T> a = sqrt(complex<T>(1 - z.re, -z.im)), b = sqrt(complex<T>(1 + z.re, z.im));
+    return {atan2(z.re, a.re * b.re - a.im * b.im), asinh(a.re * b.im - a.im * b.re)};
+}
+
+OFFLOW_COMPLEX acos(complex<T> z) {
+    const complex<T> a = sqrt(complex<T>(1 - z.re, -z.im)), b = sqrt(complex<T>(1 + z.re, z.im));
+    return {2 * atan2(a.re, b.re), asinh(a.im * b.re - a.re * b.im)};
+}
+
+OFFLOW_COMPLEX acosh(complex<T> z) {
+    const complex<T> a = sqrt(complex<T>(z.re - 1, z.im)), b = sqrt(complex<T>(z.re + 1, z.im));
+    return {asinh(a.re * b.re + a.im * b.im), 2 * atan2(a.im, b.re)};
+}
+
+OFFLOW_COMPLEX atanh(complex<T> z) {
+    const T x = fabs(z.re), square = z.im * z.im;
+    return {copysign(log1p(4 * x / ((1 - x) * (1 - x) + square)) / 4, z.re), atan2(2 * z.im, (1 - x) * (1 + x) - square) / 2};
+}
+
+OFFLOW_COMPLEX swapped(complex<T> z) { return {z.im, z.re}; }
+OFFLOW_COMPLEX asinh(complex<T> z) { return swapped(asin(swapped(z))); }
+OFFLOW_COMPLEX atan(complex<T> z) { return swapped(atanh(swapped(z))); }
 
 // ---- Short vectors, whose arithmetic goes lane by lane
 
