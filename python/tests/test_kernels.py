@@ -153,6 +153,53 @@ def test_types(value, dtype):
     assert kernel.arguments["y"].dtype == dtype
 
 
+@pytest.mark.parametrize(
+    ("instructions", "expected"),
+    [
+        ("y[i] = 0.1 * i", lambda i: 0.1 * i),
+        ("y[i] = d[i] + sin(i / 3 - 0.1 * i) + 0.3 * (i + 1)", lambda i: i + np.sin(i / 3 - 0.1 * i) + 0.3 * (i + 1)),
+        ("y[i] = 0.1 * i if i > 1 else 0.7", lambda i: np.where(i > 1, 0.1 * i, 0.7)),
+        ("y[i] = 0.1 * i == 0.3", lambda i: 0.1 * i == 0.3),
+        ("<> t = 0.1 * i; <> u = t * t; y[i] = u", lambda i: (0.1 * i) ** 2),
+        ("y[i] = sum(k, 0.1 * k) + i", lambda i: sum(0.1 * i) + i),
+        ("<> t = 0.1 * i; y[i] = t * f[i]", lambda i: np.float32(0.1 * i) * np.float32(i)),
+        ("<> t = 0.1 * f[i]; y[i] = t", lambda i: np.float32(0.1) * np.float32(i)),
+    ],
+)
+def test_a_fraction_is_as_precise_as_what_it_meets(instructions, expected):
+    kernel, i = lp.make_kernel("{[i,k]: 0<=i,k<n}", instructions, "y: float64"), np.arange(7)
+    given = {name: it for name, it in {"d": i * 1.0, "f": np.float32(i), "n": 7}.items() if name in kernel.arguments}
+    np.testing.assert_allclose(kernel("cpu", **given).y, expected(i), rtol=1e-14)
+
+
+def test_integers_compare_by_value_whatever_their_types():
+    cases = [
+        "s < u",
+        "u <= s",
+        "u == s",
+        "s != u",
+        "u > -1",
+        "b > -1",
+        "b < 300",
+        "b == 256",
+        "b // 300",
+        "u // 10000000000",
+    ]
+    given = {
+        "s": np.array([-1, 0, 7]),
+        "u": np.array([2**64 - 1, 0, 3], np.uint64),
+        "b": np.array([0, 255, 44], np.uint8),
+    }
+    lines = [f"y{at}[i] = " + re.sub(r"\b([sub])\b", r"\1[i]", case) for at, case in enumerate(cases)]
+    exact = {name: it.astype(object) for name, it in given.items()}
+    for case, result in zip(cases, lp.make_kernel(LINE, lines)("cpu", **given), strict=True):
+        assert result.tolist() == eval(case, exact).tolist(), case
+
+
+def test_a_sum_of_halves_keeps_growing():
+    assert lp.make_kernel(LINE, "y[0] = sum(i, x[i])")("cpu", x=np.full(5000, 0.5, np.float16)).y == 2500
+
+
 def test_calls_are_typed_by_their_arrays_and_cached():
     kernel, functions = lp.make_kernel(LINE, "y[i] = 0.1 * x[i]"), []
     for x in (values(np.float32, 5), values(np.float64, 5), values(np.float32, 5)):

@@ -193,7 +193,8 @@ impl Kernel {
                     span.invalid(format!("`{name}` is declared with {} axes, but has {rank} subscripts", shape.len()))
                 );
             }
-            self.variables.insert(name, Variable { role, dtype, shape: vec![Expr::Int(0); rank], span });
+            self.variables
+                .insert(name, Variable { role, dtype, is_weak: false, shape: vec![Expr::Int(0); rank], span });
         }
         Ok(())
     }

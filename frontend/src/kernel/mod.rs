@@ -79,6 +79,8 @@ enum Action {
 struct Variable {
     role: Role,
     dtype: Option<Scalar>,
+    /// Its precision comes from no data, so it takes that of what it meets: see [`types`].
+    is_weak: bool,
     /// Empty for a single value.
     shape: Vec<Expr>,
     span: Span,

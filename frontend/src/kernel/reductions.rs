@@ -67,9 +67,12 @@ impl Kernel {
             );
             return Err(fault.help("leave it serial, or write partial results to an array and reduce those"));
         }
-        let (dtype, name): (Scalar, _) = (self.typed(expr, &span)?.dtype, self.fresh_name("acc"));
+        let (typed, name) = (self.typed(expr, &span)?, self.fresh_name("acc"));
+        // A total in half precision would soon stop growing.
+        let (is_weak, dtype) = (typed.is_weak(), if typed.dtype == Scalar::F16 { Scalar::F32 } else { typed.dtype });
+        let dtype = if is_weak { dtype.join(Scalar::F64) } else { dtype };
         let (role, target) = (Role::Temporary(None), Expr::Name(name.clone()));
-        self.variables.insert(name.clone(), Variable { role, dtype: Some(dtype), shape: vec![], span });
+        self.variables.insert(name.clone(), Variable { role, dtype: Some(dtype), is_weak, shape: vec![], span });
 
         let outside = self
             .instructions
