@@ -221,7 +221,10 @@ template <class T> OFFLOW_INLINE bool isfinite(complex<T> z) { return isfinite(z
 OFFLOW_COMPLEX conj(complex<T> z) { return {z.re, -z.im}; }
 OFFLOW_COMPLEX times_i(complex<T> z) { return {-z.im, z.re}; }
 OFFLOW_COMPLEX sign(complex<T> z) { return is_nonzero(z) ? z / abs(z) : z; }
-OFFLOW_COMPLEX exp(complex<T> z) { return {exp(z.re) * cos(z.im), z.im == 0 ? z.im : exp(z.re) * sin(z.im)}; }
+OFFLOW_COMPLEX exp(complex<T> z) {
+    const T size = exp(z.re);
+    return size == 0 ? T(0) : complex<T>(size * cos(z.im), z.im == 0 ? z.im : size * sin(z.im));
+}
 OFFLOW_COMPLEX exp2(complex<T> z) { return exp(z * log(T(2))); }
 OFFLOW_COMPLEX expm1(complex<T> z) { return {expm1(z.re) * cos(z.im) - 2 * sin(z.im / 2) * sin(z.im / 2), exp(z).im}; }
 OFFLOW_COMPLEX log(complex<T> z) { return {log(abs(z)), atan2(z.im, z.re)}; }
