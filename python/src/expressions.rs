@@ -6,6 +6,7 @@ use crate::{detached, raised};
 use offlow::arrays::{self, ArrayId, Expr, Reduction, Selector};
 use offlow::{Diagnostic, Fault, Name};
 use pyo3::prelude::*;
+use pyo3::types::PyEllipsis;
 use std::collections::BTreeMap;
 
 #[pyclass(frozen, eq, hash, module = "offlow._native")]
@@ -19,6 +20,7 @@ enum Subscript<'py> {
     Slice(i64, i64, i64),
     /// With whether they are in range.
     Indices(PyRef<'py, Operation>, bool),
+    Gap(#[expect(dead_code, reason = "only its type matters")] Bound<'py, PyEllipsis>),
 }
 
 fn made(py: Python<'_>, make: impl FnOnce() -> offlow::Result<arrays::Operation>) -> PyResult<Operation> {
@@ -112,6 +114,7 @@ impl Operation {
     fn select(&self, py: Python<'_>, subscripts: Vec<Option<Subscript<'_>>>) -> PyResult<Self> {
         let selectors = subscripts.iter().map(|subscript| match subscript {
             None => Selector::NewAxis,
+            Some(Subscript::Gap(_)) => Selector::Gap,
             Some(Subscript::At(index)) => Selector::At(*index),
             &Some(Subscript::Slice(start, step, count)) => Selector::Slice { start, step, count },
             Some(Subscript::Indices(array, are_in_range)) => {

@@ -1,5 +1,9 @@
 """Array contexts, against NumPy."""
 
+import concurrent.futures
+import sys
+import types
+
 import dg_wave
 import numpy as np
 import pytest
@@ -186,6 +190,43 @@ def test_compile_traces_once_for_each_form():
     assert traces == [2]
     with pytest.raises(TypeError, match="being compiled"):
         context.compile(lambda x: float(x.sum()))(x)
+
+
+def test_compile_sees_what_has_changed_outside():
+    context, settings, weights = LazyContext("cpu"), types.SimpleNamespace(scale=2), np.ones(3)
+    step = context.compile(lambda x, model: x * settings.scale * weights + model.offset)
+    model = types.SimpleNamespace(offset=1)
+
+    def check():
+        expected = np.arange(3.0) * settings.scale * weights + model.offset
+        np.testing.assert_array_equal(context.to_numpy(step(np.arange(3.0), model)), expected)
+
+    check()
+    settings.scale = 5
+    check()
+    weights[1] = 7
+    check()
+    model.offset = -3
+    check()
+
+
+@pytest.mark.parametrize("mode", [EagerContext, LazyContext])
+def test_threads_share_a_context_and_its_arrays(mode):
+    context = mode("cpu")
+    x = context.from_numpy(np.arange(8.0))
+    shared = [(x + 1) * 2 - x for _ in range(200)]
+
+    def totals(factor):
+        return [float((it * context.from_numpy(factor)).sum() + context.to_numpy(it)[0]) for it in shared]
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(totals, [1.0, 2.0, 3.0, 4.0]))
+    finally:
+        sys.setswitchinterval(interval)
+    assert results == [[44.0 * factor + 2] * 200 for factor in (1, 2, 3, 4)]
 
 
 @pytest.mark.parametrize("target", ["cpu", "emulated"])

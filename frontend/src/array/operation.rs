@@ -42,6 +42,8 @@ pub enum Selector<'a> {
         count: i64,
     },
     NewAxis,
+    /// It takes no axis and gives none, but parts the indices around it.
+    Gap,
     /// Unless they are known to be in range, negative indices count from the end, and stray ones stop at the ends.
     Indices {
         array: &'a Operation,
@@ -260,11 +262,12 @@ impl Operation {
         let picks = |selector: &Selector<'_>| matches!(selector, Selector::At(_) | Selector::Indices { .. });
         let runs = selectors.chunk_by(|a, b| picks(a) == picks(b)).filter(|run| picks(&run[0])).count();
         let first = selectors.iter().position(picks).filter(|_| runs == 1).unwrap_or(0);
+        let gathered_end = selectors[..first].iter().filter(|it| !matches!(it, Selector::Gap)).count() + gathered.len();
         let (mut shape, mut subscripts, mut extents, mut used) = (vec![], vec![], self.shape().iter().copied(), 0);
         for (at, selector) in selectors.iter().enumerate() {
             shape.extend(gathered.iter().filter(|_| at == first));
-            if let Selector::NewAxis = selector {
-                shape.push(1);
+            if let Selector::NewAxis | Selector::Gap = selector {
+                shape.extend(matches!(selector, Selector::NewAxis).then_some(1));
                 continue;
             }
             let extent = extents.next().ok_or_else(|| mismatch("there are too many subscripts".into()))?;
@@ -281,7 +284,7 @@ impl Operation {
                     if array.dtype().is_integer() && (extent > 0 || array.size() == 0) =>
                 {
                     used += 1;
-                    let index = element(used, stretched(array.shape(), first + gathered.len())).cast(Scalar::I64);
+                    let index = element(used, stretched(array.shape(), gathered_end)).cast(Scalar::I64);
                     let is_negative = Expr::binary(BinaryOp::Lt, index.clone(), 0.into());
                     if are_in_range {
                         index

@@ -6,6 +6,8 @@ import contextlib
 import copy
 import functools
 import importlib.util
+import os
+import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -24,6 +26,15 @@ from ._program import Hook, Program, Trace
 
 #: Programs that a context keeps loaded. Those that it drops are still in the cache on disk.
 MOST_PROGRAMS = 1024
+
+
+class _Scope(threading.local):
+    """What one thread is in the middle of."""
+
+    #: The tags of the `tagged` blocks around it.
+    tags: _tags.Tags = ()
+    #: How many functions deep it is in one operation.
+    depth = 0
 
 
 class Context:
@@ -46,8 +57,8 @@ class Context:
         self._programs: dict[Hashable, Program] = {}
         self._pending: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._fates: dict[Hashable, str] = {}
-        self._ambient: _tags.Tags = ()
-        self._depth = 0
+        self._scope = _Scope()
+        self._locks: dict[int, threading.RLock] = {}
         self.target = _resolved(target)
         has_cupy = self.target == "cuda" and importlib.util.find_spec("cupy")
         self._memory: Any = importlib.import_module("cupy") if has_cupy else np
@@ -83,7 +94,8 @@ class Context:
 
     def sync(self) -> None:
         """Launches what eager mode still holds back, and waits for the GPU."""
-        self.freeze(list(self._pending.values()))
+        with self._turn():
+            self.freeze(list(self._pending.values()))
         if self._memory is not np:
             self._memory.cuda.get_current_stream().synchronize()
 
@@ -98,11 +110,11 @@ class Context:
     @contextlib.contextmanager
     def tagged(self, tags: Any) -> Iterator[None]:
         """Tags every operation in the block."""
-        outer, self._ambient = self._ambient, _tags.added(self._ambient, self._noted(_tags.listed(tags)))
+        outer, self._scope.tags = self._scope.tags, _tags.added(self._scope.tags, self._noted(_tags.listed(tags)))
         try:
             yield
         finally:
-            self._ambient = outer
+            self._scope.tags = outer
 
     def tag_report(self) -> dict[Hashable, str]:
         """For each tag so far, ``"applied"``, ``"unused"``, or ``"late"`` if it ever was."""
@@ -118,13 +130,19 @@ class Context:
 
     def to_graph(self, array: Any) -> Graph:
         """The graph that would compute it. Nothing runs."""
-        return self._program(Trace(_containers.leaves(array))).graph.copy()
+        with self._turn():
+            return self._program(Trace(_containers.leaves(array))).graph.copy()
 
     def analyze(self, array: Any, **options: Any) -> Record:
         """`Graph.analyze` of what is left to compute, with exact counts."""
-        trace = Trace(_containers.leaves(array))
-        inputs = {f"input{number}": it._data for number, it in enumerate(trace.inputs)}
-        return self._program(trace).graph.analyze(inputs=inputs, **options)
+        with self._turn():
+            trace = Trace(_containers.leaves(array))
+            inputs = {f"input{number}": it._data for number, it in enumerate(trace.inputs)}
+            return self._program(trace).graph.analyze(inputs=inputs, **options)
+
+    def _turn(self) -> threading.RLock:
+        """A launch changes arrays that another thread may be tracing. A forked child gets a lock of its own."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def _holding(self, data: Any, shape: Sequence[int]) -> Array:
         array = Array(self, Operation.input(list(shape), data.dtype.name))
@@ -167,20 +185,21 @@ class Context:
                 )
             array.axis_tags = tuple(axes)
         array._is_part = True
-        return array if self._depth else self._finished(array)
+        return array if self._scope.depth else self._finished(array)
 
     def _as_one_operation(self, make: Callable[[], Array]) -> Array:
-        self._depth += 1
+        self._scope.depth += 1
         try:
             array = make()
         finally:
-            self._depth -= 1
-        return self._finished(array) if array._is_part and not self._depth else array
+            self._scope.depth -= 1
+        return self._finished(array) if array._is_part and not self._scope.depth else array
 
     def _finished(self, array: Array) -> Array:
-        array._is_part, array.tags = False, self._ambient
+        array._is_part, array.tags = False, self._scope.tags
         if self._is_eager:
-            self._pending[id(array)] = array
+            with self._turn():
+                self._pending[id(array)] = array
         return array
 
     def _noted(self, tags: _tags.Tags) -> _tags.Tags:
@@ -222,7 +241,11 @@ class Context:
         return [self._memory.asarray(output) for output in program._run(inputs)]
 
     def _launch(self, arrays: Sequence[Array]) -> None:
-        arrays = [array for array in arrays if array._data is None]
+        if any(array._data is None for array in arrays):
+            with self._turn():
+                self._compute([array for array in arrays if array._data is None])
+
+    def _compute(self, arrays: Sequence[Array]) -> None:
         if any(array._is_traced for array in arrays):
             raise TypeError("an array cannot be read while its function is being compiled: use `where` for choices")
         filled = [array for array in arrays if array.size]
@@ -232,8 +255,8 @@ class Context:
             outputs = self._run(self._program(trace), [array._data for array in trace.inputs])
         empty = [(array, self._memory.empty(array.shape, array.dtype)) for array in arrays if not array.size]
         for array, data in [*zip(filled, outputs), *empty]:
-            array._data, array._operands, array._was_launched = data, (), True
-            array._operation = Operation.input(list(array.shape), array.dtype.name)
+            operation = Operation.input(list(array.shape), array.dtype.name)
+            array._operation, array._operands, array._was_launched, array._data = operation, (), True, data
             self._pending.pop(id(array), None)
 
 
@@ -285,7 +308,7 @@ class _Compiled:
         if now is not before:
             self._known = now, (forms := forms if before and now.key == before.key else {})
         described = self._surroundings.describe(constants) if constants else ()
-        form = _containers.outline(describe, given), described, self._context._ambient
+        form = _containers.outline(describe, given), described, self._context._scope.tags
         if form not in forms:
             forms[form] = self._traced(given)
             # What tracing itself changes, such as a log, is no reason to trace again.
@@ -317,8 +340,9 @@ class _Compiled:
         arrays = [leaf for leaf in _containers.leaves(returned) if isinstance(leaf, Array)]
         # What is returned as it came in is copied, since a program's results are its own.
         results = [context.np.reshape(it, it.shape) if it._operation.is_input else it for it in arrays]
-        trace = Trace(results)
-        program = context._program(trace)
+        with context._turn():
+            trace = Trace(results)
+            program = context._program(trace)
         positions = {id(operation): at for at, operation in enumerate(standins) if operation is not None}
         if any(it._is_traced and id(it._operation) not in positions for it in trace.inputs):
             raise TypeError("a compiled function uses an argument of the function around it: pass that to it")

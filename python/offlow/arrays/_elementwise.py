@@ -1,5 +1,6 @@
 """NumPy's universal functions, each as a formula in its operands `a` and `b`. NumPy itself decides the types."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,6 @@ FORMULAS = {
 }
 
 _ON_INTEGERS = {
-    "floor_divide": "a // b if b != 0 else 0",
-    "remainder": "a % b if b != 0 else 0",
     "reciprocal": "a if a == 1 or a == -1 else 0",
     "minimum": "min(a, b)",
     "maximum": "max(a, b)",
@@ -58,17 +57,46 @@ _ON_INTEGERS = {
     "fmax": "max(a, b)",
     **dict.fromkeys(["floor", "ceil", "trunc"], "a"),
 }
+
+
+def _ordered(strict: str, order: str) -> str:
+    """Complex numbers are ordered by their real parts, and then by their imaginary parts."""
+    has_no_nan = "imag(a) == imag(a) and imag(b) == imag(b)"
+    return f"(real(a) {strict} real(b) and {has_no_nan} or real(a) == real(b) and imag(a) {order} imag(b))"
+
+
+_ON_COMPLEX = {
+    "conjugate": "conj(a)",
+    "isinf": "isinf(a)",
+    "isfinite": "isfinite(a)",
+    "less": _ordered("<", "<"),
+    "less_equal": _ordered("<", "<="),
+    "greater": _ordered(">", ">"),
+    "greater_equal": _ordered(">", ">="),
+    "minimum": f"a if a != a or {_ordered('<', '<=')} else b",
+    "maximum": f"a if a != a or {_ordered('>', '>=')} else b",
+    "fmin": f"a if b != b or {_ordered('<', '<=')} else b",
+    "fmax": f"a if b != b or {_ordered('>', '>=')} else b",
+}
 _BY_KIND = {
     "i": _ON_INTEGERS,
     "u": {**_ON_INTEGERS, "absolute": "a"},
     "b": {**_ON_INTEGERS, "invert": "not a"},
-    "c": {"conjugate": "conj(a)"},
+    "c": _ON_COMPLEX,
     "f": {},
 }
+
+COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 
 #: Other names of the same functions.
 ALIASES = {"abs": "absolute", "true_divide": "divide", "mod": "remainder", "pow": "power", "conj": "conjugate"}
 
 
-def formula(name: str, dtype: np.dtype[Any]) -> str:
-    return _BY_KIND[dtype.kind].get(name, FORMULAS[name])
+def formula(name: str, types: Sequence[np.dtype[Any]]) -> str:
+    kinds = "".join(dtype.kind for dtype in types)
+    if name in COMPARISONS and kinds in ("iu", "ui"):
+        # No type holds both, but a negative number is below any that is unsigned.
+        signed, below = ("a", (0, 1)) if kinds == "iu" else ("b", (1, 0))
+        as_unsigned = FORMULAS[name].replace(signed, f"uint64({signed})")
+        return f"{getattr(np, name)(*below)} if {signed} < 0 else {as_unsigned}"
+    return _BY_KIND[kinds[0]].get(name, FORMULAS[name])

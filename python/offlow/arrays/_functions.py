@@ -45,6 +45,17 @@ def _common_type(*values: Any) -> np.dtype[Any]:
     return np.result_type(*(kind(0) if isinstance(kind, type) else kind for kind in map(_kind, values)))
 
 
+def _is_beyond(number: Any, other: Any) -> bool:
+    """Whether a Python integer is outside the range of the integers that it meets."""
+    dtype = np.dtype(_kind(other))
+    return type(number) is int and dtype.kind in "iu" and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+
+
+def _check_product(left: Array, right: Array) -> None:
+    if not left.ndim or not right.ndim or left.shape[-1] != right.shape[-min(2, right.ndim)]:
+        raise ValueError(f"arrays of the shapes {left.shape} and {right.shape} have no matrix product")
+
+
 def _axes(axes: Axes, rank: int) -> list[int]:
     given = range(rank) if axes is None else [operator.index(axis) for axis in np.atleast_1d(axes)]
     for axis in given:
@@ -81,9 +92,14 @@ class Functions:
         return self._context._make(Operation.elementwise(formula, typed, np.dtype(dtype).name), arrays)
 
     def _universal(self, ufunc: np.ufunc, *operands: Any) -> Array:
+        if ufunc.__name__ in _elementwise.COMPARISONS:
+            for number, other in (operands, operands[::-1]):
+                if _is_beyond(number, other):
+                    outcome = ufunc(*(it if it is number else np.zeros((), _kind(it)) for it in operands))
+                    return self.full(self.asarray(other).shape, outcome)
         kinds = [_kind(operand) for operand in operands]
         *types, dtype = ufunc.resolve_dtypes((*kinds, None))
-        formula = _elementwise.formula(ufunc.__name__, types[0])
+        formula = _elementwise.formula(ufunc.__name__, types)
         if ufunc is np.power and kinds[1] in (int, float) and not isinstance(operands[1], Array):
             if types[0].kind in "iub" and operands[1] < 0:
                 raise ValueError("integers cannot be raised to negative powers")
@@ -113,8 +129,11 @@ class Functions:
 
     @_one_operation
     def clip(self, array: Array, low: Any, high: Any) -> Array:
-        raised = array if low is None else self.maximum(array, low)
-        return raised if high is None else self.minimum(raised, high)
+        array = self.asarray(array)
+        # A bound that no element can pass need not fit their type.
+        if low is not None and not (_is_beyond(low, array) and low < 0):
+            array = self.maximum(array, low)
+        return array if high is None or (_is_beyond(high, array) and high > 0) else self.minimum(array, high)
 
     def full(self, shape: Any, value: Any, dtype: Any = None) -> Array:
         return self.broadcast_to(self.asarray(value, dtype), shape)
@@ -158,12 +177,18 @@ class Functions:
 
     def squeeze(self, array: Array, axis: Axes = None) -> Array:
         dropped = [at for at in _axes(axis, array.ndim) if axis is not None or array.shape[at] == 1]
+        if builtins.any(array.shape[at] != 1 for at in dropped):
+            raise ValueError(f"the axes {axis} cannot be squeezed out of the shape {array.shape}")
         return self.reshape(array, [extent for at, extent in enumerate(array.shape) if at not in dropped])
 
+    @_one_operation
     def _contracted(self, operands: Sequence[tuple[Array, str]], result: str, reduction: str, dtype: Any) -> Array:
         labelled = [(array._operation, letters) for array, letters in operands]
-        operation = Operation.einsum(labelled, result, reduction, np.dtype(dtype).name)
-        return self._context._make(operation, [array for array, _ in operands])
+        # A total in half precision would soon stop growing.
+        is_reduced = not set(result).issuperset("".join(letters for _, letters in operands))
+        wide = np.float32 if dtype == np.float16 and is_reduced else dtype
+        operation = Operation.einsum(labelled, result, reduction, np.dtype(wide).name)
+        return self.astype(self._context._make(operation, [array for array, _ in operands]), dtype)
 
     def transpose(self, array: Array, axes: Axes = None) -> Array:
         order = _axes(axes, array.ndim)[:: -1 if axes is None else 1]
@@ -202,9 +227,10 @@ class Functions:
         parts: list[Any] = []
         for part in subscript if isinstance(subscript, tuple) else (subscript,):
             part = np.asarray(part, None if len(part) else int) if isinstance(part, list | tuple) else part
-            if isinstance(part, bool | np.bool_):
-                raise IndexError("a single truth value cannot be a subscript")
+            part = np.asarray(part) if isinstance(part, bool | np.bool_) else part
             if isinstance(part, Array | np.ndarray) and part.dtype == bool:
+                if not part.ndim:
+                    raise IndexError("a single truth value cannot be a subscript")
                 parts.extend(map(_Mask, np.nonzero(np.asarray(part)), part.shape))
             else:
                 parts.append(part)
@@ -216,6 +242,9 @@ class Functions:
         parts[at : at + 1] = [slice(None)] * spare
         extents, operands = iter(array.shape), [array]
         selectors = [None if part is None else self._selector(part, next(extents), operands) for part in parts]
+        if gaps and not spare:
+            # An ellipsis parts the index arrays around it, even if it stands for no axis.
+            selectors.insert(at, ...)
         return self._context._make(array._operation.select(selectors), operands)
 
     def _selector(self, part: Any, extent: int, operands: list[Array]) -> Any:
@@ -255,8 +284,7 @@ class Functions:
 
     def matmul(self, left: Any, right: Any) -> Array:
         left, right = self.asarray(left), self.asarray(right)
-        if not left.ndim or not right.ndim or left.shape[-1] != right.shape[-builtins.min(2, right.ndim)]:
-            raise ValueError(f"arrays of the shapes {left.shape} and {right.shape} have no matrix product")
+        _check_product(left, right)
         row, column = "i" * (left.ndim > 1), "j" * (right.ndim > 1)
         return self.einsum(f"...{row}k,...k{column}->...{row}{column}", left, right)
 
@@ -264,6 +292,7 @@ class Functions:
         left, right = self.asarray(left), self.asarray(right)
         if not left.ndim or not right.ndim:
             return left * right
+        _check_product(left, right)
         stacked = string.ascii_uppercase[: builtins.max(right.ndim - 2, 0)]
         return self.einsum(f"...k,{stacked}kj->...{stacked}j", left, right) if stacked else self.matmul(left, right)
 
@@ -278,6 +307,13 @@ class Functions:
         if not array.size:
             shape = [1 if at in axes else extent for at, extent in enumerate(array.shape) if keepdims or at not in axes]
             return self.full(shape, reduction in ("product", "and"), dtype)
+        if reduction in ("min", "max") and array.dtype.kind == "c":
+            # The one extreme element, with zeros in the place of the others.
+            order = np.arange(array.size).reshape(array.shape)
+            first = self.min(
+                self.where(self._is_extreme(reduction, array, axes), order, array.size), axes, keepdims=True
+            )
+            return self.sum(self.where(first == order, array, 0), axes, keepdims=keepdims)
         kept = "".join(letter for at, letter in enumerate(letters) if at not in axes)
         result = self._contracted([(array, letters)], kept, reduction, dtype)
         if reduction in ("min", "max") and array.dtype.kind == "f":
@@ -308,21 +344,31 @@ class Functions:
 
     @_one_operation
     def mean(self, array: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
-        total = self.sum(array, axis, np.zeros(1, array.dtype).mean().dtype, keepdims=keepdims)
-        return total / math.prod(array.shape[at] for at in _axes(axis, array.ndim))
+        dtype = np.zeros(1, array.dtype).mean().dtype
+        total = self.sum(array, axis, np.promote_types(dtype, np.float32), keepdims=keepdims)
+        return self.astype(total / math.prod(array.shape[at] for at in _axes(axis, array.ndim)), dtype)
+
+    def _is_extreme(self, reduction: str, array: Array, axes: Axes) -> Array:
+        """Where the least or the greatest elements are along these axes. NaN counts as either."""
+        extreme = functools.partial(getattr(self, reduction), axis=axes, keepdims=True)
+        if array.dtype.kind != "c":
+            return (array == extreme(array)) | self.isnan(array)
+        real, imaginary = self.where(self.isnan(array), math.nan, array.real), array.imag
+        leads = real == extreme(real)
+        among_those = self.where(leads, imaginary, math.inf if reduction == "min" else -math.inf)
+        return (leads & (imaginary == extreme(among_those))) | self.isnan(array)
 
     @_one_operation
-    def _position(self, extreme: Callable[..., Array], array: Array, axis: int | None) -> Array:
+    def _position(self, reduction: str, array: Array, axis: int | None) -> Array:
         array, (at,) = (self.ravel(array), [0]) if axis is None else (array, _axes(axis, array.ndim))
         positions = np.arange(array.shape[at]).reshape(-1, *[1] * (array.ndim - at - 1))
-        is_extreme = (array == extreme(array, at, keepdims=True)) | self.isnan(array)
-        return self.min(self.where(is_extreme, positions, array.shape[at]), at)
+        return self.min(self.where(self._is_extreme(reduction, array, at), positions, array.shape[at]), at)
 
     def argmin(self, array: Array, axis: int | None = None) -> Array:
-        return self._position(self.min, array, axis)
+        return self._position("min", array, axis)
 
     def argmax(self, array: Array, axis: int | None = None) -> Array:
-        return self._position(self.max, array, axis)
+        return self._position("max", array, axis)
 
 
 class _Mask:
