@@ -26,9 +26,10 @@ macro_rules! functions {
     ($($name:ident($($parameter:ident: $ty:ty),*);)*) => {$(
         pub unsafe fn $name($($parameter: $ty),*) -> Status {
             type Function = unsafe extern "C" fn($($ty),*) -> Status;
-            // SAFETY: that is its type in the header.
-            static FUNCTION: LazyLock<Option<Function>> =
-                LazyLock::new(|| unsafe { DRIVER.as_ref()?.function(stringify!($name)).ok() });
+            static FUNCTION: LazyLock<Option<Function>> = LazyLock::new(|| {
+                // SAFETY: that is its type in the header.
+                unsafe { DRIVER.as_ref()?.function(stringify!($name)).ok() }
+            });
             // SAFETY: the caller vouches for the arguments.
             FUNCTION.map_or(NOT_FOUND, |function| unsafe { function($($parameter),*) })
         }
