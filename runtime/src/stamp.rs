@@ -12,7 +12,7 @@ const STAMP: &str = "offlow wrote this file, and replaces it unless it has been 
 /// What the projects and libraries of the release before stamps say of themselves.
 const UNSTAMPED_SIGNS: [&str; 9] = [
     "# `make` builds lib",
-    "// Holds the memory that calls reuse. One thread may use it at a time.",
+    "// Holds the memory that calls reuse. One thread may use it at a time",
     ".h, which describes them. An array with strides [N, 1] there",
     "// The interface between a generated host program and whatever runs it",
     "\nnamespace offlow {\n",
