@@ -116,6 +116,8 @@ def interrupted(call):
 
 
 def interrupt(what):
+    # A shell's background job starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     diffuse = offlow.compile(DIFFUSION.graph, "cuda" if what == "kernel" else "cpu")
     if what == "map":
         kernel = kernels.make_kernel("{[i,k]: 0<=i<n and 0<=k<m}", "y[i] = sum(k, sin(x[i] * k))")
