@@ -21,7 +21,7 @@ OFFLOW_DEVICE long long blocks() { return gridDim.x; }
 
 #define OFFLOW_REDUCTION(Name, result) \
     struct Name { template <class T> OFFLOW_DEVICE T operator()(T a, T b) const { return T(result); } };
-OFFLOW_REDUCTION(Sum, a + b) OFFLOW_REDUCTION(Product, a * b) OFFLOW_REDUCTION(Min, min(a, b))
+OFFLOW_REDUCTION(Sum, add(a, b)) OFFLOW_REDUCTION(Product, multiply(a, b)) OFFLOW_REDUCTION(Min, min(a, b))
 OFFLOW_REDUCTION(Max, max(a, b)) OFFLOW_REDUCTION(And, a && b) OFFLOW_REDUCTION(Or, a || b)
 OFFLOW_REDUCTION(BitAnd, a & b) OFFLOW_REDUCTION(BitOr, a | b) OFFLOW_REDUCTION(BitXor, a ^ b)
 

@@ -161,9 +161,28 @@ def load(source: Source) -> Graph:
         source = source.to_sdfg()
     if not hasattr(source, "to_json"):
         raise TypeError(f"expected a path, a graph, a dace.SDFG or a @dace.program, and not a {type(source).__name__}")
+    return _from_json(as_json(source))
+
+
+def as_json(sdfg: Any) -> str:
     import dace
 
-    return _from_json(dace.serialize.dumps(source.to_json()))
+    saved = sdfg.to_json()
+    _restore_assignments(saved, sdfg.cfg_list)
+    saved["attributes"]["_meta_assignments_as_written"] = True
+    return str(dace.serialize.dumps(saved))
+
+
+def _restore_assignments(saved: Any, regions: list[Any]) -> None:
+    """DaCe 2 saves an assignment through SymPy, which drops a `floor` or `ceil`. This puts back what was written."""
+    if "cfg_list_id" in saved:
+        for jump, edge in zip(saved.get("edges", []), regions[saved["cfg_list_id"]].edges(), strict=True):
+            written = {name: str(value) for name, value in edge.data.assignments.items()}
+            jump["attributes"]["data"]["attributes"]["assignments"] = written
+    nested = [saved["attributes"]["sdfg"]] if saved["type"] == "NestedSDFG" else []
+    for inner in [*saved.get("nodes", []), *(region for _, region in saved.get("branches", [])), *nested]:
+        if inner:
+            _restore_assignments(inner, regions)
 
 
 def _from_json(text: str) -> Graph:

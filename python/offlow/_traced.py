@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ._arrays import layout
-from ._graph import Graph, load
+from ._graph import Graph, as_json, load
 from ._native import Function
 from ._surroundings import NO_USES, Snapshot, Surroundings, Uses, is_program, is_symbol
 
@@ -194,8 +194,6 @@ class TracedFunction:
         return trace
 
     def _traced(self, snapshot: Snapshot, given: Mapping[str, Any], extra: Sequence[Any]) -> _Trace:
-        import dace
-
         # DaCe takes by position as many as it can.
         leading = list(itertools.takewhile(given.__contains__, self._positional))
         rest = {name.removeprefix("__kwarg_"): it for name, it in given.items() if name not in leading}
@@ -205,7 +203,7 @@ class TracedFunction:
             for program in filter(is_program, snapshot.found):
                 stack.enter_context(_as_of_now(program))
             graph = self._program.__sdfg__(*(given[name] for name in leading), *extra, **keywords)
-            text = re.sub(r'"guid": ?"[^"]*"', "", dace.serialize.dumps(graph.to_json()))
+            text = re.sub(r'"guid": ?"[^"]*"', "", as_json(graph))
             if text not in self._functions:
                 self._functions[text] = self._build(load(graph))
             trace = _Trace(self._program, graph, self._functions[text], snapshot, constants)

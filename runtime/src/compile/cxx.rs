@@ -15,6 +15,8 @@ use std::time::Duration;
 pub enum HostFlags {
     /// A quick compile: for code that runs briefly.
     Quick,
+    /// The same, with a call before each access to memory: for the emulator, which defines what is called.
+    Watched,
     /// Code that mostly steers a device.
     Steering,
     /// Speed on this very processor.
@@ -131,6 +133,8 @@ impl HostFlags {
         let has_threads = source.contains("#pragma omp");
         flags.extend(match self {
             Self::Quick => &["-O0"][..],
+            // `-Wp` hides the option from the compiler's driver, which would link the sanitizer's own library.
+            Self::Watched => &["-O0", "-Wp,-fsanitize=thread"],
             Self::Steering if !has_threads => &["-O1"],
             Self::Steering | Self::Portable { .. } => &["-O3", "-fno-trapping-math"],
             Self::Native { .. } => &["-O3", "-fno-trapping-math", NATIVE],

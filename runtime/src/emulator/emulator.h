@@ -12,6 +12,8 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // All of this library's thread-local storage is one block's shared memory. The emulator poisons and swaps it.
 #define __shared__ thread_local
+// Its accesses are hidden from `races.h`.
+#define OFFLOW_UNWATCHED __attribute__((no_sanitize("thread")))
 
 struct uint3 { unsigned x, y, z; };
 typedef uint3 dim3;
@@ -26,6 +28,14 @@ struct offlow_emulator {
     void* fiber;
     // Returns the lanes that met, or at a block's barrier the sum of the values.
     unsigned (*wait)(void* fiber, int scope, unsigned mask, unsigned long long value);
+
+    // The rest is for `races.h`. The thread's place in its block, plus 1024 times the block's place in the grid.
+    unsigned long long identity;
+    // Ticks whenever threads meet. `met` is when this one last did, in each scope.
+    unsigned long long clock, met[3];
+    void* static_shared;
+    unsigned long long static_bytes, shared_bytes, stack_bytes;
+    bool loses_update;
 };
 
 extern "C" { offlow_emulator offlow_emulator_state; }
@@ -66,8 +76,9 @@ inline int __syncthreads_count(int vote) { return offlow_emulated::wait(offlow_e
 inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
 inline int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }
 inline void __syncwarp(unsigned mask = ~0u) { offlow_emulated::wait(offlow_emulated::WARP, mask); }
-inline void __threadfence() {}
-inline void __threadfence_block() {}
+// Threads that signal through memory order themselves, so all that came before a fence counts as ordered.
+OFFLOW_UNWATCHED inline void __threadfence() { offlow_emulator_state.met[offlow_emulated::GRID] = ++offlow_emulator_state.clock; }
+inline void __threadfence_block() { __threadfence(); }
 inline void __nanosleep(unsigned) {}
 
 template <class T> T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
@@ -99,7 +110,7 @@ inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote
 inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
 
 #define OFFLOW_EMULATED_ATOMIC(name, result) \
-    template <class T> T name(T* at, typename offlow_emulated::Same<T>::type value) { \
+    template <class T> OFFLOW_UNWATCHED T name(T* at, typename offlow_emulated::Same<T>::type value) { \
         const T old = *at; \
         *at = result; \
         return old; \
@@ -114,7 +125,7 @@ OFFLOW_EMULATED_ATOMIC(atomicXor, old ^ value)
 OFFLOW_EMULATED_ATOMIC(atomicExch, value)
 OFFLOW_EMULATED_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 
-template <class T, class U, class V> T atomicCAS(T* at, U expected, V value) {
+template <class T, class U, class V> OFFLOW_UNWATCHED T atomicCAS(T* at, U expected, V value) {
     const T old = *at;
     if (old == T(expected)) *at = T(value);
     return old;

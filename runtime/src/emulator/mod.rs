@@ -32,7 +32,8 @@ const MOST_SHARED_BYTES: u32 = 227 << 10;
 
 /// The kernels as C++ for the host, each with a function that unpacks its arguments.
 pub(crate) fn source(kernels: &Kernels) -> String {
-    let mut text = format!("{}{}\n", include_str!("emulator.h"), kernels.source(0..kernels.list.len()));
+    let mut text =
+        [include_str!("emulator.h"), include_str!("races.h"), &kernels.source(0..kernels.list.len()), "\n"].concat();
     for (position, Kernel { name, parameter_types, .. }) in kernels.list.iter().enumerate() {
         let arguments = parameter_types.iter().enumerate().map(|(at, ty)| format!("*({ty}*)offlow_arguments[{at}]"));
         let arguments = arguments.collect::<Vec<_>>().join(", ");

@@ -3,7 +3,7 @@
 //! Threads that wait for each other are fibers. A block runs to its end before the next starts, except that in a
 //! cooperative launch it gives way at each barrier across the grid.
 
-use super::POISON;
+use super::{MOST_THREADS_IN_A_BLOCK, POISON};
 use crate::processor::Launch;
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -25,6 +25,23 @@ pub(super) struct State {
     lanes: *const u64,
     fiber: *const Yielder<u32, Meeting>,
     wait: extern "C" fn(*const Yielder<u32, Meeting>, c_int, u32, u64) -> u32,
+    identity: u64,
+    clock: u64,
+    met: Met,
+    static_shared: *mut u8,
+    static_bytes: usize,
+    shared_bytes: usize,
+    stack_bytes: usize,
+    loses_update: bool,
+}
+
+/// When a thread last met the others in each scope, by the state's clock.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Met {
+    warp: u64,
+    block: u64,
+    grid: u64,
 }
 
 /// Unpacks a kernel's arguments, and runs it as one thread.
@@ -58,6 +75,7 @@ struct Thread {
     fiber: Coroutine<u32, Meeting, (), DefaultStack>,
     yielder: *const Yielder<u32, Meeting>,
     status: Status,
+    met: Met,
 }
 
 impl Thread {
@@ -71,7 +89,8 @@ impl Thread {
 }
 
 struct Block {
-    index: [u32; 3],
+    /// In the grid.
+    position: usize,
     threads: Vec<Thread>,
     /// What each thread brought to its warp's last meeting.
     lanes: Vec<u64>,
@@ -110,34 +129,70 @@ impl Scheduler<'_> {
     /// The pointers must be those of one loaded library, and the arguments those of the kernel.
     pub unsafe fn run(mut self, needs_fibers: bool) -> Result<(), String> {
         let Launch { grid: grid_size, block: block_size, cooperative, .. } = *self.launch;
-        let (zero, shared) = ([0; 3], std::ptr::null_mut());
-        let state =
-            State { thread: zero, block: zero, block_size, grid_size, shared, lanes: null(), fiber: null(), wait };
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: the caller vouches for the pointer. The library starts it as zeros.
+        let clock = unsafe { (*self.state).clock } + 1;
+        let state = State {
+            thread: [0; 3],
+            block: [0; 3],
+            block_size,
+            grid_size,
+            shared: std::ptr::null_mut(),
+            lanes: null(),
+            fiber: null(),
+            wait,
+            identity: 0,
+            clock,
+            met: Met { grid: clock, ..Met::default() },
+            static_shared: self.static_shared.cast(),
+            static_bytes: self.static_shared.len(),
+            shared_bytes: self.launch.shared_bytes as usize,
+            stack_bytes: STACK_BYTES,
+            loses_update: false,
+        };
+        // SAFETY: as above.
         unsafe { self.state.write(state) };
-        let mut indices = scrambled(volume(grid_size)).map(|position| unflattened(position, grid_size));
+        let mut positions = scrambled(volume(grid_size));
         match (needs_fibers, cooperative) {
-            (false, _) => indices.try_for_each(|index| self.run_plainly(index)),
-            (true, false) => indices.try_for_each(|index| self.run_together([index])),
-            (true, true) => self.run_together(indices),
+            (false, _) => positions.for_each(|position| self.run_plainly(position)),
+            (true, false) => positions.try_for_each(|position| self.run_together([position]))?,
+            (true, true) => self.run_together(positions)?,
         }
-    }
-
-    fn run_plainly(&mut self, index: [u32; 3]) -> Result<(), String> {
-        let mut block = self.block(index);
-        self.enter(&mut block);
-        for position in scrambled(volume(self.launch.block)) {
-            // SAFETY: `run`'s caller vouches for all three.
-            unsafe {
-                (*self.state).thread = unflattened(position, self.launch.block);
-                (self.body)(self.launch.arguments);
+        // SAFETY: as above.
+        match unsafe { (*self.state).loses_update } {
+            true => {
+                Err("would lose updates: threads change one element with no atomic, and no barrier between them".into())
             }
+            false => Ok(()),
         }
-        Ok(())
     }
 
-    fn run_together(&mut self, indices: impl IntoIterator<Item = [u32; 3]>) -> Result<(), String> {
-        let mut blocks: Vec<_> = indices.into_iter().map(|index| self.block(index)).collect();
+    /// The time of a meeting that ends now.
+    fn tick(&mut self) -> u64 {
+        // SAFETY: `run`'s caller vouches for the state, and no thread is running.
+        let clock = unsafe { &mut (*self.state).clock };
+        *clock += 1;
+        *clock
+    }
+
+    fn switch_to(&mut self, block: usize, thread: usize) {
+        // SAFETY: as in `tick`.
+        let state = unsafe { &mut *self.state };
+        state.thread = unflattened(thread, self.launch.block);
+        state.identity = block as u64 * u64::from(MOST_THREADS_IN_A_BLOCK) + thread as u64;
+    }
+
+    fn run_plainly(&mut self, position: usize) {
+        let mut block = self.block(position);
+        self.enter(&mut block);
+        for thread in scrambled(volume(self.launch.block)) {
+            self.switch_to(position, thread);
+            // SAFETY: `run`'s caller vouches for both.
+            unsafe { (self.body)(self.launch.arguments) };
+        }
+    }
+
+    fn run_together(&mut self, positions: impl IntoIterator<Item = usize>) -> Result<(), String> {
+        let mut blocks: Vec<_> = positions.into_iter().map(|position| self.block(position)).collect();
         let outcome = blocks.iter_mut().try_for_each(|block| self.start(block)).and_then(|()| self.finish(&mut blocks));
         for mut thread in blocks.into_iter().flat_map(|block| block.threads) {
             // SAFETY: a fiber's stack holds nothing that needs dropping.
@@ -162,12 +217,20 @@ impl Scheduler<'_> {
             }
             let waiting = blocks.iter_mut().flat_map(|block| &mut block.threads).filter(|thread| !thread.is_done());
             waiting.for_each(|thread| thread.status = Status::Ready(0));
+            // SAFETY: as in `tick`.
+            unsafe { (*self.state).met.grid = self.tick() };
         }
     }
 
-    fn block(&self, index: [u32; 3]) -> Block {
+    fn block(&self, position: usize) -> Block {
         let dynamic_shared = vec![u128::from_ne_bytes([POISON; 16]); self.launch.shared_bytes.div_ceil(16) as usize];
-        Block { index, threads: vec![], lanes: vec![], dynamic_shared, saved: vec![POISON; self.static_shared.len()] }
+        Block {
+            position,
+            threads: vec![],
+            lanes: vec![],
+            dynamic_shared,
+            saved: vec![POISON; self.static_shared.len()],
+        }
     }
 
     fn start(&mut self, block: &mut Block) -> Result<(), String> {
@@ -180,7 +243,7 @@ impl Scheduler<'_> {
                 (*state).fiber = yielder;
                 body(arguments);
             });
-            block.threads.push(Thread { fiber, yielder: null(), status: Status::Ready(0) });
+            block.threads.push(Thread { fiber, yielder: null(), status: Status::Ready(0), met: Met::default() });
         }
         block.lanes = vec![0; block.threads.len().next_multiple_of(WARP)];
         Ok(())
@@ -190,7 +253,7 @@ impl Scheduler<'_> {
         // SAFETY: `run`'s caller vouches for the pointers, and no thread is running.
         unsafe {
             (*self.static_shared).copy_from_slice(&block.saved);
-            (*self.state).block = block.index;
+            (*self.state).block = unflattened(block.position, self.launch.grid);
             (*self.state).shared = block.dynamic_shared.as_mut_ptr().cast();
         }
     }
@@ -204,8 +267,11 @@ impl Scheduler<'_> {
                 let end = block.threads.len().min(first + WARP);
                 let (threads, lanes) = (&mut block.threads[first..end], &mut block.lanes[first..first + WARP]);
                 loop {
-                    scrambled(threads.len()).for_each(|lane| self.resume(&mut threads[lane], first + lane, lanes));
-                    if !meet_in_warp(threads, lanes) {
+                    for lane in scrambled(threads.len()) {
+                        self.switch_to(block.position, first + lane);
+                        self.resume(&mut threads[lane], lanes);
+                    }
+                    if !meet_in_warp(threads, lanes, self.tick()) {
                         break;
                     }
                 }
@@ -218,18 +284,21 @@ impl Scheduler<'_> {
             }
             let votes: Option<u64> = live().map(|thread| thread.waits_at(Scope::Block)).sum();
             let votes = votes.ok_or_else(|| {
-                format!("would hang: the threads of block {:?} wait at different barriers", block.index)
+                let index = unflattened(block.position, self.launch.grid);
+                format!("would hang: the threads of block {index:?} wait at different barriers")
             })?;
-            let waiting = block.threads.iter_mut().filter(|thread| !thread.is_done());
-            waiting.for_each(|thread| thread.status = Status::Ready(votes as u32));
+            let now = self.tick();
+            for thread in block.threads.iter_mut().filter(|thread| !thread.is_done()) {
+                (thread.status, thread.met.block) = (Status::Ready(votes as u32), now);
+            }
         }
     }
 
-    fn resume(&mut self, thread: &mut Thread, position: usize, lanes: &[u64]) {
+    fn resume(&mut self, thread: &mut Thread, lanes: &[u64]) {
         let Status::Ready(answer) = thread.status else { return };
         // SAFETY: `run`'s caller vouches for the state.
         unsafe {
-            (*self.state).thread = unflattened(position, self.launch.block);
+            (*self.state).met = Met { grid: (*self.state).met.grid, ..thread.met };
             (*self.state).lanes = lanes.as_ptr();
             (*self.state).fiber = thread.yielder;
             thread.status = match thread.fiber.resume(answer) {
@@ -242,7 +311,7 @@ impl Scheduler<'_> {
 }
 
 /// Lets go each group of lanes whose members have all arrived or ended. Returns whether there was one.
-fn meet_in_warp(threads: &mut [Thread], lanes: &mut [u64]) -> bool {
+fn meet_in_warp(threads: &mut [Thread], lanes: &mut [u64], now: u64) -> bool {
     let mut has_met = false;
     for first in 0..threads.len() {
         let Status::Waiting(Meeting(scope @ Scope::Warp(mask), _)) = threads[first].status else { continue };
@@ -252,7 +321,7 @@ fn meet_in_warp(threads: &mut [Thread], lanes: &mut [u64]) -> bool {
             let present = members.iter().map(|lane| 1 << lane).sum();
             for lane in members {
                 lanes[lane] = threads[lane].waits_at(scope).unwrap_or_default();
-                threads[lane].status = Status::Ready(present);
+                (threads[lane].status, threads[lane].met.warp) = (Status::Ready(present), now);
             }
             has_met = true;
         }

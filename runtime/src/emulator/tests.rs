@@ -2,7 +2,7 @@ use super::*;
 use crate::{HostFlags, Toolchain};
 
 pub(crate) fn emulator(kernels: &Kernels) -> Emulator {
-    let binary = Toolchain::default().shared_object("kernels", &source(kernels), HostFlags::Quick).unwrap();
+    let binary = Toolchain::default().shared_object("kernels", &source(kernels), HostFlags::Watched).unwrap();
     Emulator::new(kernels, &binary).unwrap()
 }
 
@@ -52,6 +52,24 @@ fn a_barrier_orders_shared_memory_and_a_missing_one_shows() {
     assert_eq!(run(reverse, false).unwrap(), each(|i| i ^ 63));
     let unordered = run(&reverse.replace("__syncthreads", "__syncwarp"), false).unwrap();
     assert_eq!(unordered.iter().filter(|&&value| value == -1).count(), ALL / 2);
+}
+
+#[test]
+fn a_missing_atomic_is_caught() {
+    let is_caught = |body: &str| run(body, false).is_err_and(|fault| fault.message.contains("would lose updates"));
+    assert!(is_caught("in[0] += i;"));
+    assert!(is_caught("if (t == 0) in[5] = in[5] * 2;"));
+    assert_eq!(run("atomicAdd(in, 1); out[i] = 0; out[i] += i;", false).unwrap(), each(|i| i));
+
+    let bins = "__shared__ int bins[4]; if (t < 4) bins[t] = 0; __syncthreads();
+        atomicAdd(&bins[t % 4], 1); __syncthreads(); out[i] = bins[t % 4];";
+    assert_eq!(run(bins, false).unwrap(), each(|_| 16));
+    assert!(is_caught(&bins.replace("atomicAdd(&bins[t % 4], 1)", "bins[t % 4] += 1")));
+
+    let in_turn = "__shared__ int sum; if (t == 0) sum = 0;
+        for (int turn = 0; turn < 64; ++turn) { __syncthreads(); if (t == turn) sum += t; }
+        __syncthreads(); out[i] = sum;";
+    assert_eq!(run(in_turn, false).unwrap(), each(|_| 63 * 32));
 }
 
 #[test]

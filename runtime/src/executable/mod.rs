@@ -138,7 +138,8 @@ impl Executable {
             match &backend {
                 Backend::Host => Ok((joined(host)?, None, 0.0)),
                 Backend::Emulator => {
-                    let binary = toolchain.shared_object(&format!("{name}_kernels"), &emulator::source(kernels), flags);
+                    let source = emulator::source(kernels);
+                    let binary = toolchain.shared_object(&format!("{name}_kernels"), &source, HostFlags::Watched);
                     let (host, binary) = (joined(host)?, binary?);
                     costs.count([&binary]);
                     Ok((host, Some(Box::new(Emulator::new(kernels, &binary)?) as Box<dyn Device>), 0.0))

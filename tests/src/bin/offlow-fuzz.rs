@@ -7,7 +7,7 @@ use offlow_tests::random::{Failure, Sample, Stage, check, shrink};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -40,6 +40,25 @@ struct Options {
     /// Print each graph
     #[arg(long)]
     show: bool,
+    /// Build host code with AddressSanitizer and UndefinedBehaviorSanitizer. The first finding ends the run
+    #[arg(long)]
+    sanitize: bool,
+}
+
+/// Runs this command again, in a process that can load sanitized code.
+fn sanitized() -> Outcome<ExitCode> {
+    let library = |name: &str| -> Outcome<String> {
+        let found = Command::new("g++").arg(format!("-print-file-name={name}")).output()?;
+        Ok(String::from_utf8(found.stdout)?.trim().into())
+    };
+    let status = Command::new(std::env::current_exe()?)
+        .args(std::env::args_os().skip(1).filter(|argument| argument != "--sanitize"))
+        .env("CXX", "env -u LD_PRELOAD g++")
+        .env("OFFLOW_CXXFLAGS", "-fsanitize=address,undefined -fno-sanitize-recover=all")
+        .env("LD_PRELOAD", [library("libasan.so")?, library("libubsan.so")?].join(":"))
+        .env("ASAN_OPTIONS", "detect_leaks=0")
+        .status()?;
+    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn stage(name: &str) -> Result<Stage, &'static str> {
@@ -55,6 +74,9 @@ fn main() -> ExitCode {
     // The checks catch a panic and report its message.
     std::panic::set_hook(Box::new(|panic| panic.location().into_iter().for_each(|at| eprintln!("a panic at {at}"))));
     let options = Options::parse();
+    if options.sanitize {
+        return sanitized().expect("g++ and its sanitizers");
+    }
     let (jobs, started) =
         (options.jobs.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from)), Instant::now());
     let progress = Mutex::new(Progress { next: options.from, ..Progress::default() });

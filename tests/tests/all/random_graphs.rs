@@ -30,6 +30,13 @@ fn on_the_cpu() {
 }
 
 #[test]
+fn on_the_cpu_with_sanitizers() {
+    let mut fuzzer = std::process::Command::new(env!("CARGO_BIN_EXE_offlow-fuzz"));
+    let output = fuzzer.args("cpu 16 --from 300 --batch 4 --jobs 1 --sanitize".split(' ')).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+}
+
+#[test]
 fn on_the_emulator() {
     assert_sound(batches(200..245), Stage::Run(Target::Emulated));
 }
