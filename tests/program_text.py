@@ -188,10 +188,10 @@ class Writer:
     def accumulation(self) -> list[str]:
         i, s = self.fresh("i", "s")
         if self.chance(25):
-            step = self.pick(
+            line = self.pick(
                 f"{s} = {s} * 31 + u[{i}]", f"{s} += u[{i}] * v[{i}]", f"{s} = {s} ^ u[{i}]", f"{s} *= u[{i}]"
             )
-            return [f"{s} = v[0]", *nest([self.over(i, "0", "N")], [step]), f"counts[2] = {s}"]
+            return [f"{s} = v[0]", *nest([self.over(i, "0", "N")], [line]), f"counts[2] = {s}"]
         x, y = (f"{name}[{i}]" for name in self.shuffled("abc")[:2])
         best = self.pick("min", "max")
         step = self.dice.choice([

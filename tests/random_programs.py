@@ -113,7 +113,8 @@ def faults(seed: int, targets: list[str], folder: Path) -> list[str]:
     text, dice = program(seed, GENERATION), random.Random(seed)
     sizes = {"N": dice.randint(17, 36), "M": dice.randint(17, 24)}
     given = inputs(text, sizes, seed)
-    wanted, names = copy.deepcopy(given), {"np": np, **sizes}
+    wanted = copy.deepcopy(given)
+    names: dict[str, Any] = {"np": np, **sizes}
     exec(text.for_python(), names)  # noqa: S102  The text is ours, and plain Python is the judge.
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")

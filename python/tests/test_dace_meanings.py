@@ -177,6 +177,18 @@ def test_assigning_one_array_connector_to_another_moves_no_data(target):
     assert (b == 3).all()
 
 
+@pytest.mark.skipif(not IS_DACE2, reason="DaCe 1 cannot parse the program")
+def test_a_subscript_keeps_its_rounding_or_the_graph_is_refused():
+    @dace.program
+    def pick(a: dace.float64[4], x: dace.float64[1]):
+        return a[math.ceil(x[0])]
+
+    arguments = np.arange(4.0), np.array([1.2])
+    assert offlow.compile(pick.to_sdfg(simplify=False), "cpu")(*arguments) == 2
+    with pytest.raises(offlow.Error, match="is a subscript of `a`"):
+        offlow.compile(pick, "cpu")(*arguments)
+
+
 def test_a_symbol_keeps_its_rounding_or_the_graph_is_refused(tmp_path):
     @dace.program
     def rounded(x: dace.float64):

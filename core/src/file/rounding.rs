@@ -5,7 +5,7 @@
 
 use crate::expr::BinaryOp;
 use crate::graph::{Generation, Jump, Region};
-use crate::{Diagnostic, Expr, Name, Result, Sdfg};
+use crate::{DataType, Diagnostic, Expr, Name, Result, Scalar, Sdfg};
 
 /// On a graph: its assignments were put in the file as they were written. Only the Python package can know that.
 const AS_WRITTEN: &str = "_meta_assignments_as_written";
@@ -35,8 +35,8 @@ pub(super) fn spell_out(sdfg: &mut Sdfg) {
 }
 
 /// Visits each assignment of a sum or product of names, not all integers, to an integer symbol of this type.
-fn each_truncation(sdfg: &mut Sdfg, visit: &mut dyn FnMut(&mut Jump, usize, crate::Scalar)) {
-    fn within(region: &mut Region, sdfg: &Sdfg, visit: &mut dyn FnMut(&mut Jump, usize, crate::Scalar)) {
+fn each_truncation(sdfg: &mut Sdfg, visit: &mut dyn FnMut(&mut Jump, usize, Scalar)) {
+    fn within(region: &mut Region, sdfg: &Sdfg, visit: &mut dyn FnMut(&mut Jump, usize, Scalar)) {
         region.blocks.nodes_mut().flat_map(|block| block.regions_mut()).for_each(|inner| within(inner, sdfg, visit));
         for jump in region.blocks.edges_mut() {
             for position in 0..jump.assignments.len() {
@@ -79,6 +79,25 @@ impl Sdfg {
                 "give the program or the SDFG to `offlow.load` in Python, which keeps the rounding, and save that",
             ));
         }
+        self.refuse_float_subscripts()?;
         self.nested().try_for_each(|nested| nested.sdfg.refuse_lost_rounding())
+    }
+
+    /// DaCe 2 also drops a rounding as it simplifies `a[ceil(x)]`, and then cannot compile the graph itself.
+    fn refuse_float_subscripts(&self) -> Result<()> {
+        let is_float = |name: &Name| self.symbols.get(name).and_then(DataType::scalar).is_some_and(Scalar::is_float);
+        if !self.symbols.keys().any(is_float) {
+            return Ok(());
+        }
+        for memlet in self.body.states().flat_map(|state| state.links()).filter_map(|link| link.edge.memlet.as_ref()) {
+            let subscripts = memlet.subset.exprs().filter(|subscript| is_polynomial(subscript));
+            if let Some(symbol) = subscripts.flat_map(Expr::names).find(|name| is_float(name)) {
+                let message = format!("the floating-point symbol `{symbol}` is a subscript of `{}`", memlet.data);
+                return Err(Diagnostic::unsupported(message).help(
+                    "DaCe 2 drops a `floor` or `ceil` there as it simplifies: make the graph with `simplify=False`",
+                ));
+            }
+        }
+        Ok(())
     }
 }

@@ -22,7 +22,7 @@ fn parentheses_keep_the_order_of_operations() {
     let printer = Printer::new(&program, &[]);
     assert_eq!(printer.expr(&(a.clone() - (b.clone() - c.clone()))), "a - (b - c)");
     assert_eq!(printer.expr(&(a.clone() * b.clone() + c.clone() * -2)), "a * b + c * -2");
-    assert_eq!(printer.expr(&Expr::binary(BinaryOp::Shl, 1.into(), a + b)), "1LL << (a + b)");
+    assert_eq!(printer.expr(&Expr::binary(BinaryOp::BitAnd, 1.into(), a + b)), "1 & (a + b)");
 }
 
 #[test]
