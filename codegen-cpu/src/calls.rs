@@ -2,7 +2,8 @@
 
 use offlow_core::{Diagnostic, Fault, Result, Scalar};
 use offlow_loops::cpp::{Printer, harmless};
-use offlow_loops::ir::{Call, CallKind, Expr, Launch, Side, Slab};
+use offlow_loops::ir::{Call, CallKind, Expr, Launch, Program, Side, Slab, Stmt};
+use std::collections::BTreeSet;
 
 pub fn side_name(side: Side) -> &'static str {
     match side {
@@ -44,7 +45,26 @@ pub fn launch(printer: &mut Printer<'_>, launch: &Launch) {
     checked(printer, "launch", &arguments);
 }
 
-pub fn library(printer: &mut Printer<'_>, call: &Call) -> Result<()> {
+/// One of NVIDIA's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DeviceLibrary {
+    Blas,
+    Solver,
+    Fft,
+}
+
+/// A call's routine of `offlow_algebra.h`, the library that it needs on the device, and its arguments that are not matrices.
+fn routine(kind: &CallKind) -> (&'static str, DeviceLibrary, Vec<Expr>) {
+    match kind {
+        CallKind::Gemm { alpha, beta } => ("OFFLOW_GEMM", DeviceLibrary::Blas, vec![alpha.clone(), beta.clone()]),
+        CallKind::Cholesky { lower } => ("OFFLOW_CHOLESKY", DeviceLibrary::Solver, vec![Expr::bool(*lower)]),
+        CallKind::Solve => ("OFFLOW_SOLVE", DeviceLibrary::Solver, vec![]),
+        CallKind::Fft { inverse } => ("OFFLOW_FFT", DeviceLibrary::Fft, vec![Expr::bool(*inverse)]),
+    }
+}
+
+/// The routine, the side and the type, as `offlow_call` has them.
+pub fn identity(call: &Call) -> Result<[&'static str; 3]> {
     let ty = match call.output.origin.buffer.ty.scalar() {
         Some(Scalar::F32) => "OFFLOW_FLOAT32",
         Some(Scalar::F64) => "OFFLOW_FLOAT64",
@@ -52,18 +72,32 @@ pub fn library(printer: &mut Printer<'_>, call: &Call) -> Result<()> {
         Some(Scalar::C128) => "OFFLOW_COMPLEX128",
         _ => return Err(Diagnostic::new(Fault::Internal, "a library is called for a type that it does not have")),
     };
+    Ok([routine(&call.kind).0, side_name(call.side), ty])
+}
+
+pub fn library(printer: &mut Printer<'_>, call: &Call) -> Result<()> {
     let matrices = |slab: &Slab| {
         let [extents, strides] = geometry(printer, slab, 3);
         format!("{{{}, {extents}, {strides}}}", printer.address(&slab.origin))
     };
-    let (inputs, output) = (call.inputs.iter().map(matrices).collect::<Vec<_>>().join(", "), matrices(&call.output));
-    let (function, operands) = match &call.kind {
-        CallKind::Gemm { alpha, beta } => ("gemm", vec![printer.expr(alpha), inputs, printer.expr(beta), output]),
-        CallKind::Cholesky { lower } => ("cholesky", vec![output, lower.to_string()]),
-        CallKind::Solve => ("solve", vec![inputs, output]),
-        CallKind::Fft { inverse } => ("fft", vec![inputs, output, inverse.to_string()]),
-    };
+    let operands: Vec<_> = call.inputs.iter().chain([&call.output]).map(matrices).collect();
+    let mut arguments = vec![format!("{{{}, {{{}}}}}", identity(call)?.join(", "), operands.join(", "))];
+    arguments.extend(routine(&call.kind).2.iter().map(|option| printer.expr(option)));
     printer.comment(&call.origin);
-    checked(printer, function, &[vec![side_name(call.side).into(), ty.into()], operands].concat());
+    checked(printer, "call", &arguments);
     Ok(())
+}
+
+pub fn library_calls(program: &Program) -> Vec<&Call> {
+    let mut calls = vec![];
+    for stmt in &program.body {
+        stmt.walk(&mut |stmt| calls.extend(if let Stmt::Call(call) = stmt { Some(call) } else { None }));
+    }
+    calls
+}
+
+/// Those that the program calls.
+pub fn device_libraries(program: &Program) -> BTreeSet<DeviceLibrary> {
+    let on_device = library_calls(program).into_iter().filter(|call| call.side == Side::Device);
+    on_device.map(|call| routine(&call.kind).1).collect()
 }

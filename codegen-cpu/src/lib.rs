@@ -10,6 +10,7 @@ mod stops;
 mod threads;
 mod vector_math;
 
+pub use calls::{DeviceLibrary, device_libraries};
 pub use project::{Interface, InterfaceParts, Project, with_headers};
 
 use offlow_core::Result;

@@ -32,23 +32,10 @@ inline int launch(const offlow_runtime* runtime, int kernel, const launch_shape&
                            addresses);
 }
 
-typedef const offlow_matrices& matrices;
-
-template <class T>
-inline int gemm(const offlow_runtime* runtime, int side, int type, T alpha, matrices a, matrices b, T beta, matrices c) {
-    return runtime->gemm(runtime->context, side, type, &alpha, &a, &b, &beta, &c);
-}
-
-inline int cholesky(const offlow_runtime* runtime, int side, int type, matrices a, bool lower) {
-    return runtime->cholesky(runtime->context, side, type, &a, lower);
-}
-
-inline int solve(const offlow_runtime* runtime, int side, int type, matrices a, matrices b) {
-    return runtime->solve(runtime->context, side, type, &a, &b);
-}
-
-inline int fft(const offlow_runtime* runtime, int side, int type, matrices from, matrices to, bool inverse) {
-    return runtime->fft(runtime->context, side, type, &from, &to, inverse);
+template <class... Options> inline int call(const offlow_runtime* runtime, offlow_call call, Options... options) {
+    const void* addresses[] = {&options..., nullptr};
+    call.options = addresses;
+    return runtime->call(runtime, &call);
 }
 
 static inline int finish(const offlow_runtime* runtime, int status) {

@@ -36,11 +36,8 @@ impl Graph {
             build.warnings.extend_from_slice(&interface.warnings);
             let names = sources.kernels.list.iter().map(|kernel| kernel.name.as_str()).collect();
             let options = &HostOptions { strict_fp: options.strict_fp, ..HostOptions::default() };
-            make(
-                &Project { program: &program, interface, kernels: (target == Target::Cuda).then_some(names), options },
-                &sources,
-                &mut build,
-            )
+            let (kernels, tuned_blas) = ((target == Target::Cuda).then_some(names), &offlow_runtime::TUNED_BLAS);
+            make(&Project { program: &program, interface, kernels, options, tuned_blas }, &sources, &mut build)
         })?;
         let moved = write_stamped(folder, &files)?;
         let note = |path: &std::path::PathBuf| format!("an earlier release's file is kept as `{}`", path.display());

@@ -1,11 +1,11 @@
 //! The way from a graph to source text.
 
 use crate::{CompileOptions, Diagnostic, Fault, Graph, PassReport, Result, Target, Timing};
-use offlow_codegen_cpu::HostOptions;
+use offlow_codegen_cpu::{DeviceLibrary, HostOptions};
 use offlow_codegen_cuda::{CudaOptions, Module};
 use offlow_core::Sdfg;
 use offlow_loops::LowerOptions;
-use offlow_loops::ir::{CallKind, Program, Side, Stmt};
+use offlow_loops::ir::{Program, Stmt};
 use offlow_runtime::{CudaLibrary, Kernel, Kernels, Sources, file_stem};
 use std::time::Instant;
 
@@ -191,15 +191,12 @@ fn launches(program: &Program, module: &Module) -> Vec<Launch> {
 }
 
 fn device_libraries(program: &Program) -> Vec<CudaLibrary> {
-    let needed = statements(program).into_iter().filter_map(|stmt| match stmt {
-        Stmt::Call(call) if call.side == Side::Device => Some(match call.kind {
-            CallKind::Gemm { .. } => CudaLibrary::Blas,
-            CallKind::Cholesky { .. } | CallKind::Solve => CudaLibrary::Solver,
-            CallKind::Fft { .. } => CudaLibrary::Fft,
-        }),
-        _ => None,
+    let needed = offlow_codegen_cpu::device_libraries(program).into_iter().map(|library| match library {
+        DeviceLibrary::Blas => CudaLibrary::Blas,
+        DeviceLibrary::Solver => CudaLibrary::Solver,
+        DeviceLibrary::Fft => CudaLibrary::Fft,
     });
-    needed.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    needed.collect()
 }
 
 fn map_labels(program: &Program) -> Vec<String> {

@@ -84,7 +84,7 @@ def test_a_gpu_library_builds_with_no_toolkit_and_reports_faults(tmp_path, fake_
 
 def test_a_gpu_library_that_calls_nvidias_libraries_builds(tmp_path, fake_gpu):
     command("build", "bench/graphs/algebra.sdfgz", "-o", tmp_path, OFFLOW_CXXFLAGS="-O0 -Wl,--no-undefined")
-    assert b"cusolverDnXgetrf" in next(tmp_path.glob("lib*.so")).read_bytes()
+    assert b"cusolverDn?getrf" in next(tmp_path.glob("lib*.so")).read_bytes()
 
 
 def test_rust():

@@ -4,8 +4,8 @@
 //! their extents and strides say. Extents are never zero.
 
 use crate::cuda::driver::Context;
-use num_complex::Complex64;
-use offlow_core::{Diagnostic, Fault, Result, Scalar};
+use crate::cuda::math::Libraries;
+use offlow_core::{Diagnostic, Fault, Result};
 use std::ffi::c_void;
 use std::time::Instant;
 
@@ -22,82 +22,13 @@ pub(crate) struct Matrices {
 }
 
 impl Matrices {
-    /// Dense and column-major.
-    pub fn packed(data: Address, extents: [i64; 3]) -> Self {
-        Self { data, extents, strides: [extents[1] * extents[2], 1, extents[1]] }
-    }
-
-    pub fn transposed(mut self) -> Self {
-        self.extents.swap(1, 2);
-        self.strides.swap(1, 2);
-        self
-    }
-
     pub fn count(&self) -> usize {
         self.extents.iter().map(|&extent| extent.max(0) as usize).fold(1, usize::saturating_mul)
     }
 
-    pub fn address(&self, ty: Scalar, index: [i64; 3]) -> Address {
+    pub fn address(&self, element_bytes: usize, index: [i64; 3]) -> Address {
         let offset: i64 = index.iter().zip(self.strides).map(|(index, stride)| index * stride).sum();
-        self.data.wrapping_add_signed(offset as isize * ty.bytes() as isize)
-    }
-
-    /// One matrix of the batch.
-    pub fn item(&self, ty: Scalar, batch: i64) -> Self {
-        Self { data: self.address(ty, [batch, 0, 0]), extents: [1, self.extents[1], self.extents[2]], ..*self }
-    }
-
-    /// The distance between columns, if BLAS can take the matrices as column-major.
-    pub fn leading(&self) -> Option<i32> {
-        let ([_, rows, columns], [_, down, across]) = (self.extents, self.strides);
-        let leading = if columns == 1 { rows } else { across };
-        ((down == 1 || rows == 1) && leading >= rows).then(|| leading.try_into().ok())?
-    }
-
-    /// Whether BLAS must take them as transposed, and their leading dimension.
-    pub fn for_blas(&self) -> Option<(bool, i32)> {
-        self.leading().map(|leading| (false, leading)).or_else(|| Some((true, self.transposed().leading()?)))
-    }
-}
-
-/// Which elements of each matrix are meant. The triangles leave out the diagonal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
-    Whole,
-    Above,
-    Below,
-}
-
-/// `c = alpha a b + beta c`, where `c` is column-major and BLAS can take `a` and `b` as they are.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Product {
-    pub ty: Scalar,
-    pub alpha: Complex64,
-    pub beta: Complex64,
-    pub a: Matrices,
-    pub b: Matrices,
-    pub c: Matrices,
-}
-
-impl Product {
-    /// `m`, `n` and `k`.
-    pub fn sizes(&self) -> [i32; 3] {
-        [self.c.extents[1], self.c.extents[2], self.a.extents[2]].map(|extent| extent as i32)
-    }
-
-    /// How BLAS is to take `a` and `b`, and the leading dimension of `c`.
-    pub fn layouts(&self) -> ((bool, i32), (bool, i32), i32) {
-        let layouts = || Some((self.a.for_blas()?, self.b.for_blas()?, self.c.leading()?));
-        layouts().expect("the table packs what BLAS cannot take")
-    }
-
-    /// `alpha` and `beta` in the product's own type, each at the start of its word.
-    pub fn factors(&self) -> [u128; 2] {
-        [self.alpha, self.beta].map(|factor| {
-            let mut bytes = [0; 16];
-            crate::Number::Complex(factor).store(self.ty, &mut bytes);
-            u128::from_ne_bytes(bytes)
-        })
+        self.data.wrapping_add_signed(offset as isize * element_bytes as isize)
     }
 }
 
@@ -112,23 +43,6 @@ pub(crate) trait Processor: Send {
 
     /// Says that nothing there will be read before it is written again.
     unsafe fn discard(&mut self, _address: Address, _bytes: usize) {}
-
-    /// Copies, or with no source writes zeros.
-    unsafe fn copy(&mut self, ty: Scalar, to: &Matrices, from: Option<&Matrices>, part: Part) -> Result<()>;
-
-    unsafe fn gemm(&mut self, product: &Product) -> Result<()>;
-
-    /// Computes at least the diagonal and what is below it, of one product whose `b` is the transpose of its `a`.
-    unsafe fn syrk(&mut self, product: &Product) -> Result<()>;
-
-    /// Factors one column-major matrix, touching only that triangle.
-    unsafe fn cholesky(&mut self, ty: Scalar, a: &Matrices, lower: bool) -> Result<()>;
-
-    /// Solves for one column-major `b` in place, and spoils the column-major `a`.
-    unsafe fn solve(&mut self, ty: Scalar, a: &Matrices, b: &Matrices) -> Result<()>;
-
-    /// Transforms each column of packed matrices, in place.
-    unsafe fn fft(&mut self, ty: Scalar, data: &Matrices, inverse: bool) -> Result<()>;
 }
 
 /// Rows of `width` bytes, which lie `pitch` apart on the device and end to end on the host.
@@ -192,6 +106,16 @@ pub(crate) trait Device: Processor {
 
     unsafe fn launch(&mut self, launch: &Launch) -> Result<()>;
 
+    /// Fails if it can tell that the operand of a library routine lies outside its memory.
+    fn check_operand(&self, _operand: &Matrices, _element_bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// NVIDIA's, on the present call's stream. `waits` says that the host will wait for their work.
+    fn libraries(&mut self, _waits: bool) -> Result<&mut Libraries> {
+        Err(Diagnostic::new(Fault::Internal, "this device has no libraries"))
+    }
+
     fn wait(&mut self) -> Result<()>;
 
     /// Waits for the work of every stream.
@@ -212,14 +136,6 @@ pub(crate) trait Device: Processor {
 
 pub(crate) fn run_fault(message: impl Into<String>) -> Diagnostic {
     Diagnostic::new(Fault::Run, message)
-}
-
-pub(crate) fn not_positive_definite() -> Diagnostic {
-    run_fault("a Cholesky factorisation failed: the matrix is not positive definite")
-}
-
-pub(crate) fn singular() -> Diagnostic {
-    run_fault("a linear system has no solution: the matrix is singular")
 }
 
 /// As in `1.5 GB`.

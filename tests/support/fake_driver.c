@@ -1,5 +1,5 @@
 // Stands in for NVIDIA's driver, so that all of the way to a GPU but the kernels themselves is tested without one.
-// It has two GPUs. Their memory is the host's, and their kernels do nothing.
+// It has two GPUs. Their memory is the host's, and their kernels do nothing, but for the one that copies matrices.
 //
 // Like the real driver, it refuses work from a thread with no context, and what a stream capture forbids. It also keeps the
 // order that streams and events give to work, and fails a launch that is not ordered after the last one that could use
@@ -222,21 +222,36 @@ int cuModuleLoadData(const void** module, const char* image) {
     *module = image;
     return memcmp(image, "\177ELF", 4) == 0 || strstr(image, ".version") ? unsafe_call() : INVALID_IMAGE;
 }
+
+static const char copy_kernel[] = "offlow_copy_matrices";
+struct matrices { char* data; long extents[3], strides[3]; };
+
+static void copy_matrices(void** arguments) {
+    enum { WHOLE, ABOVE, BELOW };
+    const struct matrices *to = arguments[0], *from = arguments[1];
+    const long bytes = 4 * *(int*)arguments[2], part = *(int*)arguments[3];
+    for (long b = 0; b < to->extents[0]; ++b) for (long i = 0; i < to->extents[1]; ++i) for (long j = 0; j < to->extents[2]; ++j) {
+#define ELEMENT(m) m->data + (b * m->strides[0] + i * m->strides[1] + j * m->strides[2]) * bytes
+        if (part == WHOLE || (part == ABOVE ? i < j : i > j)) from->data ? memcpy(ELEMENT(to), ELEMENT(from), bytes) : memset(ELEMENT(to), 0, bytes);
+    }
+}
+
 int cuModuleGetFunction(const void** function, const void* module, const char* name) {
     NEEDS_CONTEXT;
-    *function = module;
+    *function = strcmp(name, copy_kernel) ? module : copy_kernel;
     return *name ? OK : NOT_FOUND;
 }
 int cuFuncGetAttribute(int* value, int which) { NEEDS_CONTEXT; *value = setting("FAKE_GPU_LOCAL_BYTES", 0); return OK; }
 
-int cuLaunchKernel(void* function, int gx, int gy, int gz, int bx, int by, int bz, int shared_bytes, intptr_t stream) {
+int cuLaunchKernel(void* function, int gx, int gy, int gz, int bx, int by, int bz, int shared_bytes, intptr_t stream, void** arguments) {
     NEEDS_CONTEXT;
     if (getenv("FAKE_GPU_FAULT")) fault = ILLEGAL_ADDRESS;
     if (getenv("FAKE_GPU_BUSY")) is_busy = 1;
+    if (function == copy_kernel) copy_matrices(arguments);
     return streams[number_of(stream)].capture ? add_step((struct step){LAUNCH}) : enqueue(number_of(stream), 1);
 }
-int cuLaunchCooperativeKernel(void* function, int gx, int gy, int gz, int bx, int by, int bz, int shared_bytes, intptr_t stream) {
-    return cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream);
+int cuLaunchCooperativeKernel(void* function, int gx, int gy, int gz, int bx, int by, int bz, int shared_bytes, intptr_t stream, void** arguments) {
+    return cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, arguments);
 }
 
 DOES_NOTHING(cuFuncSetAttribute) DOES_NOTHING(cuModuleUnload) DOES_NOTHING(cuStreamDestroy_v2)

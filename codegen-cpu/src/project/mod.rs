@@ -4,22 +4,30 @@ mod interface;
 
 pub use interface::{Interface, InterfaceParts};
 
+use crate::calls::{DeviceLibrary, device_libraries, identity, library_calls};
 use crate::{HOST_SUPPORT, HostOptions, INCLUDES, RUNTIME_HEADER, definitions};
-use offlow_core::{Result, Scalar};
+use offlow_core::Result;
 use offlow_loops::cpp::PRELUDE;
-use offlow_loops::ir::{CallKind, Program, Side, Stmt};
+use offlow_loops::ir::{Program, Side};
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
-/// The headers that generated code includes: those for the host, then those for a GPU.
-const HEADERS: [(&str, &str); 7] = [
+/// A header's name and its text.
+type Header = (&'static str, &'static str);
+
+/// Those of every project.
+const HOST_HEADERS: [Header; 7] = [
     ("offlow_runtime.h", RUNTIME_HEADER),
     ("offlow_prelude.h", PRELUDE),
     ("offlow_host.h", HOST_SUPPORT),
+    ("offlow_matrices.h", include_str!("../offlow_matrices.h")),
+    ("offlow_algebra.h", include_str!("../offlow_algebra.h")),
     ("offlow_standalone.h", include_str!("offlow_standalone.h")),
     ("offlow_standalone_algebra.h", include_str!("offlow_standalone_algebra.h")),
-    ("offlow_standalone_cuda.h", include_str!("offlow_standalone_cuda.h")),
-    ("offlow_cuda_driver.h", include_str!("offlow_cuda_driver.h")),
 ];
+const CUDA_HEADER: Header = ("offlow_standalone_cuda.h", include_str!("offlow_standalone_cuda.h"));
+/// It stands in for the toolkit, where that is not used.
+const DRIVER_HEADER: Header = ("offlow_cuda_driver.h", include_str!("offlow_cuda_driver.h"));
 
 pub struct Project<'a> {
     /// With launches in place of its device work.
@@ -29,6 +37,8 @@ pub struct Project<'a> {
     /// comes the one that copies matrices, if it calls a library there.
     pub kernels: Option<Vec<&'a str>>,
     pub options: &'a HostOptions,
+    /// The libraries to try for products on the host, in order.
+    pub tuned_blas: &'a [&'a str],
 }
 
 impl Project<'_> {
@@ -36,23 +46,23 @@ impl Project<'_> {
     pub fn files(&self, kernel_source: &str) -> Result<Vec<(String, String)>> {
         let (name, libraries) = (&self.interface.name, device_libraries(self.program));
         let mut files = vec![
-            ("Makefile".into(), makefile(name, self.kernels.as_ref().map(|_| libraries.as_slice()), self.options)),
+            ("Makefile".into(), makefile(name, self.kernels.as_ref().map(|_| &libraries), self.options)),
             (format!("{name}_host.cpp"), self.host()?),
         ];
         files.extend(self.declarations());
         let include = format!("#include \"{name}.h\"\n");
         if self.kernels.is_some() {
             let entry =
-                self.entry(&format!("#include \"{name}_kernels.cu\"\n\n"), |kernel| format!("(const void*){kernel}"));
+                self.entry(&format!("#include \"{name}_kernels.cu\"\n\n"), |kernel| format!("(const void*){kernel}"))?;
             files.extend([
                 (format!("{name}_kernels.cu"), kernel_source.into()),
                 (format!("{name}_entry.cu"), include + &entry),
             ]);
         } else {
-            files.push((format!("{name}_entry.cpp"), include + &self.entry("", str::to_owned)));
+            files.push((format!("{name}_entry.cpp"), include + &self.entry("", str::to_owned)?));
         }
-        let headers = &HEADERS[..if self.kernels.is_some() { 6 } else { 5 }];
-        files.extend(headers.iter().map(|&(name, text)| (name.into(), text.into())));
+        let headers = HOST_HEADERS.into_iter().chain(self.kernels.is_some().then_some(CUDA_HEADER));
+        files.extend(headers.map(|(name, text)| (name.into(), text.into())));
         Ok(files)
     }
 
@@ -76,7 +86,7 @@ impl Project<'_> {
             let _ = writeln!(text, "static const char* const offlow_folders[] = {{{folders}nullptr}};");
             text += "#include \"offlow_cuda_driver.h\"\n";
         }
-        Ok(with_headers(&(text + &self.entry(&self.host()?, |kernel| format!("\"{kernel}\"")))))
+        Ok(with_headers(&(text + &self.entry(&self.host()?, |kernel| format!("\"{kernel}\""))?)))
     }
 
     fn host(&self) -> Result<String> {
@@ -84,31 +94,50 @@ impl Project<'_> {
     }
 
     /// The session's header, then `code`, then the interface's definitions. `handle` spells a kernel for a launch.
-    fn entry(&self, code: &str, handle: fn(&str) -> String) -> String {
-        let algebra =
-            Some(host_routines(self.program)).filter(|&used| used != 0).map(|used| format!("ALGEBRA {used:#06x}"));
-        let parts = algebra.into_iter().chain(device_libraries(self.program).into_iter().map(str::to_uppercase));
-        let switches: String = parts.map(|part| format!("#define OFFLOW_WITH_{part}\n")).collect();
+    fn entry(&self, code: &str, handle: fn(&str) -> String) -> Result<String> {
+        let algebra = self.algebra()?;
         let Some(kernels) = &self.kernels else {
             let definitions = self.interface.definitions("offlow::host_session", "");
-            return format!("{switches}#include \"offlow_standalone.h\"\n\n{code}{definitions}");
+            return Ok(format!("{algebra}#include \"offlow_standalone.h\"\n\n{code}{definitions}"));
         };
         let handles: String = kernels.iter().map(|kernel| format!("    {},\n", handle(kernel))).collect();
         let definitions =
             self.interface.definitions("offlow::cuda_session", &format!("offlow_kernels, {}", kernels.len()));
-        format!(
-            "{switches}#include \"offlow_standalone_cuda.h\"\n\n{code}\
+        Ok(format!(
+            "{algebra}#include \"offlow_standalone_cuda.h\"\n\n{code}\
              static const void* const offlow_kernels[] = {{\n{handles}    nullptr,\n}};\n\n{definitions}"
-        )
+        ))
     }
+
+    /// Includes as much of the library routines as the program calls.
+    fn algebra(&self) -> Result<String> {
+        let calls = library_calls(self.program);
+        let test = |[routine, side, ty]: [&str; 3]| format!("(routine == {routine} && side == {side} && type == {ty})");
+        let tests = calls.iter().map(|call| identity(call).map(test)).collect::<Result<BTreeSet<_>>>()?;
+        let mut text = String::new();
+        if !tests.is_empty() {
+            let _ = writeln!(text, "#define OFFLOW_IS_CALLED {}", Vec::from_iter(tests).join(" || \\\n    "));
+            text += "#include \"offlow_algebra.h\"\n";
+        }
+        if calls.iter().any(|call| call.side == Side::Host) {
+            let names: Vec<_> = self.tuned_blas.iter().map(|name| format!("{name:?}")).collect();
+            let _ = writeln!(text, "#define OFFLOW_TUNED_BLAS {}", names.join(", "));
+            text += "#include \"offlow_standalone_algebra.h\"\n";
+        }
+        Ok(text)
+    }
+}
+
+fn all_headers() -> impl Iterator<Item = Header> {
+    HOST_HEADERS.into_iter().chain([CUDA_HEADER, DRIVER_HEADER])
 }
 
 /// Pastes offlow's own headers into generated code, each once, so that it is one file.
 pub fn with_headers(source: &str) -> String {
-    fn paste(source: &str, waiting: &mut Vec<(&str, &'static str)>, text: &mut String) {
+    fn paste(source: &str, waiting: &mut Vec<Header>, text: &mut String) {
         for line in source.split_inclusive('\n') {
             let included = line.strip_prefix("#include \"").and_then(|rest| rest.trim_end().strip_suffix('"'));
-            match included.filter(|name| HEADERS.iter().any(|(known, _)| known == name)) {
+            match included.filter(|name| all_headers().any(|(known, _)| known == *name)) {
                 Some(name) => {
                     if let Some(position) = waiting.iter().position(|(known, _)| *known == name) {
                         paste(waiting.remove(position).1, waiting, text);
@@ -120,7 +149,7 @@ pub fn with_headers(source: &str) -> String {
         }
     }
     let mut text = String::new();
-    paste(source, &mut HEADERS.to_vec(), &mut text);
+    paste(source, &mut all_headers().collect(), &mut text);
     text
 }
 
@@ -132,45 +161,18 @@ fn literal(bytes: &[u8]) -> String {
     format!("\"{}\"", lines.join("\"\n\""))
 }
 
-/// Four bits for each routine, one for each type in which the program calls it on the host.
-fn host_routines(program: &Program) -> u16 {
-    let mut used = 0;
-    offlow_loops::analysis::walk(&program.body, &mut |stmt| match stmt {
-        Stmt::Call(call) if call.side == Side::Host => {
-            let routine = match call.kind {
-                CallKind::Gemm { .. } => 0,
-                CallKind::Cholesky { .. } => 1,
-                CallKind::Solve => 2,
-                CallKind::Fft { .. } => 3,
-            };
-            let types = [Scalar::F32, Scalar::F64, Scalar::C64, Scalar::C128];
-            let ty = types.into_iter().position(|ty| call.output.origin.buffer.ty == ty.into());
-            used |= ty.map_or(0, |ty| 1 << (4 * routine + ty));
-        }
-        _ => {}
+/// The options that link the libraries. Their functions are found by name, so the linker sees no use of them.
+fn linking(libraries: &BTreeSet<DeviceLibrary>) -> String {
+    let options = libraries.iter().map(|library| match library {
+        DeviceLibrary::Blas => " -lcublas",
+        DeviceLibrary::Solver => " -lcusolver",
+        DeviceLibrary::Fft => " -lcufft",
     });
-    used
-}
-
-fn device_libraries(program: &Program) -> Vec<&'static str> {
-    let mut libraries = vec![];
-    for stmt in &program.body {
-        stmt.walk(&mut |stmt| match stmt {
-            Stmt::Call(call) if call.side == Side::Device => libraries.push(match call.kind {
-                CallKind::Gemm { .. } => "cublas",
-                CallKind::Cholesky { .. } | CallKind::Solve => "cusolver",
-                CallKind::Fft { .. } => "cufft",
-            }),
-            _ => {}
-        });
-    }
-    libraries.sort_unstable();
-    libraries.dedup();
-    libraries
+    (!libraries.is_empty()).then_some(" -Xlinker --no-as-needed").into_iter().chain(options).collect()
 }
 
 /// `libraries` is `None` for a program with no device side.
-fn makefile(name: &str, libraries: Option<&[&str]>, options: &HostOptions) -> String {
+fn makefile(name: &str, libraries: Option<&BTreeSet<DeviceLibrary>>, options: &HostOptions) -> String {
     let (contract, fused) = if options.strict_fp { ("off", "false") } else { ("fast", "true") };
     let host = format!(
         "# `make` builds lib{name}.so, which {name}.h describes.\n\
@@ -187,10 +189,9 @@ fn makefile(name: &str, libraries: Option<&[&str]>, options: &HostOptions) -> St
         Some(libraries) => (
             "NVCC ?= nvcc\n# With no GPU at hand, name one, such as ARCH=sm_90.\nARCH ?= native\nNVCCFLAGS ?= -O3\n"
                 .to_owned(),
-            libraries.iter().fold(
-                "$(NVCC) -arch=$(ARCH) -shared -Xlinker -Bsymbolic -Xcompiler -fopenmp -o $@ $^ $(LDFLAGS) -ldl"
-                    .to_owned(),
-                |command, library| format!("{command} -l{library}"),
+            format!(
+                "$(NVCC) -arch=$(ARCH) -shared -Xlinker -Bsymbolic -Xcompiler -fopenmp -o $@ $^ $(LDFLAGS) -ldl{}",
+                linking(libraries)
             ),
             format!(
                 "{name}_entry.cu {name}_kernels.cu $(HEADERS)\n\t$(NVCC) -std=c++17 -arch=$(ARCH) --fmad={fused} \

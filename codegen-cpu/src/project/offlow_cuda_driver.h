@@ -1,12 +1,12 @@
-// As much of the CUDA runtime and of its libraries as offlow_standalone_cuda.h calls, over the driver. All is loaded
-// when it is first used, so that the library builds with no toolkit and loads on any machine.
+// As much of the CUDA runtime as offlow_standalone_cuda.h calls, over the driver. That and NVIDIA's libraries are loaded
+// when they are first used, so that the library builds with no toolkit and loads on any machine.
 //
 // Before it stand `offlow_images`, the compiled kernels in order of preference, and `offlow_folders`, where the
 // libraries lay when it was built. Each list ends in a null pointer.
 #pragma once
 #define OFFLOW_OVER_DRIVER
+#include "offlow_runtime.h"
 
-#include <cstdint>
 #include <cstdlib>
 #include <dlfcn.h>
 #include <map>
@@ -36,54 +36,67 @@ void* open_library(const char* newer, const char* older) {
     return nullptr;
 }
 
-// Defines a function that calls the library's `symbol`, with parameters of the types that follow.
-#define OFFLOW_IMPORT(library, name, symbol, ...) \
+void* driver_function(const char* name) {
+    // Without its version, the name is often that of a toolkit's stub.
+    static void* const driver = open_library(nullptr, "libcuda.so.1");
+    return driver ? dlsym(driver, name) : nullptr;
+}
+
+template <int Library> void* opened(const char* newer, const char* older) {
+    static void* const library = open_library(newer, older);
+    return library;
+}
+
+void* library_function(int which, const char* name) {
+    void* library = which == OFFLOW_CUBLAS     ? opened<OFFLOW_CUBLAS>("libcublas.so.13", "libcublas.so.12")
+                    : which == OFFLOW_CUSOLVER ? opened<OFFLOW_CUSOLVER>("libcusolver.so.12", "libcusolver.so.11")
+                                               : opened<OFFLOW_CUFFT>("libcufft.so.12", "libcufft.so.11");
+    return library ? dlsym(library, name) : nullptr;
+}
+
+// Defines a function that calls the driver's `symbol`, with parameters of the types that follow.
+#define OFFLOW_IMPORT(name, symbol, ...) \
     template <class... Arguments> int name(Arguments... arguments) { \
-        static void* const handle = ::offlow::open_library(library); \
-        static const auto function = (int (*)(__VA_ARGS__))(handle ? dlsym(handle, symbol) : nullptr); \
+        static const auto function = (int (*)(__VA_ARGS__))::offlow::driver_function(symbol); \
         return function ? function(arguments...) : ::offlow::not_found; \
     }
 
-// Without its version, the name is often that of a toolkit's stub.
-#define OFFLOW_CUDA nullptr, "libcuda.so.1"
-OFFLOW_IMPORT(OFFLOW_CUDA, cuDriverGetVersion, "cuDriverGetVersion", int*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuInit, "cuInit", unsigned)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuGetErrorString, "cuGetErrorString", int, const char**)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuDeviceGetCount, "cuDeviceGetCount", int*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", void**, int)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuCtxGetCurrent, "cuCtxGetCurrent", void**)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuCtxPushCurrent, "cuCtxPushCurrent_v2", void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuCtxGetDevice, "cuCtxGetDevice", int*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuModuleLoadData, "cuModuleLoadData", void**, const void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuModuleGetFunction, "cuModuleGetFunction", void**, void*, const char*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuFuncSetAttribute, "cuFuncSetAttribute", void*, int, int)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuStreamGetCaptureInfo, "cuStreamGetCaptureInfo_v2", void*, int*, unsigned long long*, void*, void*,
-              void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuMemcpyHtoDAsync, "cuMemcpyHtoDAsync_v2", void*, const void*, size_t, void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuMemcpyDtoHAsync, "cuMemcpyDtoHAsync_v2", void*, const void*, size_t, void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuMemcpy2DAsync, "cuMemcpy2DAsync_v2", const void*, void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuLaunchKernel, "cuLaunchKernel", void*, unsigned, unsigned, unsigned, unsigned, unsigned,
+OFFLOW_IMPORT(cuDriverGetVersion, "cuDriverGetVersion", int*)
+OFFLOW_IMPORT(cuInit, "cuInit", unsigned)
+OFFLOW_IMPORT(cuGetErrorString, "cuGetErrorString", int, const char**)
+OFFLOW_IMPORT(cuDeviceGetCount, "cuDeviceGetCount", int*)
+OFFLOW_IMPORT(cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", void**, int)
+OFFLOW_IMPORT(cuCtxGetCurrent, "cuCtxGetCurrent", void**)
+OFFLOW_IMPORT(cuCtxPushCurrent, "cuCtxPushCurrent_v2", void*)
+OFFLOW_IMPORT(cuCtxGetDevice, "cuCtxGetDevice", int*)
+OFFLOW_IMPORT(cuModuleLoadData, "cuModuleLoadData", void**, const void*)
+OFFLOW_IMPORT(cuModuleGetFunction, "cuModuleGetFunction", void**, void*, const char*)
+OFFLOW_IMPORT(cuFuncSetAttribute, "cuFuncSetAttribute", void*, int, int)
+OFFLOW_IMPORT(cuStreamGetCaptureInfo, "cuStreamGetCaptureInfo_v2", void*, int*, unsigned long long*, void*, void*, void*)
+OFFLOW_IMPORT(cuMemcpyHtoDAsync, "cuMemcpyHtoDAsync_v2", void*, const void*, size_t, void*)
+OFFLOW_IMPORT(cuMemcpyDtoHAsync, "cuMemcpyDtoHAsync_v2", void*, const void*, size_t, void*)
+OFFLOW_IMPORT(cuMemcpy2DAsync, "cuMemcpy2DAsync_v2", const void*, void*)
+OFFLOW_IMPORT(cuLaunchKernel, "cuLaunchKernel", void*, unsigned, unsigned, unsigned, unsigned, unsigned,
               unsigned, unsigned, void*, void**, void**)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuLaunchCooperativeKernel, "cuLaunchCooperativeKernel", void*, unsigned, unsigned, unsigned,
+OFFLOW_IMPORT(cuLaunchCooperativeKernel, "cuLaunchCooperativeKernel", void*, unsigned, unsigned, unsigned,
               unsigned, unsigned, unsigned, unsigned, void*, void**)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaDeviceGetAttribute, "cuDeviceGetAttribute", int*, int, int)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode", int*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaEventCreateWithFlags, "cuEventCreate", void**, unsigned)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaEventRecordWithFlags, "cuEventRecordWithFlags", void*, void*, unsigned)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaEventSynchronize, "cuEventSynchronize", void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaEventDestroy, "cuEventDestroy_v2", void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaStreamCreateWithFlags, "cuStreamCreate", void**, unsigned)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaStreamWaitEvent, "cuStreamWaitEvent", void*, void*, unsigned)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaStreamDestroy, "cuStreamDestroy_v2", void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaStreamSynchronize, "cuStreamSynchronize", void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaMalloc, "cuMemAlloc_v2", void**, size_t)
-OFFLOW_IMPORT(OFFLOW_CUDA, cuMemFree, "cuMemFree_v2", void*)
-OFFLOW_IMPORT(OFFLOW_CUDA, cudaMemsetAsync, "cuMemsetD8Async", void*, unsigned char, size_t, void*)
+OFFLOW_IMPORT(cudaDeviceGetAttribute, "cuDeviceGetAttribute", int*, int, int)
+OFFLOW_IMPORT(cudaThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode", int*)
+OFFLOW_IMPORT(cudaEventCreateWithFlags, "cuEventCreate", void**, unsigned)
+OFFLOW_IMPORT(cudaEventRecordWithFlags, "cuEventRecordWithFlags", void*, void*, unsigned)
+OFFLOW_IMPORT(cudaEventSynchronize, "cuEventSynchronize", void*)
+OFFLOW_IMPORT(cudaEventDestroy, "cuEventDestroy_v2", void*)
+OFFLOW_IMPORT(cudaStreamCreateWithFlags, "cuStreamCreate", void**, unsigned)
+OFFLOW_IMPORT(cudaStreamWaitEvent, "cuStreamWaitEvent", void*, void*, unsigned)
+OFFLOW_IMPORT(cudaStreamDestroy, "cuStreamDestroy_v2", void*)
+OFFLOW_IMPORT(cudaStreamSynchronize, "cuStreamSynchronize", void*)
+OFFLOW_IMPORT(cudaMalloc, "cuMemAlloc_v2", void**, size_t)
+OFFLOW_IMPORT(cuMemFree, "cuMemFree_v2", void*)
+OFFLOW_IMPORT(cudaMemsetAsync, "cuMemsetD8Async", void*, unsigned char, size_t, void*)
 
 typedef int cudaError_t, cudaStreamCaptureMode, cudaStreamCaptureStatus;
 typedef void *cudaStream_t, *cudaEvent_t;
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
-enum cudaDataType { CUDA_R_32F = 0, CUDA_R_64F = 1, CUDA_C_32F = 4, CUDA_C_64F = 5 };
 const int cudaSuccess = 0, cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaDevAttrMultiProcessorCount = 16;
 const int cudaStreamNonBlocking = 1, cudaStreamCaptureStatusNone = 0, cudaStreamCaptureModeRelaxed = 2;
 const int cudaEventDisableTiming = 2, cudaEventWaitExternal = 1, cudaEventRecordExternal = 1;
@@ -171,42 +184,6 @@ int cudaLaunchCooperativeKernel(const void* name, dim3 grid, dim3 block, void** 
     const int status = find_kernel(name, &function);
     return status ? status : cuLaunchCooperativeKernel(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments);
 }
-
-typedef void *cublasHandle_t, *cusolverDnHandle_t;
-typedef int cublasFillMode_t, cufftHandle;
-typedef void cufftComplex, cufftDoubleComplex;
-const int CUBLAS_OP_N = 0, CUBLAS_OP_T = 1, CUBLAS_FILL_MODE_LOWER = 0, CUBLAS_COMPUTE_32F = 68, CUBLAS_COMPUTE_64F = 70;
-const int CUBLAS_GEMM_DEFAULT = -1, CUFFT_C2C = 0x29, CUFFT_Z2Z = 0x69, CUFFT_FORWARD = -1, CUFFT_INVERSE = 1;
-
-#define OFFLOW_CUBLAS "libcublas.so.13", "libcublas.so.12"
-OFFLOW_IMPORT(OFFLOW_CUBLAS, cublasCreate, "cublasCreate_v2", void**)
-OFFLOW_IMPORT(OFFLOW_CUBLAS, cublasDestroy, "cublasDestroy_v2", void*)
-OFFLOW_IMPORT(OFFLOW_CUBLAS, cublasSetStream, "cublasSetStream_v2", void*, void*)
-OFFLOW_IMPORT(OFFLOW_CUBLAS, cublasGemmStridedBatchedEx, "cublasGemmStridedBatchedEx", void*, int, int, int, int, int,
-              const void*, const void*, int, int, long long, const void*, int, int, long long, const void*, void*, int, int,
-              long long, int, int, int)
-
-#define OFFLOW_CUSOLVER "libcusolver.so.12", "libcusolver.so.11"
-OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnCreate, "cusolverDnCreate", void**)
-OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnDestroy, "cusolverDnDestroy", void*)
-OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnSetStream, "cusolverDnSetStream", void*, void*)
-OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnXgetrf_bufferSize, "cusolverDnXgetrf_bufferSize", void*, void*, int64_t, int64_t,
-              int, const void*, int64_t, int, size_t*, size_t*)
-OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnXpotrf_bufferSize, "cusolverDnXpotrf_bufferSize", void*, void*, int, int64_t, int,
-              const void*, int64_t, int, size_t*, size_t*)
-OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnXgetrf, "cusolverDnXgetrf", void*, void*, int64_t, int64_t, int, void*, int64_t,
-              int64_t*, int, void*, size_t, void*, size_t, int*)
-OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnXpotrf, "cusolverDnXpotrf", void*, void*, int, int64_t, int, void*, int64_t, int,
-              void*, size_t, void*, size_t, int*)
-OFFLOW_IMPORT(OFFLOW_CUSOLVER, cusolverDnXgetrs, "cusolverDnXgetrs", void*, void*, int, int64_t, int64_t, int, const void*,
-              int64_t, const int64_t*, int, void*, int64_t, int*)
-
-#define OFFLOW_CUFFT "libcufft.so.12", "libcufft.so.11"
-OFFLOW_IMPORT(OFFLOW_CUFFT, cufftPlan1d, "cufftPlan1d", int*, int, int, int)
-OFFLOW_IMPORT(OFFLOW_CUFFT, cufftDestroy, "cufftDestroy", int)
-OFFLOW_IMPORT(OFFLOW_CUFFT, cufftSetStream, "cufftSetStream", int, void*)
-OFFLOW_IMPORT(OFFLOW_CUFFT, cufftExecC2C, "cufftExecC2C", int, void*, void*, int)
-OFFLOW_IMPORT(OFFLOW_CUFFT, cufftExecZ2Z, "cufftExecZ2Z", int, void*, void*, int)
 
 }  // namespace
 }  // namespace offlow

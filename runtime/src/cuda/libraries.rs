@@ -152,6 +152,12 @@ impl Loaded {
         library.map(Self).map_err(|error| Diagnostic::new(Fault::Missing, format!("cannot load {}", reason(&error))))
     }
 
+    /// Of a function, for code that knows its type.
+    pub fn address(&self, name: &str) -> Result<usize> {
+        // SAFETY: any symbol is an address, and it is not called here.
+        unsafe { self.function::<*const ()>(name) }.map(|address| address as usize)
+    }
+
     /// # Safety
     /// `F` must be the type of a pointer to that function.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {

@@ -5,22 +5,19 @@
 mod api;
 pub(crate) mod driver;
 pub(crate) mod libraries;
-mod math;
+pub(crate) mod math;
 mod staging;
 mod streams;
 
-use crate::processor::{
-    Address, Device, Launch, Matrices, Part, Processor, Product, Rows, not_positive_definite, readable_bytes,
-    run_fault, singular,
-};
+use crate::processor::{Address, Device, Launch, Processor, Rows, readable_bytes, run_fault};
 use crate::{Binary, Kernel, Kernels};
 use cudarc::driver::sys::CUfunction_attribute::*;
 use driver::{Context, Gpu, check, driver};
 use libraries::CudaLibrary;
-use math::{Handle, PIVOTS_OFFSET, Transforms};
-use offlow_core::{Diagnostic, Fault, Result, Scalar};
+use math::Libraries;
+use offlow_core::{Diagnostic, Result};
 use staging::Staging;
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::{CString, c_int};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr::null_mut;
@@ -31,8 +28,6 @@ use streams::{Event, OwnStream, Queue, wait_for};
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 /// The local memory that a context has set aside for each thread from the start.
 const DEFAULT_LOCAL_BYTES: usize = 1 << 10;
-/// With fewer rows, half a product has too few tiles to fill a GPU, and the whole is faster.
-const SYRK_ROWS: i64 = 1024;
 
 /// The kernel that library calls need beside them.
 pub fn copy_kernel() -> Kernels {
@@ -55,11 +50,7 @@ pub(crate) struct Cuda {
     modules: Vec<usize>,
     /// The program's kernels, and then [`copy_kernel`] if the program calls libraries.
     functions: Vec<Function>,
-    blas: Option<Handle>,
-    solver: Option<Handle>,
-    transforms: Option<Transforms>,
-    /// cuSOLVER's verdict with its pivots, and its workspace.
-    solver_memory: [Growing; 2],
+    libraries: Libraries,
     held: ManuallyDrop<Held>,
     /// Whether calls have anything on the device in common.
     calls_share_memory: bool,
@@ -84,9 +75,7 @@ impl Cuda {
         let context = context.map_or_else(|| gpu.primary_context(), Ok)?;
         let _entered = context.enter()?;
         // SAFETY: the context is current.
-        let handle = |which| libraries.contains(&which).then(|| unsafe { Handle::new(which) }).transpose();
-        let (blas, solver) = (handle(CudaLibrary::Blas)?, handle(CudaLibrary::Solver)?);
-        let transforms = libraries.contains(&CudaLibrary::Fft).then(Transforms::new).transpose()?;
+        let opened = unsafe { Libraries::open(libraries)? };
         let held =
             Held { queue: Queue::new()?, staging: Staging::default(), clock: [Event::timed()?, Event::timed()?] };
         Ok(Self {
@@ -94,10 +83,7 @@ impl Cuda {
             context,
             modules: vec![],
             functions: vec![],
-            blas,
-            solver,
-            transforms,
-            solver_memory: Default::default(),
+            libraries: opened,
             held: ManuallyDrop::new(held),
             // A library's handle has a workspace.
             calls_share_memory: !libraries.is_empty(),
@@ -148,14 +134,6 @@ impl Cuda {
         Err(Diagnostic::unsupported(format!("a call that {what} cannot be captured in a CUDA graph"))
             .help("pass every array on the device; the explanation gives the cause of each copy"))
     }
-
-    /// Waits for cuSOLVER's verdict at `info`.
-    unsafe fn has_factored(&mut self, info: Address) -> Result<bool> {
-        let mut verdict: c_int = 0;
-        // SAFETY: both are of one integer.
-        unsafe { self.download(Rows::one(info, &raw mut verdict as Address, size_of::<c_int>()))? };
-        Ok(verdict == 0)
-    }
 }
 
 fn allocate(bytes: usize) -> Result<Address> {
@@ -172,38 +150,6 @@ fn allocate(bytes: usize) -> Result<Address> {
         .help("use smaller sizes, or keep some work on the host with `--host-map` or `--host-data`"))
 }
 
-/// All the work that uses the memory must be on the stream, or be waited for by it.
-unsafe fn free(address: Address, stream: usize) {
-    // SAFETY: the caller vouches for both.
-    unsafe {
-        api::cuStreamSynchronize(stream);
-        api::cuMemFree_v2(address);
-    }
-}
-
-/// Device memory that is replaced when it is too small. No captured graph uses it.
-#[derive(Default)]
-struct Growing(Option<(Address, usize)>);
-
-impl Growing {
-    fn at_least(&mut self, bytes: usize, stream: usize) -> Result<Address> {
-        if let Some((address, _)) = self.0.filter(|&(_, held)| held >= bytes) {
-            return Ok(address);
-        }
-        self.release(stream);
-        Ok(self.0.insert((allocate(bytes)?, bytes)).0)
-    }
-
-    fn release(&mut self, stream: usize) {
-        // SAFETY: it was allocated here, and the stream is the present call's.
-        self.0.take().inspect(|&(address, _)| unsafe { free(address, stream) });
-    }
-}
-
-fn opened<T>(library: &mut Option<T>) -> Result<&mut T> {
-    library.as_mut().ok_or_else(|| Diagnostic::new(Fault::Internal, "the program calls a library that it did not list"))
-}
-
 impl Processor for Cuda {
     fn allocate(&mut self, bytes: usize) -> Result<Address> {
         self.calls_share_memory = true;
@@ -214,7 +160,10 @@ impl Processor for Cuda {
     unsafe fn free(&mut self, address: Address, _: usize) {
         if !self.is_lent && self.held.queue.join().is_ok() {
             // SAFETY: the caller vouches for the address, and the stream now follows every earlier call.
-            unsafe { free(address, self.stream()) }
+            unsafe {
+                api::cuStreamSynchronize(self.stream());
+                api::cuMemFree_v2(address);
+            }
         }
     }
 
@@ -228,75 +177,6 @@ impl Processor for Cuda {
             apart.map_or(Ok(()), |_apart| driver!(cuStreamSynchronize(stream), "clearing memory on the GPU"))
         }
     }
-
-    unsafe fn copy(&mut self, ty: Scalar, to: &Matrices, from: Option<&Matrices>, part: Part) -> Result<()> {
-        let kernel = self.functions.len() - 1;
-        // SAFETY: the caller vouches for the matrices.
-        with_copy_launch(kernel, ty, to, from, part, |launch| unsafe { self.launch(launch) })
-    }
-
-    unsafe fn gemm(&mut self, product: &Product) -> Result<()> {
-        // SAFETY: the caller vouches for the matrices.
-        unsafe { opened(&mut self.blas)?.on(self.held.queue.stream)?.gemm(product) }
-    }
-
-    unsafe fn syrk(&mut self, product: &Product) -> Result<()> {
-        // SAFETY: the caller vouches for the matrices.
-        unsafe {
-            let blas = opened(&mut self.blas)?.on(self.held.queue.stream)?;
-            if product.c.extents[1] < SYRK_ROWS { blas.gemm(product) } else { blas.syrk(product) }
-        }
-    }
-
-    unsafe fn cholesky(&mut self, ty: Scalar, a: &Matrices, lower: bool) -> Result<()> {
-        self.refuse_capture("checks a factorisation on the host")?;
-        let (stream, [info, workspace]) = (self.held.queue.stream, &mut self.solver_memory);
-        let info = info.at_least(PIVOTS_OFFSET, stream)?;
-        // SAFETY: the caller vouches for the matrix.
-        unsafe {
-            opened(&mut self.solver)?
-                .on(stream)?
-                .cholesky(ty, a, lower, info, |bytes| workspace.at_least(bytes, stream))?;
-            self.has_factored(info)?.then_some(()).ok_or_else(not_positive_definite)
-        }
-    }
-
-    unsafe fn solve(&mut self, ty: Scalar, a: &Matrices, b: &Matrices) -> Result<()> {
-        self.refuse_capture("checks a factorisation on the host")?;
-        let (stream, [info, workspace]) = (self.held.queue.stream, &mut self.solver_memory);
-        let info = info.at_least(PIVOTS_OFFSET + a.extents[1] as usize * size_of::<c_int>(), stream)?;
-        // SAFETY: the caller vouches for the matrices.
-        unsafe {
-            opened(&mut self.solver)?.on(stream)?.solve(ty, a, b, info, |bytes| workspace.at_least(bytes, stream))?;
-            self.has_factored(info)?.then_some(()).ok_or_else(singular)
-        }
-    }
-
-    unsafe fn fft(&mut self, ty: Scalar, data: &Matrices, inverse: bool) -> Result<()> {
-        // SAFETY: the caller vouches for the matrices.
-        unsafe { opened(&mut self.transforms)?.run(self.held.queue.stream, ty, data, inverse) }
-    }
-}
-
-/// Hands `start` the launch of [`copy_kernel`] that makes this copy.
-pub(crate) fn with_copy_launch(
-    kernel: usize,
-    ty: Scalar,
-    to: &Matrices,
-    from: Option<&Matrices>,
-    part: Part,
-    start: impl FnOnce(&Launch) -> Result<()>,
-) -> Result<()> {
-    // A square block uses whole sectors of memory whichever way each side runs.
-    const SIDE: u64 = 16;
-    let (mut to, mut from) = (*to, from.copied().unwrap_or(Matrices { data: 0, ..*to }));
-    let (mut words, mut part) = (ty.bytes() as c_int / 4, part as c_int);
-    let mut arguments: [*mut c_void; 4] =
-        [(&raw mut to).cast(), (&raw mut from).cast(), (&raw mut words).cast(), (&raw mut part).cast()];
-    let [batches, rows, columns] = to.extents.map(|extent| extent as u64);
-    let grid = [rows.div_ceil(SIDE), columns.div_ceil(SIDE).min(65535), batches.min(65535)].map(|blocks| blocks as u32);
-    let block = [SIDE as u32, SIDE as u32, 1];
-    start(&Launch { kernel, grid, block, shared_bytes: 0, cooperative: false, arguments: arguments.as_mut_ptr() })
 }
 
 impl Device for Cuda {
@@ -309,8 +189,7 @@ impl Device for Cuda {
     }
 
     fn own_bytes(&self) -> usize {
-        let workspaces: usize = self.solver_memory.iter().filter_map(|memory| Some(memory.0?.1)).sum();
-        workspaces + self.local_bytes.saturating_sub(DEFAULT_LOCAL_BYTES) * self.gpu.resident_threads as usize
+        self.local_bytes.saturating_sub(DEFAULT_LOCAL_BYTES) * self.gpu.resident_threads as usize
     }
 
     unsafe fn begin_call(&mut self, stream: usize) -> Result<()> {
@@ -366,6 +245,14 @@ impl Device for Cuda {
         check(status, format_args!("launching `{name}` as {:?} blocks of {:?}", launch.grid, launch.block))
     }
 
+    fn libraries(&mut self, waits: bool) -> Result<&mut Libraries> {
+        if waits {
+            self.refuse_capture("checks a factorisation on the host")?;
+        }
+        self.libraries.stream = self.stream();
+        Ok(&mut self.libraries)
+    }
+
     fn wait(&mut self) -> Result<()> {
         // SAFETY: whoever set the stream vouched for it.
         unsafe { wait_for(self.stream()) }
@@ -397,12 +284,10 @@ impl Drop for Cuda {
         if self.wait_for_all().is_err() {
             return;
         }
-        self.solver_memory.iter_mut().for_each(|memory| memory.release(0));
         // SAFETY: all of these are this device's and are not used again, and the GPU is idle.
         unsafe {
             ManuallyDrop::drop(&mut self.held);
-            [self.blas.take(), self.solver.take()].into_iter().flatten().for_each(|handle| drop(handle.destroy()));
-            self.transforms.take().map(|transforms| transforms.destroy());
+            _ = std::mem::take(&mut self.libraries).destroy();
             self.modules.iter().for_each(|&module| _ = api::cuModuleUnload(module));
         }
     }

@@ -5,11 +5,11 @@
 mod scheduler;
 
 use crate::host::Cpu;
-use crate::processor::{Address, Device, Launch, Matrices, Part, Processor, Product, Rows, run_fault};
+use crate::processor::{Address, Device, Launch, Matrices, Processor, Rows, run_fault};
 use crate::{Binary, Kernel, Kernels};
 use corosensei::stack::DefaultStack;
 use libloading::Library;
-use offlow_core::{Diagnostic, Fault, Result, Scalar};
+use offlow_core::{Diagnostic, Fault, Result};
 use scheduler::{Body, Scheduler, State};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -86,21 +86,6 @@ impl Emulator {
             return Err(run_fault("a copy between host and device was given device memory for the host's"));
         }
         Ok(())
-    }
-
-    /// The host's routines stand in for the device's libraries, on operands that are checked to be the device's.
-    fn library<'a>(&self, ty: Scalar, operands: impl IntoIterator<Item = &'a Matrices>) -> Result<Cpu> {
-        let is_inside = |operand: &Matrices| {
-            let corner = |far: fn(i64) -> bool| {
-                operand.address(
-                    ty,
-                    [0, 1, 2].map(|axis| if far(operand.strides[axis]) { operand.extents[axis] - 1 } else { 0 }),
-                )
-            };
-            self.holds(corner(i64::is_negative)..corner(i64::is_positive) + ty.bytes(), 0)
-        };
-        let fault = || run_fault("a library call on the device reaches outside the device's memory");
-        operands.into_iter().all(is_inside).then_some(Cpu).ok_or_else(fault)
     }
 
     fn guards_are_whole(&self) -> bool {
@@ -195,36 +180,6 @@ impl Processor for Emulator {
         // SAFETY: the caller vouches for the range.
         unsafe { write_bytes(address as *mut u8, POISON, bytes) }
     }
-
-    unsafe fn copy(&mut self, ty: Scalar, to: &Matrices, from: Option<&Matrices>, part: Part) -> Result<()> {
-        // SAFETY: the operands are checked.
-        unsafe { self.library(ty, from.into_iter().chain([to]))?.copy(ty, to, from, part) }
-    }
-
-    unsafe fn gemm(&mut self, product: &Product) -> Result<()> {
-        // SAFETY: the operands are checked.
-        unsafe { self.library(product.ty, [&product.a, &product.b, &product.c])?.gemm(product) }
-    }
-
-    unsafe fn syrk(&mut self, product: &Product) -> Result<()> {
-        // SAFETY: the operands are checked.
-        unsafe { self.library(product.ty, [&product.a, &product.c])?.syrk(product) }
-    }
-
-    unsafe fn cholesky(&mut self, ty: Scalar, a: &Matrices, lower: bool) -> Result<()> {
-        // SAFETY: the operand is checked.
-        unsafe { self.library(ty, [a])?.cholesky(ty, a, lower) }
-    }
-
-    unsafe fn solve(&mut self, ty: Scalar, a: &Matrices, b: &Matrices) -> Result<()> {
-        // SAFETY: the operands are checked.
-        unsafe { self.library(ty, [a, b])?.solve(ty, a, b) }
-    }
-
-    unsafe fn fft(&mut self, ty: Scalar, data: &Matrices, inverse: bool) -> Result<()> {
-        // SAFETY: the operand is checked.
-        unsafe { self.library(ty, [data])?.fft(ty, data, inverse) }
-    }
 }
 
 impl Device for Emulator {
@@ -252,6 +207,17 @@ impl Device for Emulator {
         outcome.map_err(|fault| run_fault(format!("the kernel `{}` {fault}", self.kernels[launch.kernel].0.name)))
     }
 
+    fn check_operand(&self, operand: &Matrices, element_bytes: usize) -> Result<()> {
+        let corner = |far: fn(i64) -> bool| {
+            let index = [0, 1, 2].map(|axis| if far(operand.strides[axis]) { operand.extents[axis] - 1 } else { 0 });
+            operand.address(element_bytes, index)
+        };
+        let is_inside = self.holds(corner(i64::is_negative)..corner(i64::is_positive) + element_bytes, 0);
+        is_inside
+            .then_some(())
+            .ok_or_else(|| run_fault("a library call on the device reaches outside the device's memory"))
+    }
+
     fn wait(&mut self) -> Result<()> {
         Ok(())
     }
@@ -262,4 +228,4 @@ fn each_row(rows: Rows, copy: impl Fn(*mut u8, *mut u8)) {
 }
 
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{HostFlags, Toolchain};
 
-pub(crate) fn emulator(kernels: &Kernels) -> Emulator {
+fn emulator(kernels: &Kernels) -> Emulator {
     let binary = Toolchain::default().shared_object("kernels", &source(kernels), HostFlags::Watched).unwrap();
     Emulator::new(kernels, &binary).unwrap()
 }
@@ -102,4 +102,16 @@ fn what_would_hang_or_corrupt_a_gpu_is_an_error() {
     ] {
         assert!(run(body, true).unwrap_err().message.contains(complaint), "{body}");
     }
+}
+
+#[test]
+fn a_copy_or_an_operand_past_an_allocation_is_an_error() {
+    let mut device = emulator(&Kernels::default());
+    let (data, host) = (device.allocate(32).unwrap(), [0_u8; 40]);
+    // SAFETY: the emulator checks the device's side.
+    let outcome = unsafe { device.upload(Rows::one(data, host.as_ptr() as usize, 40)) };
+    assert!(outcome.unwrap_err().message.contains("outside the device's memory"));
+    let operand = |strides| Matrices { data, extents: [1, 2, 2], strides };
+    assert!(device.check_operand(&operand([0, 1, 2]), 8).is_ok());
+    assert!([[0, 1, 3], [0, -1, 2]].into_iter().all(|strides| device.check_operand(&operand(strides), 8).is_err()));
 }

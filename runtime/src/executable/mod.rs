@@ -125,6 +125,7 @@ impl Backend {
 impl Executable {
     /// Compiles host code and kernels side by side, while the GPU is being made ready.
     pub fn build(sources: Sources, backend: Backend, toolchain: &Toolchain) -> Result<(Self, Costs)> {
+        let copying = if sources.libraries.is_empty() { Kernels::default() } else { cuda::copy_kernel() };
         let Sources { name, host, kernels, .. } = &sources;
         let mut costs = Costs { cache_hit: true, ..Costs::default() };
         let flags = match backend {
@@ -138,6 +139,7 @@ impl Executable {
             match &backend {
                 Backend::Host => Ok((joined(host)?, None, 0.0)),
                 Backend::Emulator => {
+                    let kernels = &Kernels { list: [&kernels.list[..], &copying.list].concat(), ..kernels.clone() };
                     let source = emulator::source(kernels);
                     let binary = toolchain.shared_object(&format!("{name}_kernels"), &source, HostFlags::Watched);
                     let (host, binary) = (joined(host)?, binary?);
@@ -147,9 +149,8 @@ impl Executable {
                 Backend::Cuda(gpu) => {
                     let (context, libraries) = (gpu.callers_context(), &sources.libraries);
                     let opened = scope.spawn(move || (Cuda::open(gpu.clone(), context, libraries), started.elapsed()));
-                    let helper = (!libraries.is_empty()).then(|| {
-                        spawn(scope, || toolchain.device_code("copy_matrices", &cuda::copy_kernel(), &gpu.arch))
-                    });
+                    let helper = (!libraries.is_empty())
+                        .then(|| spawn(scope, || toolchain.device_code("copy_matrices", &copying, &gpu.arch)));
                     let own = toolchain.device_code(name, kernels, &gpu.arch);
                     let (host, own, helper) = (joined(host)?, own?, helper.map_or(Ok(vec![]), joined)?);
                     costs.count(own.iter().chain(&helper).map(|(_, binary)| binary));
@@ -158,7 +159,7 @@ impl Executable {
                     let (mut cuda, idle_s) = (cuda?, compiled.elapsed().as_secs_f64());
                     costs.setup_s = setup.as_secs_f64();
                     cuda.load(kernels, &own)?;
-                    cuda.load(&cuda::copy_kernel(), &helper)?;
+                    cuda.load(&copying, &helper)?;
                     Ok((host, Some(Box::new(cuda) as Box<dyn Device>), idle_s))
                 }
             }
@@ -170,7 +171,7 @@ impl Executable {
         let entry = unsafe { library.get::<Entry>("offlow_run") };
         let entry = *entry.map_err(|error| Diagnostic::new(Fault::Internal, crate::compile::reason(&error)))?;
         costs.build_s = started.elapsed().as_secs_f64() - idle_s;
-        let session = Session::new(device, sources.kernels.list);
+        let session = Session::new(device, sources.kernels.list.into_iter().chain(copying.list).collect());
         Ok((Self { signature: sources.signature, backend, session, entry, has_graph_code, _library: library }, costs))
     }
 

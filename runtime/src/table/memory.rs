@@ -6,10 +6,8 @@ use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Slot {
-    /// Numbered by the program.
+    /// Numbered by the program, or if negative, by its library routines.
     Program(i32),
-    /// For an operand that a library cannot take as it is.
-    Scratch(u8),
     /// For the argument at this position, when the program takes it on the device but the caller has it on the host.
     Argument(usize),
 }

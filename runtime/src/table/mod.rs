@@ -2,9 +2,9 @@
 //!
 //! Every function of the table trusts the program for its pointers, as the program is trusted for its own accesses.
 
-mod algebra;
 mod memory;
 mod profile;
+mod routines;
 mod transfer;
 
 pub(crate) use memory::{Memory, Slot};
@@ -12,18 +12,18 @@ pub(crate) use profile::Profile;
 pub use profile::{Activity, ProfileEntry};
 
 use crate::host::Cpu;
-use crate::processor::{Address, Device, Launch, Matrices, Product, run_fault};
-use crate::{Interrupt, Kernel, Number, interrupt};
-use offlow_core::{Diagnostic, Fault, Name, Result, Scalar};
+use crate::processor::{Address, Device, Launch, run_fault};
+use crate::{Interrupt, Kernel, interrupt};
+use offlow_core::{Diagnostic, Fault, Name, Result};
 use profile::Work;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
-use std::slice::from_raw_parts;
 use std::time::Instant;
 use transfer::{Axis, Transfer};
 
 const DEVICE: c_int = 1;
-const TYPES: [Scalar; 4] = [Scalar::F32, Scalar::F64, Scalar::C64, Scalar::C128];
+/// `OFFLOW_COPY_KERNEL`.
+const COPY_KERNEL: c_int = -1;
 /// The most blocks along each axis of a grid.
 const GRID_LIMITS: [i64; 3] = [i32::MAX as i64, 65535, 65535];
 
@@ -42,12 +42,17 @@ pub struct Counters {
 pub(crate) struct Session {
     pub host: Memory<Cpu>,
     pub device: Option<Memory<dyn Device>>,
+    /// The last copies matrices, if the program calls a library on the device.
     kernels: Vec<Kernel>,
     pub counters: Counters,
     /// If present, each piece of work is waited for and timed.
     pub profile: Option<Profile>,
     /// Where the arguments lie on the host, to name copies in the profile.
     pub named: Vec<(Name, Range<Address>)>,
+    /// Whether a library routine is running, whose launches and copies are not counted or timed apart.
+    in_routine: bool,
+    /// The work that is being timed, with its side and its start.
+    timed: Option<(Work, c_int, Instant)>,
     fault: Option<Diagnostic>,
     state: State,
 }
@@ -81,11 +86,8 @@ pub(crate) struct Table {
         c_int,
     ) -> c_int,
     launch: extern "C" fn(&mut Session, c_int, &[i64; 3], &[u32; 3], u32, c_int, *mut *mut c_void) -> c_int,
-    gemm: extern "C" fn(&mut Session, c_int, c_int, Pointer<u8>, &Matrices, &Matrices, Pointer<u8>, &Matrices) -> c_int,
-    cholesky: extern "C" fn(&mut Session, c_int, c_int, &Matrices, c_int) -> c_int,
-    solve: extern "C" fn(&mut Session, c_int, c_int, &Matrices, &Matrices) -> c_int,
-    fft: extern "C" fn(&mut Session, c_int, c_int, &Matrices, &Matrices, c_int) -> c_int,
     fail: extern "C" fn(&mut Session, Pointer<c_char>) -> c_int,
+    routines: routines::Table,
 }
 
 /// `offlow_run`.
@@ -95,7 +97,18 @@ impl Session {
     pub fn new(device: Option<Box<dyn Device>>, kernels: Vec<Kernel>) -> Self {
         let (host, device) = (Memory::new(Box::new(Cpu)), device.map(Memory::new));
         let (counters, state) = Default::default();
-        Self { host, device, kernels, counters, profile: None, named: vec![], fault: None, state }
+        Self {
+            host,
+            device,
+            kernels,
+            counters,
+            profile: None,
+            named: vec![],
+            in_routine: false,
+            timed: None,
+            fault: None,
+            state,
+        }
     }
 
     /// # Safety
@@ -103,6 +116,7 @@ impl Session {
     pub unsafe fn call(&mut self, entry: Entry, arguments: &[Address]) -> Result<()> {
         self.counters = Counters::default();
         let multiprocessors = self.device.as_ref().map_or(0, |device| device.processor.multiprocessors() as c_int);
+        let has_gpu = self.device.as_ref().is_some_and(|device| device.processor.context().is_some());
         // The table's functions borrow the whole session.
         let mut state = std::mem::take(&mut self.state);
         let table = Table {
@@ -113,11 +127,8 @@ impl Session {
             reserve,
             transfer,
             launch,
-            gemm,
-            cholesky,
-            solve,
-            fft,
             fail,
+            routines: routines::Table::new(has_gpu),
         };
         // SAFETY: the caller vouches for the arguments, and the table outlives the call.
         let status = unsafe { entry(&table, arguments.as_ptr()) };
@@ -141,31 +152,54 @@ impl Session {
         self.device.as_mut().ok_or_else(|| Diagnostic::new(Fault::Internal, "a program for the CPU asked for a device"))
     }
 
-    /// Does a piece of work, timed if a profile is being taken, and gives the status that the program expects.
+    /// Does a piece of work on the device, and gives the status that the program expects.
     fn perform(
         &mut self,
-        side: c_int,
         describe: impl FnOnce(&Self) -> Work,
-        work: impl FnOnce(&mut Self) -> Result<()>,
+        work: impl FnOnce(&mut dyn Device) -> Result<()>,
     ) -> c_int {
-        let outcome = if self.profile.is_some() { self.timed(side, describe(self), work) } else { work(self) };
+        let is_own = !self.in_routine;
+        let outcome = || {
+            if is_own {
+                self.start_clock(DEVICE, describe)?;
+            }
+            work(&mut *self.device()?.processor)?;
+            if is_own { self.stop_clock() } else { Ok(()) }
+        };
+        let outcome = outcome();
+        self.status(outcome)
+    }
+
+    /// This and [`Self::stop_clock`] do nothing unless a profile is being taken.
+    fn start_clock(&mut self, side: c_int, describe: impl FnOnce(&Self) -> Work) -> Result<()> {
+        self.timed = None;
+        if self.profile.is_some() {
+            let work = describe(self);
+            if side == DEVICE {
+                self.device()?.processor.start_clock()?;
+            }
+            self.timed = Some((work, side, Instant::now()));
+        }
+        Ok(())
+    }
+
+    fn stop_clock(&mut self) -> Result<()> {
+        let Some((work, side, started)) = self.timed.take() else { return Ok(()) };
+        let seconds = match side {
+            DEVICE => self.device()?.processor.stop_clock(started).map_err(|fault| fault.within(&work.name, ""))?,
+            _ => started.elapsed().as_secs_f64(),
+        };
+        self.profile.get_or_insert_default().add(work, seconds);
+        Ok(())
+    }
+
+    fn status(&mut self, outcome: Result<()>) -> c_int {
         outcome.map_or_else(|fault| self.fail(fault), |()| 0)
     }
 
-    fn timed(&mut self, side: c_int, described: Work, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        if side == DEVICE {
-            self.device()?.processor.start_clock()?;
-        }
-        let started = Instant::now();
-        work(self)?;
-        let seconds = match side {
-            DEVICE => {
-                self.device()?.processor.stop_clock(started).map_err(|fault| fault.within(&described.name, ""))?
-            }
-            _ => started.elapsed().as_secs_f64(),
-        };
-        self.profile.get_or_insert_default().add(described, seconds);
-        Ok(())
+    /// Null after a fault.
+    fn pointer(&mut self, outcome: Result<Address>) -> Address {
+        outcome.map_err(|fault| self.fail(fault)).unwrap_or(0)
     }
 
     fn fail(&mut self, fault: Diagnostic) -> c_int {
@@ -192,7 +226,7 @@ extern "C" fn reserve(session: &mut Session, slot: c_int, side: c_int, bytes: i6
         DEVICE => session.device().and_then(|device| device.reserve(slot, bytes, zeroed)),
         _ => session.host.reserve(slot, bytes, zeroed),
     };
-    reserved.map_err(|fault| session.fail(fault)).unwrap_or(0)
+    session.pointer(reserved)
 }
 
 #[allow(clippy::too_many_arguments, reason = "the header fixes them")]
@@ -221,13 +255,14 @@ extern "C" fn transfer(
     });
     let axes: Vec<_> = axes.collect();
     let elements: usize = axes.iter().map(|axis| axis.extent).product();
-    match elements {
-        0 => return 0,
-        1 => session.counters.scalar_copies += 1,
-        _ => session.counters.array_copies += 1,
-    }
     let bytes = (elements * element_bytes) as u64;
-    session.counters.bytes_copied += bytes;
+    if elements == 0 {
+        return 0;
+    } else if !session.in_routine {
+        let Counters { scalar_copies, array_copies, bytes_copied, .. } = &mut session.counters;
+        *(if elements == 1 { scalar_copies } else { array_copies }) += 1;
+        *bytes_copied += bytes;
+    }
     let describe = |session: &Session| {
         let argument = session.named.iter().find(|(_, range)| range.contains(&host));
         let unnamed = if elements == 1 { "a scalar" } else { "a temporary" };
@@ -236,7 +271,7 @@ extern "C" fn transfer(
     };
     let transfer = Transfer { device, host, axes, element_bytes, upload };
     // SAFETY: the program vouches for the box.
-    session.perform(DEVICE, describe, |session| unsafe { transfer.run(&mut *session.device()?.processor) })
+    session.perform(describe, |device| unsafe { transfer.run(device) })
 }
 
 extern "C" fn launch(
@@ -251,13 +286,13 @@ extern "C" fn launch(
     if grid.iter().any(|&blocks| blocks <= 0) {
         return 0;
     }
-    let kernel = kernel as usize;
+    let kernel = if kernel == COPY_KERNEL { session.kernels.len() - 1 } else { kernel as usize };
     if grid.iter().zip(GRID_LIMITS).any(|(&blocks, limit)| blocks > limit) {
         let name = &session.kernels[kernel].name;
         return session
             .fail(run_fault(format!("the kernel `{name}` needs {grid:?} blocks, and a GPU allows {GRID_LIMITS:?}")));
     }
-    session.counters.launches += 1;
+    session.counters.launches += u64::from(!session.in_routine);
     let (grid, cooperative) = (grid.map(|blocks| blocks as u32), cooperative != 0);
     let launch = Launch { kernel, grid, block: *block, shared_bytes, cooperative, arguments };
     let describe = |session: &Session| {
@@ -265,78 +300,10 @@ extern "C" fn launch(
         Work { name: name.clone(), kind: Activity::Kernel, bytes: *bytes }
     };
     // SAFETY: the program vouches for the arguments.
-    session.perform(DEVICE, describe, |session| unsafe { session.device()?.processor.launch(&launch) })
-}
-
-/// Calls a method of the memory on one side, as a library call on these operands.
-macro_rules! library_call {
-    ($session:ident, $side:ident, $ty:ident, $operands:expr, $method:ident($($argument:expr),*)) => {{
-        $session.counters.launches += u64::from($side == DEVICE);
-        let describe = |_: &Session| library_work(stringify!($method), $ty, &$operands);
-        // SAFETY: the program vouches for the matrices.
-        $session.perform($side, describe, |session| unsafe {
-            if $side == DEVICE { session.device()?.$method($($argument),*) } else { session.host.$method($($argument),*) }
-        })
-    }};
-}
-
-fn library_work(routine: &str, ty: Scalar, operands: &[&Matrices]) -> Work {
-    let shapes = operands.iter().map(|operand| match operand.extents {
-        [1, rows, columns] => format!("{rows}x{columns}"),
-        [batch, rows, columns] => format!("{batch}x{rows}x{columns}"),
-    });
-    let bytes = operands.iter().map(|operand| (operand.count() * ty.bytes()) as u64).sum();
-    Work {
-        name: format!("{routine}({})", shapes.collect::<Vec<_>>().join(", ")),
-        kind: Activity::Library,
-        bytes: Some(bytes),
-    }
-}
-
-#[allow(clippy::too_many_arguments, reason = "the header fixes them")]
-extern "C" fn gemm(
-    session: &mut Session,
-    side: c_int,
-    ty: c_int,
-    alpha: Pointer<u8>,
-    a: &Matrices,
-    b: &Matrices,
-    beta: Pointer<u8>,
-    c: &Matrices,
-) -> c_int {
-    let ty = TYPES[ty as usize];
-    // SAFETY: each factor is one value of that type.
-    let [alpha, beta] =
-        [alpha, beta].map(|factor| Number::load(ty, unsafe { from_raw_parts(factor, ty.bytes()) }).complex());
-    library_call!(session, side, ty, [a, b, c], gemm(Product { ty, alpha, beta, a: *a, b: *b, c: *c }))
-}
-
-extern "C" fn cholesky(session: &mut Session, side: c_int, ty: c_int, a: &Matrices, lower: c_int) -> c_int {
-    let ty = TYPES[ty as usize];
-    library_call!(session, side, ty, [a], cholesky(ty, a, lower != 0))
-}
-
-extern "C" fn solve(session: &mut Session, side: c_int, ty: c_int, a: &Matrices, b: &Matrices) -> c_int {
-    let ty = TYPES[ty as usize];
-    library_call!(session, side, ty, [a, b], solve(ty, a, b))
-}
-
-extern "C" fn fft(
-    session: &mut Session,
-    side: c_int,
-    ty: c_int,
-    from: &Matrices,
-    to: &Matrices,
-    inverse: c_int,
-) -> c_int {
-    let ty = TYPES[ty as usize];
-    library_call!(session, side, ty, [from, to], fft(ty, from, to, inverse != 0))
+    session.perform(describe, |device| unsafe { device.launch(&launch) })
 }
 
 extern "C" fn fail(session: &mut Session, message: Pointer<c_char>) -> c_int {
     // SAFETY: the message is a C string.
     session.fail(run_fault(unsafe { CStr::from_ptr(message) }.to_string_lossy()))
 }
-
-#[cfg(test)]
-mod tests;
