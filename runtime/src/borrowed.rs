@@ -1,6 +1,6 @@
 //! Arguments that stay in the caller's memory, on either side.
 
-use crate::processor::Address;
+use crate::system::Address;
 use crate::{Array, Layout, Number};
 use cudarc::driver::{CudaSlice, DevicePtr, DevicePtrMut};
 use offlow_core::Scalar;

@@ -5,12 +5,10 @@
 
 use crate::cuda::driver::Context;
 use crate::cuda::math::Libraries;
+use crate::system::Address;
 use offlow_core::{Diagnostic, Fault, Result};
 use std::ffi::c_void;
 use std::time::Instant;
-
-/// Of a byte on either side.
-pub type Address = usize;
 
 /// `offlow_matrices`: extents and strides are (batch, row, column), in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,15 +130,4 @@ pub(crate) trait Device: Processor {
     fn stop_clock(&mut self, started: Instant) -> Result<f64> {
         Ok(started.elapsed().as_secs_f64())
     }
-}
-
-pub(crate) fn run_fault(message: impl Into<String>) -> Diagnostic {
-    Diagnostic::new(Fault::Run, message)
-}
-
-/// As in `1.5 GB`.
-pub fn readable_bytes(bytes: u64) -> String {
-    let units = [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)];
-    let unit = units.into_iter().find(|(_, size)| bytes as f64 >= *size);
-    unit.map_or_else(|| format!("{bytes} B"), |(name, size)| format!("{:.1} {name}", bytes as f64 / size))
 }

@@ -1,7 +1,7 @@
 //! Generated files in a folder of the user's. Each ends in a stamp with its checksum, by which a later run knows that
 //! offlow wrote it and that no one has edited it. No other file is replaced.
 
-use crate::compile::io_fault;
+use crate::system::io_fault;
 use offlow_core::{Diagnostic, Fault, Result, write_whole};
 use sha2::{Digest, Sha256};
 use std::io::{ErrorKind, Write};

@@ -3,9 +3,7 @@
 use crate::{
     Pass, Step, expand_library_nodes, flatten_structures, implied, maps, no_such, offload, parallel, simplify,
 };
-use offlow_core::data::Side;
-use offlow_core::{Diagnostic, Fault, Result, Sdfg};
-use std::borrow::Cow;
+use offlow_core::{Diagnostic, Fault, Result};
 
 /// Every pass, in the order that `offlow passes` lists them.
 pub const PASSES: &[Pass] = &[
@@ -29,29 +27,6 @@ pub const PASSES: &[Pass] = &[
     offload::WRAP_FREE_TASKLETS,
     offload::FORCE_ON_HOST,
 ];
-
-/// The steps that tidy a graph and find the parallelism that suits one side, before it is placed or compiled.
-/// `reorder` lets floating-point sums change their order.
-pub(crate) fn simplification(side: Side, reorder: bool) -> Vec<Step> {
-    // A few trips do not pay for a launch, and are best unrolled where they are.
-    let mut loops = parallel::LOOP_TO_MAP.step().with("reorder", reorder).with("shortest", 17).with("scans", true);
-    // These trade the order of memory, or more work, for threads.
-    for goal in ["columns", "wavefronts"] {
-        loops = loops.with(goal, side == Side::Device);
-    }
-    // Lowering looks through the nested graphs inside maps by itself.
-    vec![simplify::SIMPLIFY.step(), simplify::INLINE.step().with("in_maps", false), loops]
-}
-
-/// The passes that placement and code generation cannot do without. They run first, even with `--no-simplify`.
-pub(crate) const NORMALIZATION: &[Pass] = &[flatten_structures::PASS, implied::PASS, expand_library_nodes::NEEDED];
-
-/// The graph as it is called and interpreted: with members in the place of structures, and with nothing implied.
-pub fn flattened(sdfg: &Sdfg) -> Result<Cow<'_, Sdfg>> {
-    let mut flat = sdfg.clone();
-    let changed = flatten_structures::run(&mut flat)? | implied::run(&mut flat)?;
-    Ok(if changed { Cow::Owned(flat) } else { Cow::Borrowed(sdfg) })
-}
 
 /// Parses `NAME` or `NAME:KEY=VALUE,KEY=VALUE`. A pass that lists the key `*` takes any key.
 impl std::str::FromStr for Step {

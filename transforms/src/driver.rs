@@ -5,6 +5,9 @@ use offlow_core::validate::validate;
 use offlow_core::{Diagnostic, Fault, Result, Sdfg};
 use std::time::Instant;
 
+/// The name of the pass after which work may be on another side than its data.
+pub(crate) const PLACING_WORK: &str = "place-work";
+
 /// When the driver validates the graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -82,7 +85,7 @@ impl Driver<'_> {
         }
         self.reports.push(PassReport { pass, changed, seconds: started.elapsed().as_secs_f64(), notes });
         self.watcher.iter_mut().filter(|_| changed).for_each(|watch| watch(pass, sdfg));
-        self.may_be_misplaced |= pass == crate::offload::PLACE_WORK.name;
+        self.may_be_misplaced |= pass == PLACING_WORK;
         if changed && self.validation == Validation::Each {
             self.validate(sdfg, &format!("pass `{pass}`"))?;
         }

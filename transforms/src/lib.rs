@@ -11,9 +11,10 @@ mod maps;
 mod offload;
 mod parallel;
 mod pass;
+mod pipeline;
 mod simplify;
 
-pub use catalog::{PASSES, flattened};
+pub use catalog::PASSES;
 pub use driver::{PassReport, Validation, Watcher, run_passes};
 pub use extract::{Cutout, cutout, reduce};
 pub use offload::{
@@ -21,3 +22,4 @@ pub use offload::{
     prepare_for_host,
 };
 pub use pass::{Notes, Options, Pass, Step, no_such};
+pub use pipeline::flattened;

@@ -1,6 +1,6 @@
 //! The nodes and edges inside a state.
 
-use super::{Id, Library, Sdfg};
+use super::{Id, Library, Schedule, Sdfg};
 use crate::expr::{Code, Combiner};
 use crate::{Container, DataType, Expr, Extra, Name, Range, Subset};
 use indexmap::IndexMap;
@@ -92,27 +92,6 @@ pub enum Passing {
     Window,
     /// At the first element of the outer container; the memlet is only a summary.
     Whole,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
-pub enum Schedule {
-    #[default]
-    Default,
-    Sequential,
-    #[strum(to_string = "CPU_Multicore")]
-    CpuMulticore,
-    #[strum(to_string = "CPU_Persistent")]
-    CpuPersistent,
-    #[strum(to_string = "GPU_Device", serialize = "GPU_Default")]
-    GpuDevice,
-    #[strum(to_string = "GPU_ThreadBlock")]
-    GpuThreadBlock,
-    #[strum(to_string = "GPU_ThreadBlock_Dynamic")]
-    GpuThreadBlockDynamic,
-    #[strum(to_string = "GPU_Persistent")]
-    GpuPersistent,
-    #[strum(default)]
-    Other(Name),
 }
 
 /// With no memlet, an edge only orders its ends.

@@ -3,9 +3,9 @@
 //! Connectors keep DaCe's names, which each variant lists. Operands are their memlets' subsets, without the dimensions
 //! of size 1 unless the variant says otherwise. Axes count from 0.
 
-use super::{NodeId, NodeKind, Schedule, State};
+use super::Schedule;
 use crate::expr::{Combiner, Reduction};
-use crate::{Diagnostic, Expr, Name, Result};
+use crate::{Expr, Name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Library {
@@ -91,22 +91,4 @@ pub enum LibraryOp {
     Norm2 { axis: Option<usize> },
     /// Its properties are in the node's `extra`.
     Unknown { classpath: String },
-}
-
-impl State {
-    /// Whether the node is a Fourier transform that could go along more than one axis of its input.
-    pub fn has_open_axis(&self, id: NodeId) -> bool {
-        let NodeKind::Library(library) = &self[id].kind else { return false };
-        let mut inputs = self.incoming(id).into_iter().filter_map(|link| link.edge.memlet.as_ref());
-        matches!(library.op, LibraryOp::Fft { along_last_axis: false, .. })
-            && inputs.any(|memlet| memlet.subset.0.iter().filter(|range| !range.is_point()).count() > 1)
-    }
-
-    pub fn refuse_open_axis(&self, id: NodeId) -> Result<()> {
-        if !self.has_open_axis(id) {
-            return Ok(());
-        }
-        Err(Diagnostic::unsupported("the graph does not say along which axis this Fourier transform goes")
-            .help("name it with the pass `fft-axis:axis=N`: `offlow transform -p`, or `Graph.transform` in Python"))
-    }
 }

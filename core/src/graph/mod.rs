@@ -6,16 +6,18 @@ mod digraph;
 mod exprs;
 mod library;
 mod needed;
+mod schedule;
 mod state;
 mod substitute;
 mod symbols;
 
 pub use control::{Arm, Block, BlockId, BlockKind, Jump, JumpId, Loop, LoopTest, Region};
 pub use dataflow::{
-    Access, Connectors, Consume, Edge, EdgeId, Map, Memlet, Nested, Node, NodeId, NodeKind, Passing, Schedule, Tasklet,
+    Access, Connectors, Consume, Edge, EdgeId, Map, Memlet, Nested, Node, NodeId, NodeKind, Passing, Tasklet,
 };
 pub use digraph::{Digraph, Id, Link};
 pub use library::{Library, LibraryOp, Product};
+pub use schedule::Schedule;
 pub use state::{Scopes, State, ViewBinding};
 
 use crate::data::Constant;

@@ -1,6 +1,6 @@
 //! Questions about a state: its scopes, its order, its memlet paths and what its views point at.
 
-use super::{Digraph, Edge, EdgeId, Link, Node, NodeId, NodeKind};
+use super::{Digraph, Edge, EdgeId, LibraryOp, Link, Node, NodeId, NodeKind};
 use crate::{Container, Diagnostic, Name, Result, Sdfg, Subset};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -210,6 +210,22 @@ impl State {
             }
         }
         accesses
+    }
+
+    /// Whether the node is a Fourier transform that could go along more than one axis of its input.
+    pub fn has_open_axis(&self, id: NodeId) -> bool {
+        let NodeKind::Library(library) = &self[id].kind else { return false };
+        let mut inputs = self.incoming(id).into_iter().filter_map(|link| link.edge.memlet.as_ref());
+        matches!(library.op, LibraryOp::Fft { along_last_axis: false, .. })
+            && inputs.any(|memlet| memlet.subset.0.iter().filter(|range| !range.is_point()).count() > 1)
+    }
+
+    pub fn refuse_open_axis(&self, id: NodeId) -> Result<()> {
+        if !self.has_open_axis(id) {
+            return Ok(());
+        }
+        Err(Diagnostic::unsupported("the graph does not say along which axis this Fourier transform goes")
+            .help("name it with the pass `fft-axis:axis=N`: `offlow transform -p`, or `Graph.transform` in Python"))
     }
 
     fn passage<'a>(&self, node: NodeId, connector: &'a Option<Name>, prefix: &str) -> Option<&'a str> {

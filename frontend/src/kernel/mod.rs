@@ -16,11 +16,13 @@ mod races;
 mod reductions;
 mod schedule;
 mod shapes;
+mod tag;
 mod text;
 mod transform;
 mod types;
 
-pub use hardware::{Grid, Tag};
+pub use hardware::Grid;
+pub use tag::Tag;
 
 use bounds::Bound;
 use indexmap::IndexMap;

@@ -5,7 +5,7 @@
 
 use super::symbols::{extents, propagate};
 use super::{Arguments, Wanted, add_leaves, converted, element_type, fault, list, wrong_shape};
-use crate::processor::Address;
+use crate::system::Address;
 use crate::{Array, ArrayRef, Layout, Number, Value};
 use offlow_core::signature::{Parameter, ParameterKind, Signature};
 use offlow_core::{Diagnostic, Expr, Name, Result, Scalar};

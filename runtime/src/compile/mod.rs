@@ -1,16 +1,19 @@
 //! Turns source text into machine code, through the cache.
 
 mod cache;
+mod command;
 mod cxx;
 mod includes;
 mod nvrtc;
 mod process;
 
 pub use cache::{Cache, CacheEntry};
+pub use command::act_as_command;
 pub use cxx::{Cxx, HostFlags};
 pub use nvrtc::Nvrtc;
-pub use process::{act_as_command, run_command, set_command};
+pub use process::{run_command, set_command};
 
+use crate::system::{io_fault, reason, variable};
 use crate::write_stamped;
 use libloading::Library;
 use offlow_core::{Diagnostic, Fault, Result};
@@ -193,16 +196,6 @@ impl Binary {
     }
 }
 
-/// What the dynamic loader said.
-pub(crate) fn reason(error: &libloading::Error) -> String {
-    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
-}
-
-/// An environment variable that is set and not empty.
-pub(crate) fn variable(name: &str) -> Option<std::ffi::OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
-}
-
 /// A graph's name, made safe as the start of a file's.
 pub fn file_stem(name: &str) -> String {
     let stem: String = name.chars().take(100).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
@@ -219,10 +212,6 @@ fn fingerprint(program: &Path) -> String {
 fn temporary_folder() -> Result<tempfile::TempDir> {
     let folder = tempfile::Builder::new().prefix("offlow-").tempdir();
     folder.map_err(|error| io_fault("create a folder in", &std::env::temp_dir(), &error))
-}
-
-pub(crate) fn io_fault(verb: &str, path: &Path, error: &std::io::Error) -> Diagnostic {
-    Diagnostic::new(Fault::Io, format!("cannot {verb} `{}`: {error}", path.display()))
 }
 
 fn first_errors(log: &str) -> String {

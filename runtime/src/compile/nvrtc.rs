@@ -2,8 +2,9 @@
 
 use super::process::{self, Failure};
 use super::{Binary, Compiler, Job, Toolchain, file_stem, fingerprint, includes};
-use crate::cuda::libraries::{self, CudaLibrary, Loaded};
+use crate::cuda::libraries::{self, CudaLibrary};
 use crate::parallel::map_in_parallel;
+use crate::system::Loaded;
 use crate::{Kernel, Kernels};
 use offlow_core::{Diagnostic, Fault, Result};
 use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};

@@ -25,17 +25,17 @@ static COMMAND: OnceLock<Vec<OsString>> = OnceLock::new();
 /// The process groups of running compilers, where a signal handler can read them. A free place holds 0.
 static RUNNING: [AtomicI32; 256] = [const { AtomicI32::new(0) }; 256];
 
-/// Makes this process the `offlow` command. Call it first in `main`, with the arguments, of which the first is its name.
-///
-/// If the process was started to run NVRTC, this does so and exits. Otherwise, kernels will be compiled by further
-/// copies of this executable, and an interrupt will stop them and end the process with a message.
-pub fn act_as_command(arguments: &[OsString]) {
-    if arguments.get(1).is_some_and(|verb| verb == super::nvrtc::VERB) {
-        std::process::exit(super::nvrtc::serve(&arguments[2..]));
-    }
-    if let Ok(path) = std::env::current_exe() {
-        set_command(vec![path.into()]);
-    }
+/// Gives the words that start the `offlow` command. Without one, NVRTC runs in a thread, which a timeout can only abandon.
+pub fn set_command(words: Vec<OsString>) {
+    let _ = COMMAND.set(words);
+}
+
+pub(super) fn command() -> Option<&'static [OsString]> {
+    COMMAND.get().map(Vec::as_slice).filter(|words| words.first().is_some_and(|program| Path::new(program).is_file()))
+}
+
+/// From now on, an interrupt stops the compilers and ends the process with a message.
+pub(super) fn stop_on_signals() {
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         // SAFETY: the handler calls only functions that are safe in one. An ignored signal stays ignored.
         unsafe {
@@ -44,15 +44,6 @@ pub fn act_as_command(arguments: &[OsString]) {
             }
         }
     }
-}
-
-/// Gives the words that start the `offlow` command. Without one, NVRTC runs in a thread, which a timeout can only abandon.
-pub fn set_command(words: Vec<OsString>) {
-    let _ = COMMAND.set(words);
-}
-
-pub(super) fn command() -> Option<&'static [OsString]> {
-    COMMAND.get().map(Vec::as_slice).filter(|words| words.first().is_some_and(|program| Path::new(program).is_file()))
 }
 
 extern "C" fn stop(signal: libc::c_int) {

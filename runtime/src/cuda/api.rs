@@ -5,8 +5,7 @@
 
 #![allow(non_snake_case, clippy::too_many_arguments, reason = "the header fixes them")]
 
-use super::libraries::Loaded;
-use crate::processor::Address;
+use crate::system::{Address, Loaded};
 use cudarc::driver::sys::{CUDA_MEMCPY2D, CUdevice_attribute, CUfunction_attribute, CUpointer_attribute};
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;

@@ -1,8 +1,7 @@
 //! The CUDA driver: which GPUs there are, which one to use, and its context.
 
 use super::api::{self, SUCCESS, Status};
-use crate::compile::variable;
-use crate::processor::Address;
+use crate::system::{Address, variable};
 use cudarc::driver::sys::{CUdevice_attribute::*, CUpointer_attribute};
 use offlow_core::{Diagnostic, Fault, Result};
 use std::ffi::{CStr, c_int};

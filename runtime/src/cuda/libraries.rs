@@ -1,7 +1,7 @@
 //! Finds and loads NVIDIA's libraries, from a toolkit, the system or Python wheels.
 
-use crate::compile::{reason, variable};
-use libloading::os::unix::Library;
+use crate::system::Loaded;
+use crate::system::variable;
 use offlow_core::{Diagnostic, Fault, Result};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
@@ -136,33 +136,4 @@ pub(crate) fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
         .collect();
     paths.sort();
     paths
-}
-
-/// A shared library that is never unloaded, so that its functions can be kept.
-pub(crate) struct Loaded(Library);
-
-impl Loaded {
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::with(path, 0)
-    }
-
-    fn with(path: &Path, flags: libc::c_int) -> Result<Self> {
-        // SAFETY: only libraries of numerical routines are opened, whose initialisers ask nothing of the caller.
-        let library = unsafe { Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NODELETE | flags) };
-        library.map(Self).map_err(|error| Diagnostic::new(Fault::Missing, format!("cannot load {}", reason(&error))))
-    }
-
-    /// Of a function, for code that knows its type.
-    pub fn address(&self, name: &str) -> Result<usize> {
-        // SAFETY: any symbol is an address, and it is not called here.
-        unsafe { self.function::<*const ()>(name) }.map(|address| address as usize)
-    }
-
-    /// # Safety
-    /// `F` must be the type of a pointer to that function.
-    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
-        // SAFETY: the caller vouches for the type.
-        let symbol = unsafe { self.0.get::<F>(name) };
-        symbol.map(|symbol| *symbol).map_err(|error| Diagnostic::new(Fault::Missing, reason(&error)))
-    }
 }

@@ -3,8 +3,8 @@
 //! They are bound here, and not through cudarc, which can load them only from the dynamic loader's own path.
 //! Each `unsafe` function requires a current context.
 
-use super::libraries::{CudaLibrary, Loaded};
-use crate::processor::{Address, run_fault};
+use super::libraries::CudaLibrary;
+use crate::system::{Address, Loaded, run_fault};
 use offlow_core::{Diagnostic, Fault, Result};
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::c_int;

@@ -9,7 +9,8 @@ pub(crate) mod math;
 mod staging;
 mod streams;
 
-use crate::processor::{Address, Device, Launch, Processor, Rows, readable_bytes, run_fault};
+use crate::processor::{Device, Launch, Processor, Rows};
+use crate::system::{Address, readable_bytes, run_fault};
 use crate::{Binary, Kernel, Kernels};
 use cudarc::driver::sys::CUfunction_attribute::*;
 use driver::{Context, Gpu, check, driver};

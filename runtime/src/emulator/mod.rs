@@ -5,7 +5,8 @@
 mod scheduler;
 
 use crate::host::Cpu;
-use crate::processor::{Address, Device, Launch, Matrices, Processor, Rows, run_fault};
+use crate::processor::{Device, Launch, Matrices, Processor, Rows};
+use crate::system::{Address, run_fault};
 use crate::{Binary, Kernel, Kernels};
 use corosensei::stack::DefaultStack;
 use libloading::Library;
@@ -57,7 +58,7 @@ pub(crate) struct Emulator {
 impl Emulator {
     pub fn new(kernels: &Kernels, binary: &Binary) -> Result<Self> {
         let library = binary.load()?;
-        let missing = |error: libloading::Error| Diagnostic::new(Fault::Internal, crate::compile::reason(&error));
+        let missing = |error: libloading::Error| Diagnostic::new(Fault::Internal, crate::system::reason(&error));
         // SAFETY: `source` defines each of these with that type.
         unsafe {
             let body = |position| library.get::<Body>(format!("offlow_thread_{position}")).map(|body| *body);

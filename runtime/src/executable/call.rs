@@ -1,7 +1,8 @@
 //! Calls on arrays that stay in the caller's memory.
 
 use super::{Backend, Executable};
-use crate::processor::{Address, Rows};
+use crate::processor::Rows;
+use crate::system::Address;
 use crate::table::{Counters, Slot};
 use crate::{Bound, Stream, Value};
 use offlow_core::signature::{Parameter, ParameterKind, Signature};

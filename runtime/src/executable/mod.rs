@@ -13,42 +13,11 @@ use crate::emulator::{self, Emulator};
 use crate::parallel::{joined, spawn};
 use crate::processor::Device;
 use crate::table::{Entry, Session};
-use crate::{CudaLibrary, processor_name};
+use crate::{CudaLibrary, Kernels, processor_name};
 use libloading::Library;
 use offlow_core::signature::Signature;
 use offlow_core::{Diagnostic, Fault, Name, Result};
-use std::ops::Range;
 use std::time::Instant;
-
-#[derive(Clone, Debug, Default)]
-pub struct Kernel {
-    pub name: String,
-    pub parameter_types: Vec<String>,
-    /// Whether its threads wait for each other, at barriers or in shuffles.
-    pub synchronises: bool,
-    /// Its definition.
-    pub source: String,
-    /// The data that one launch must read and write, if that is known.
-    pub bytes: Option<u64>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Kernels {
-    /// What stands before the kernels.
-    pub preamble: String,
-    pub list: Vec<Kernel>,
-    /// Whether the kernels share no variables, so that they can be compiled apart.
-    pub separable: bool,
-    pub strict_fp: bool,
-}
-
-impl Kernels {
-    /// The text that defines the kernels at these positions.
-    pub fn source(&self, positions: Range<usize>) -> String {
-        let kernels: Vec<_> = self.list[positions].iter().map(|kernel| kernel.source.as_str()).collect();
-        format!("{}{}", self.preamble, kernels.join("\n"))
-    }
-}
 
 /// What the generators make of a graph.
 #[derive(Clone, Debug, Default)]
@@ -169,7 +138,7 @@ impl Executable {
         let library = if has_graph_code { host.load_apart() } else { host.load() }?;
         // SAFETY: that is its type in `offlow_runtime.h`.
         let entry = unsafe { library.get::<Entry>("offlow_run") };
-        let entry = *entry.map_err(|error| Diagnostic::new(Fault::Internal, crate::compile::reason(&error)))?;
+        let entry = *entry.map_err(|error| Diagnostic::new(Fault::Internal, crate::system::reason(&error)))?;
         costs.build_s = started.elapsed().as_secs_f64() - idle_s;
         let session = Session::new(device, sources.kernels.list.into_iter().chain(copying.list).collect());
         Ok((Self { signature: sources.signature, backend, session, entry, has_graph_code, _library: library }, costs))

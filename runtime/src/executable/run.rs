@@ -1,7 +1,8 @@
 //! Timed runs on arrays that offlow holds on the host.
 
 use super::{Backend, Executable};
-use crate::processor::{Address, Rows};
+use crate::processor::Rows;
+use crate::system::Address;
 use crate::table::{Counters, Profile, ProfileEntry, Slot};
 use crate::{Arguments, Array};
 use offlow_core::signature::{Parameter, ParameterKind};

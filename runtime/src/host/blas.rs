@@ -1,8 +1,6 @@
 //! Finds the system's tuned BLAS, if it has one.
 
-use crate::compile::variable;
-use crate::cuda::libraries::Loaded;
-use crate::processor::Address;
+use crate::system::{Address, Loaded, variable};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 

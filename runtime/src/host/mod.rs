@@ -3,7 +3,8 @@
 pub(crate) mod blas;
 pub(crate) mod multiply;
 
-use crate::processor::{Address, Processor, readable_bytes, run_fault};
+use crate::processor::Processor;
+use crate::system::{Address, readable_bytes, run_fault};
 use offlow_core::Result;
 use std::alloc::Layout;
 use std::io::BufRead;

@@ -1,8 +1,8 @@
 //! Matrix products on a host that has no BLAS: `matrixmultiply`, on several threads.
 
-use crate::compile::variable;
 use crate::parallel::{cores, map_in_parallel};
-use crate::processor::{Address, Matrices};
+use crate::processor::Matrices;
+use crate::system::{Address, variable};
 use matrixmultiply::CGemmOption::Standard;
 use offlow_core::Scalar;
 use std::ops::Range;

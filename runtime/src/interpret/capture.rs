@@ -1,34 +1,10 @@
 //! Stops a run at one element of the graph, and keeps what its names hold there.
 
+use super::failure;
 use super::machine::Machine;
-use super::program::{Slice, Term};
-use super::{InterpretOptions, failure, prepare};
-use crate::{Arguments, Array, Arrays, Layout};
-use offlow_core::{Diagnostic, Name, Result, Scalar, Sdfg};
-
-pub struct Watch {
-    pub guid: Name,
-    pub names: Vec<Name>,
-    found: Option<Arrays>,
-}
-
-pub enum Captured {
-    Array(Slice),
-    Value(Term),
-}
-
-/// Runs the graph until it first reaches the block or node with this guid, and returns the values of `names` there.
-/// Those that have none yet are left out. `None` means that the run never gets there.
-pub fn values_before(sdfg: &Sdfg, arguments: &Arguments, guid: &str, names: Vec<Name>) -> Result<Option<Arrays>> {
-    let mut machine = Machine::new(InterpretOptions { zeroed_transients: true, ..InterpretOptions::default() });
-    machine.watch = Some(Watch { guid: guid.into(), names, found: None });
-    let program = prepare::program(sdfg, arguments, &mut machine)?;
-    let ended = machine.run(&program.steps);
-    match machine.watch.and_then(|watch| watch.found) {
-        None => ended.map(|_| None).map_err(|fault| *fault),
-        found => Ok(found),
-    }
-}
+use super::program::Captured;
+use crate::{Array, Layout};
+use offlow_core::{Diagnostic, Name, Scalar};
 
 impl Machine {
     /// Returns the fault that unwinds the run.

@@ -1,23 +1,15 @@
 //! C++ tasklets. Each is compiled, when it first runs, into a function that takes the addresses of what it names.
 
 use super::machine::Machine;
-use super::program::Element;
+use super::program::{Element, Foreign};
 use super::{Run, failure};
 use crate::{HostFlags, Toolchain};
-use libloading::Library;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
 /// The types and functions that a graph's C++ expects to find, as the generated programs have them.
 const ENVIRONMENT: [&str; 2] =
     [include_str!("../../../loops/src/cpp/offlow_prelude.h"), include_str!("../../../loops/src/cpp/graph_code.h")];
-
-pub struct Foreign {
-    /// Defines `void offlow_tasklet(void** offlow_addresses)`.
-    source: String,
-    operands: Vec<Rc<Element>>,
-    library: OnceCell<Library>,
-}
 
 impl Foreign {
     pub fn new(source: String, operands: Vec<Rc<Element>>) -> Self {

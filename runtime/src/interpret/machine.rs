@@ -1,10 +1,9 @@
 //! Runs steps and evaluates terms.
 
-use super::capture::Watch;
 use super::memory::{Dimension, Memory, POISON, Window};
 use super::program::{Allocation, Bounds, Element, Form, Jump, Repeat, Shape, Step, Term, VariableId};
 use super::{InterpretOptions, Run, arithmetic, failure};
-use crate::Number;
+use crate::{Arrays, Number};
 use offlow_core::Name;
 use offlow_core::expr::{BinaryOp, floor_div};
 use offlow_core::graph::LoopTest;
@@ -16,6 +15,13 @@ pub struct Machine {
     variable_names: Vec<Name>,
     options: InterpretOptions,
     repeats: u64,
+}
+
+/// Where the run is to stop, and the names whose values it is to keep there.
+pub struct Watch {
+    pub guid: Name,
+    pub names: Vec<Name>,
+    pub found: Option<Arrays>,
 }
 
 /// How a step ended.

@@ -13,11 +13,9 @@ mod prepare;
 mod program;
 mod transfer;
 
-pub use capture::values_before;
-
-use crate::Arguments;
-use machine::Machine;
-use offlow_core::{Diagnostic, Fault, Result, Sdfg};
+use crate::{Arguments, Arrays};
+use machine::{Machine, Watch};
+use offlow_core::{Diagnostic, Fault, Name, Result, Sdfg};
 
 /// Choices that leave the results of a sound graph as they are.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,6 +43,19 @@ pub fn interpret_with(sdfg: &Sdfg, arguments: &mut Arguments, options: Interpret
         }
     }
     Ok(())
+}
+
+/// Runs the graph until it first reaches the block or node with this guid, and returns the values of `names` there.
+/// Those that have none yet are left out. `None` means that the run never gets there.
+pub fn values_before(sdfg: &Sdfg, arguments: &Arguments, guid: &str, names: Vec<Name>) -> Result<Option<Arrays>> {
+    let mut machine = Machine::new(InterpretOptions { zeroed_transients: true, ..InterpretOptions::default() });
+    machine.watch = Some(Watch { guid: guid.into(), names, found: None });
+    let program = prepare::program(sdfg, arguments, &mut machine)?;
+    let ended = machine.run(&program.steps);
+    match machine.watch.and_then(|watch| watch.found) {
+        None => ended.map(|_| None).map_err(|fault| *fault),
+        found => Ok(found),
+    }
 }
 
 /// The fault is boxed to keep the values that every step returns small.

@@ -1,12 +1,10 @@
 //! A graph with its names and types resolved. Graphs do not recurse, so everything has one fixed slot.
 
-use super::capture::Captured;
-use super::foreign::Foreign;
-use super::library::Call;
 use crate::Number;
 use offlow_core::expr::{BinaryOp, Function, UnaryOp};
-use offlow_core::graph::LoopTest;
+use offlow_core::graph::{LibraryOp, LoopTest};
 use offlow_core::{Name, Scalar, Subset};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,6 +136,35 @@ pub struct Transfer {
     pub pairing: Pairing,
     /// `None` if the bytes are simply copied.
     pub delivery: Option<Delivery>,
+}
+
+pub struct Operand {
+    pub slice: Slice,
+    pub ty: Scalar,
+    /// For each dimension, whether the graph fixes its size at 1.
+    pub is_point: Vec<bool>,
+}
+
+pub struct Call {
+    pub op: LibraryOp,
+    pub inputs: BTreeMap<Name, Operand>,
+    pub output: Operand,
+    /// The values of [`Call::factors`].
+    pub factors: Vec<Term>,
+    pub delivery: Option<Delivery>,
+}
+
+pub enum Captured {
+    Array(Slice),
+    Value(Term),
+}
+
+/// A piece of the graph's own C++.
+pub struct Foreign {
+    /// Defines `void offlow_tasklet(void** offlow_addresses)`.
+    pub source: String,
+    pub operands: Vec<Rc<Element>>,
+    pub library: std::cell::OnceCell<libloading::Library>,
 }
 
 pub struct Jump {

@@ -1,6 +1,7 @@
 //! A processor's memory that is kept from call to call.
 
-use crate::processor::{Address, Processor};
+use crate::processor::Processor;
+use crate::system::Address;
 use offlow_core::Result;
 use std::collections::BTreeMap;
 

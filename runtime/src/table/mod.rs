@@ -12,7 +12,8 @@ pub(crate) use profile::Profile;
 pub use profile::{Activity, ProfileEntry};
 
 use crate::host::Cpu;
-use crate::processor::{Address, Device, Launch, run_fault};
+use crate::processor::{Device, Launch};
+use crate::system::{Address, run_fault};
 use crate::{Interrupt, Kernel, interrupt};
 use offlow_core::{Diagnostic, Fault, Name, Result};
 use profile::Work;

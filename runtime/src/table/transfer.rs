@@ -1,6 +1,7 @@
 //! Moves a strided box between host and device in as few copies as its layout on the device allows.
 
-use crate::processor::{Address, Device, Rows};
+use crate::processor::{Device, Rows};
+use crate::system::Address;
 use offlow_core::Result;
 use std::ptr::copy_nonoverlapping;
 

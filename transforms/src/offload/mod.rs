@@ -7,6 +7,7 @@ mod data;
 mod explanation;
 mod flow;
 mod kernels;
+mod marks;
 mod min_cut;
 mod options;
 mod pins;
@@ -19,9 +20,9 @@ pub(crate) use kernels::{WRAP_FREE_TASKLETS, merge::MERGE_KERNELS, wrap_in_map};
 pub use options::OffloadOptions;
 pub(crate) use pins::FORCE_ON_HOST;
 
-use crate::catalog::{NORMALIZATION, simplification};
 use crate::driver::{Driver, Watcher};
 use crate::parallel::LOOP_TO_MAP;
+use crate::pipeline::{NORMALIZATION, simplification};
 use crate::{Notes, Pass, PassReport, Validation};
 use offlow_core::data::Side;
 use offlow_core::{Diagnostic, Fault, Result, Sdfg, sides};
@@ -59,7 +60,7 @@ pub(crate) const OFFLOAD: Pass = Pass {
 };
 
 pub(crate) const PLACE_WORK: Pass = Pass {
-    name: "place-work",
+    name: crate::driver::PLACING_WORK,
     summary: "Gives all work a side and makes kernels; `place-data` must follow",
     options: options::WORK_KEYS,
     run: |sdfg, options, notes| {

@@ -1,6 +1,6 @@
 //! What a user can ask of offload.
 
-use super::pins::{is_host_data, is_within};
+use super::marks::{is_host_data, is_within};
 use crate::{Options, Validation, no_such};
 use offlow_core::{Container, ContainerKind, Diagnostic, Fault, Name, Result, Sdfg};
 use std::collections::HashSet;

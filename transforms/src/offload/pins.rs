@@ -3,14 +3,12 @@
 //! They are set before simplification, which respects them, and they are saved with the graph.
 
 use super::OffloadOptions;
+use super::marks::{HOST_DATA, is_host_data, is_within};
 use super::survey::{Anchor, Survey, viewed};
 use crate::{Notes, Options, Pass, no_such};
 use offlow_core::graph::{Node, NodeId, NodeKind, State};
 use offlow_core::{Container, Diagnostic, Fault, Name, Result, Sdfg};
 use std::collections::BTreeSet;
-
-/// DaCe ignores attributes that begin with `_meta`.
-pub(super) const HOST_DATA: &str = "_meta_host_data";
 
 pub(crate) const FORCE_ON_HOST: Pass = Pass {
     name: "force-on-host",
@@ -41,23 +39,6 @@ fn force_on_host(sdfg: &mut Sdfg, options: &Options, notes: &mut Notes) -> Resul
         ));
     }
     Ok(changed)
-}
-
-pub(super) fn is_host_data(container: &Container) -> bool {
-    container.extra.get(HOST_DATA).is_some()
-}
-
-/// Whether a container is `whole`, or a member of the structure of that name.
-pub(super) fn is_within(name: &str, whole: &str) -> bool {
-    name.strip_prefix(whole).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-}
-
-pub(super) fn is_pinned(node: &Node) -> bool {
-    match &node.kind {
-        NodeKind::MapEntry(map) => map.host_map,
-        NodeKind::Library(library) => library.host_map,
-        _ => false,
-    }
 }
 
 /// Sets the pins that the options name. Returns whether any is new.

@@ -6,30 +6,14 @@ mod tensor;
 mod whole_array;
 
 use super::machine::Machine;
-use super::program::{Delivery, Slice, Term};
+use super::program::{Call, Operand};
 use super::{Run, arithmetic, failure};
 use crate::Number;
 use offlow_core::expr::BinaryOp;
 use offlow_core::graph::LibraryOp;
-use offlow_core::{Expr, Name, Scalar};
+use offlow_core::{Expr, Scalar};
 use std::collections::BTreeMap;
 use tensor::{Tensor, add, multiply};
-
-pub struct Operand {
-    pub slice: Slice,
-    pub ty: Scalar,
-    /// For each dimension, whether the graph fixes its size at 1.
-    pub is_point: Vec<bool>,
-}
-
-pub struct Call {
-    pub op: LibraryOp,
-    pub inputs: BTreeMap<Name, Operand>,
-    pub output: Operand,
-    /// The values of [`Call::factors`].
-    pub factors: Vec<Term>,
-    pub delivery: Option<Delivery>,
-}
 
 impl Operand {
     fn read(&self, machine: &Machine) -> Run<Tensor> {

@@ -3,7 +3,7 @@
 use super::Preparer;
 use super::names::Meaning;
 use super::value::{Packing, Value};
-use crate::interpret::foreign::Foreign;
+use crate::interpret::program::Foreign;
 use crate::interpret::program::{Element, Origin, Step};
 use offlow_core::expr::cpp_text;
 use offlow_core::graph::Tasklet;

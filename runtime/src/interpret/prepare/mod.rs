@@ -11,9 +11,8 @@ mod names;
 mod tasklet;
 mod value;
 
-use super::capture::Captured;
 use super::machine::Machine;
-use super::program::{Form, Program, Step, Term};
+use super::program::{Captured, Form, Program, Step, Term};
 use crate::Arguments;
 use names::{Meaning, Names};
 use offlow_core::allocation::Allocations;

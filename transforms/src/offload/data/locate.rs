@@ -7,8 +7,8 @@
 use super::Homes;
 use crate::offload::flow::{Flow, Nest};
 use crate::offload::kernels::has_device_schedule;
+use crate::offload::marks::is_host_data;
 use crate::offload::min_cut::Cost;
-use crate::offload::pins::is_host_data;
 use crate::offload::survey::{Anchor, Effect, Item, Reach, Survey, Traffic, Use};
 use offlow_core::data::Side;
 use offlow_core::graph::{LibraryOp, Node, NodeKind, Schedule, State};

@@ -5,7 +5,7 @@ use super::locate::Locations;
 use super::transfers::{User, other};
 use crate::offload::explanation::{CopyReason, DataReason, Explanation, Residence, place};
 use crate::offload::flow::Role;
-use crate::offload::pins::is_host_data;
+use crate::offload::marks::is_host_data;
 use crate::offload::survey::{Anchor, Reach, Survey};
 use offlow_core::data::Side;
 use offlow_core::graph::{NodeKind, Schedule};

@@ -5,7 +5,7 @@ use super::locate::Locations;
 use super::regroup::{Regrouping, regroup};
 use super::transfers::other;
 use crate::offload::flow::{BlockRef, PointId};
-use crate::offload::pins::HOST_DATA;
+use crate::offload::marks::HOST_DATA;
 use crate::offload::survey::{Anchor, Item, Reach, Survey};
 use offlow_core::allocation::Home;
 use offlow_core::data::{Ownership, Side};

@@ -11,7 +11,7 @@ pub(super) use nature::Nature;
 
 use super::explanation::{WorkReason, place};
 use super::flow::{BlockRef, Role};
-use super::pins::is_host_data;
+use super::marks::is_host_data;
 use super::survey::{Anchor, Item, Reach, Survey, describe, kind_of};
 use crate::Notes;
 use liveness::Liveness;

@@ -1,6 +1,6 @@
 //! What kind of work an item is, and whether anything ties it to one side.
 
-use crate::offload::pins::{is_host_data, is_pinned};
+use crate::offload::marks::{is_host_data, is_pinned};
 use crate::offload::survey::{Anchor, Item, Survey, describe};
 use offlow_core::expr::{Code, Function, cpp_text};
 use offlow_core::graph::{LibraryOp, Node, NodeKind, Schedule, State, Tasklet};

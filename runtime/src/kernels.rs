@@ -1,0 +1,33 @@
+//! The source of a program's kernels, as compilers and devices take it.
+
+use std::ops::Range;
+
+#[derive(Clone, Debug, Default)]
+pub struct Kernel {
+    pub name: String,
+    pub parameter_types: Vec<String>,
+    /// Whether its threads wait for each other, at barriers or in shuffles.
+    pub synchronises: bool,
+    /// Its definition.
+    pub source: String,
+    /// The data that one launch must read and write, if that is known.
+    pub bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Kernels {
+    /// What stands before the kernels.
+    pub preamble: String,
+    pub list: Vec<Kernel>,
+    /// Whether the kernels share no variables, so that they can be compiled apart.
+    pub separable: bool,
+    pub strict_fp: bool,
+}
+
+impl Kernels {
+    /// The text that defines the kernels at these positions.
+    pub fn source(&self, positions: Range<usize>) -> String {
+        let kernels: Vec<_> = self.list[positions].iter().map(|kernel| kernel.source.as_str()).collect();
+        format!("{}{}", self.preamble, kernels.join("\n"))
+    }
+}
