@@ -40,8 +40,6 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             offlow::with_deep_stack(|| verb.run(output::Output { json }))
         }
     };
-    let status = outcome.inspect_err(output::error).unwrap_or(ExitCode::FAILURE);
-    // The process is about to end, and no more progress must be shown.
-    std::mem::forget(progress::hide());
-    status
+    progress::finish();
+    outcome.inspect_err(output::error).unwrap_or(ExitCode::FAILURE)
 }

@@ -1,5 +1,6 @@
 //! Results go to standard output, as text or as JSON. Diagnostics go to standard error.
 
+use crate::progress;
 use offlow::{Diagnostic, Fault, Result};
 use serde::Serialize;
 use std::fmt::Display;
@@ -15,8 +16,8 @@ impl Output {
     /// Prints one of the two forms of a result.
     pub fn result(self, text: impl Display, data: &impl Serialize) -> Result<ExitCode> {
         let text = if self.json { to_json(data)? } else { text.to_string() };
-        let (text, _hidden) = (text.trim_end(), crate::progress::hide());
-        match if text.is_empty() { Ok(()) } else { writeln!(std::io::stdout(), "{text}") } {
+        let text = text.trim_end();
+        match if text.is_empty() { Ok(()) } else { progress::hidden(|| writeln!(std::io::stdout(), "{text}")) } {
             // A reader such as `head` may stop early.
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {
                 Err(Diagnostic::new(Fault::Io, format!("cannot write to standard output: {error}")))
@@ -31,9 +32,8 @@ pub fn to_json(data: &impl Serialize) -> Result<String> {
 }
 
 pub fn note(text: impl Display) {
-    let _hidden = crate::progress::hide();
     // There is nowhere left to report a failure to write here.
-    let _ = writeln!(std::io::stderr(), "{text}");
+    let _ = progress::hidden(|| writeln!(std::io::stderr(), "{text}"));
 }
 
 pub fn warnings(warnings: impl IntoIterator<Item = impl Display>) {

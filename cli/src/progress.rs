@@ -1,41 +1,39 @@
 //! A line on the terminal that says what is being done, once that has taken a second.
 
-use std::io::{IsTerminal, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
+use std::fmt::Write;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
-const ERASE: &str = "\r\x1b[K";
 
-/// Whether the line is on the screen. Whoever holds this may write to the terminal.
-static SHOWN: Mutex<bool> = Mutex::new(false);
+static LINE: OnceLock<ProgressBar> = OnceLock::new();
 
-/// Shows progress for the rest of the process's life, if standard error is a terminal.
+/// Shows progress until [`finish`], if standard error is a terminal.
 pub fn start() {
-    if !std::io::stderr().is_terminal() || std::env::var_os("TERM").is_some_and(|kind| kind == "dumb") {
-        return;
-    }
-    let started = Instant::now();
-    std::thread::spawn(move || {
-        std::thread::sleep(PATIENCE);
-        loop {
-            let stage = offlow::current_stage();
-            if !stage.is_empty() {
-                let mut shown = SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
-                *shown =
-                    write!(std::io::stderr(), "{ERASE}{:5.1} s  {stage:.68}", started.elapsed().as_secs_f64()).is_ok();
-            }
-            std::thread::sleep(TICK);
+    let stage = |state: &ProgressState, line: &mut dyn Write| {
+        let stage = offlow::current_stage();
+        if state.elapsed() >= PATIENCE && !stage.is_empty() {
+            // With the seconds, it fits 80 columns.
+            let _ = write!(line, "{:5.1} s  {stage:.68}", state.elapsed().as_secs_f64());
         }
-    });
+    };
+    let style = ProgressStyle::with_template("{stage}").expect("the template is well formed").with_key("stage", stage);
+    let line = ProgressBar::no_length().with_style(style);
+    if !line.is_hidden() {
+        LINE.get_or_init(|| line).enable_steady_tick(TICK);
+    }
 }
 
-/// Erases the line, and keeps it away for as long as the guard lives.
-pub fn hide() -> MutexGuard<'static, bool> {
-    let mut shown = SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    if std::mem::take(&mut *shown) {
-        let _ = write!(std::io::stderr(), "{ERASE}");
+/// Keeps the line off the terminal while `print` runs.
+pub fn hidden<T>(print: impl FnOnce() -> T) -> T {
+    match LINE.get() {
+        Some(line) => line.suspend(print),
+        None => print(),
     }
-    shown
+}
+
+pub fn finish() {
+    LINE.get().inspect(|line| line.finish_and_clear());
 }

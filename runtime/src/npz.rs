@@ -1,15 +1,13 @@
 //! NumPy's `.npz` files: zip archives of `.npy` entries. Elements move straight between the file and their array.
 
 use crate::{Array, Arrays, Layout};
+use npyz::{DType, Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
 use offlow_core::{Diagnostic, Fault, Name, Result, Scalar};
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::{fs::File, path::Path};
 use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
-const MAGIC: &[u8] = b"\x93NUMPY";
 const ENTRY_MODE: u32 = 0o644;
-const LONGEST_HEADER: usize = 1 << 20;
-const NATIVE_ORDER: char = if cfg!(target_endian = "little") { '<' } else { '>' };
 const TYPE_CODES: [(Scalar, &str); 14] = [
     (Scalar::Bool, "b1"),
     (Scalar::I8, "i1"),
@@ -65,15 +63,13 @@ pub fn was_written_here(path: &Path) -> bool {
 }
 
 fn read_entry(entry: &mut impl Read, size: u64) -> io::Result<Option<Array>> {
-    let header = read_header(entry)?;
-    let damaged = || io::Error::other("its header is damaged");
-    let descr = field(&header, "descr").ok_or_else(damaged)?.trim_start_matches(['\'', '"']);
-    let (order, code) =
-        descr.split(['\'', '"']).next().and_then(|text| text.split_at_checked(1)).ok_or_else(damaged)?;
+    let header = NpyHeader::from_reader(&mut *entry)
+        .map_err(|_| io::Error::other("it is not a NumPy array, or its header is damaged"))?;
+    let DType::Plain(element) = header.dtype() else { return Ok(None) };
+    let code = format!("{}{}", element.type_char(), element.size_field());
     let Some(&(dtype, _)) = TYPE_CODES.iter().find(|(_, known)| *known == code) else { return Ok(None) };
-    let shape = field(&header, "shape").and_then(parse_shape).ok_or_else(damaged)?;
-    let is_fortran = field(&header, "fortran_order").ok_or_else(damaged)?.starts_with("True");
-    let layout = if is_fortran { Layout::column_major(&shape) } else { Layout::row_major(&shape) };
+    let shape: Vec<_> = header.shape().iter().map(|&extent| extent as usize).collect();
+    let layout = if header.order() == Order::C { Layout::row_major(&shape) } else { Layout::column_major(&shape) };
     if layout.capacity.saturating_mul(dtype.bytes()) as u64 > size {
         return Err(io::Error::other(format!("it is too short for its shape, {shape:?}")));
     }
@@ -81,34 +77,10 @@ fn read_entry(entry: &mut impl Read, size: u64) -> io::Result<Option<Array>> {
     entry.read_exact(array.bytes_mut())?;
     // The checksum is compared on reaching the end.
     io::copy(entry, &mut io::sink())?;
-    if matches!(order, "<" | ">") && !order.starts_with(NATIVE_ORDER) {
+    if ![Endianness::of_machine(), Endianness::Irrelevant].contains(&element.endianness()) {
         array.bytes_mut().chunks_exact_mut(dtype.real().bytes()).for_each(<[u8]>::reverse);
     }
     Ok(Some(array))
-}
-
-fn read_header(entry: &mut impl Read) -> io::Result<String> {
-    let mut start = [0; 8];
-    entry.read_exact(&mut start)?;
-    let mut length = [0; 4];
-    entry.read_exact(&mut length[..if start[6] == 1 { 2 } else { 4 }])?;
-    let length = u32::from_le_bytes(length) as usize;
-    if !start.starts_with(MAGIC) || length > LONGEST_HEADER {
-        return Err(io::Error::other("it is not a NumPy array"));
-    }
-    let mut header = vec![0; length];
-    entry.read_exact(&mut header)?;
-    Ok(String::from_utf8_lossy(&header).into_owned())
-}
-
-/// The header from the value of this key onwards.
-fn field<'a>(header: &'a str, key: &str) -> Option<&'a str> {
-    Some(header.rsplit_once(key)?.1.split_once(':')?.1.trim_start())
-}
-
-fn parse_shape(text: &str) -> Option<Vec<usize>> {
-    let extents = text.strip_prefix('(')?.split_once(')')?.0.split(',').map(str::trim);
-    extents.filter(|extent| !extent.is_empty()).map(|extent| extent.trim_end_matches('L').parse().ok()).collect()
 }
 
 fn write_archive(file: impl Write + Seek, arrays: &Arrays) -> io::Result<()> {
@@ -128,14 +100,14 @@ fn write_entry(entry: &mut impl Write, array: &Array) -> io::Result<()> {
     if !is_row_major && !array.layout().agrees_with(&Layout::column_major(array.shape())) {
         return write_entry(entry, &array.to_layout(row_major).map_err(|fault| io::Error::other(fault.message))?);
     }
-    let code = TYPE_CODES[array.dtype() as usize].1;
-    let shape: String = array.shape().iter().map(|extent| format!("{extent},")).collect();
-    let is_fortran = if is_row_major { "False" } else { "True" };
-    let header = format!("{{'descr': '{NATIVE_ORDER}{code}', 'fortran_order': {is_fortran}, 'shape': ({shape}), }}");
-    let prefix = MAGIC.len() + 4;
-    let length = (prefix + header.len() + 1).next_multiple_of(64) - prefix;
-    entry.write_all(&[MAGIC, &[1, 0], &(length as u16).to_le_bytes()].concat())?;
-    writeln!(entry, "{header:width$}", width = length - 1)?;
+    let element = format!("{}{}", Endianness::of_machine(), TYPE_CODES[array.dtype() as usize].1);
+    let shape: Vec<_> = array.shape().iter().map(|&extent| extent as u64).collect();
+    let entry = WriteOptions::new_header_only()
+        .dtype(DType::Plain(element.parse().map_err(io::Error::other)?))
+        .shape(&shape)
+        .order(if is_row_major { Order::C } else { Order::Fortran })
+        .writer(entry)
+        .write_header_only()?;
     entry.write_all(&array.bytes()[..array.element_count() * array.dtype().bytes()])
 }
 
@@ -145,7 +117,7 @@ mod tests {
     use crate::{Number, array::tests::counting};
 
     fn entry(header: &str, data: &[u8]) -> io::Result<Option<Array>> {
-        let bytes = [MAGIC, &[1, 0, header.len() as u8, 0], header.as_bytes(), data].concat();
+        let bytes = [b"\x93NUMPY\x01\x00".as_slice(), &[header.len() as u8, 0], header.as_bytes(), data].concat();
         read_entry(&mut bytes.as_slice(), bytes.len() as u64)
     }
 

@@ -39,8 +39,8 @@ fn decode(bytes: Vec<u8>) -> Result<String> {
         char::decode_utf16(units).collect::<Result<String, _>>().map_err(|_| malformed("it is not valid UTF-16"))
     };
     let mut text = match *bytes {
-        [0xff, 0xfe, ..] | [b'{' | b' ' | b'\r' | b'\n', 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, b'{' | b' ' | b'\r' | b'\n', ..] => utf16(u16::from_be_bytes)?,
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
         _ => String::from_utf8(bytes).map_err(|error| not_a_graph(error.as_bytes()))?,
     };
     if text.starts_with('\u{feff}') {
