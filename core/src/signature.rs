@@ -40,17 +40,20 @@ impl Sdfg {
                 arrays.push(Parameter { name, kind: ParameterKind::Array { container, written } });
             }
         }
-        let defined_in_cpp = |name: &Name| {
-            self.snippets.global.values().any(|text| cpp_text::identifiers(text).any(|word| word == name))
-        };
         for name in self.free_symbols() {
             let declared = self.symbols.get(&name).cloned();
-            if !name.starts_with("__dace") && (declared.is_some() || !defined_in_cpp(&name)) {
+            if !name.starts_with("__dace") && !self.is_defined_in_cpp(&name) {
                 values.push(Parameter { name, kind: ParameterKind::Symbol(declared.unwrap_or(Scalar::I64.into())) });
             }
         }
         [&mut arrays, &mut values].into_iter().for_each(|list| list.sort_by(|a, b| a.name.cmp(&b.name)));
         Signature { parameters: [arrays, values].concat() }
+    }
+
+    /// Whether a name that the graph uses and never sets is a variable of its global C++, and so no parameter.
+    pub fn is_defined_in_cpp(&self, name: &str) -> bool {
+        !self.symbols.contains_key(name)
+            && self.snippets.global.values().any(|text| cpp_text::identifiers(text).any(|word| word == name))
     }
 
     /// The containers that may be written, directly or through a view, a reference or a member.

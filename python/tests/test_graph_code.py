@@ -47,6 +47,11 @@ def test_repeated_runs_share_a_state_and_give_the_first_result(counter, tmp_path
     assert np.load(tmp_path / "out.npz")["B"][0] == 11
 
 
+def test_the_interpreter_starts_and_ends_a_state(counter, tmp_path):
+    assert command("run", counter, "--target", "interpret", "--outputs", tmp_path / "out.npz") == "init\nexit 11\n"
+    assert np.load(tmp_path / "out.npz")["B"][0] == 11
+
+
 @pytest.mark.parametrize("verb", ["build", "emit"])
 def test_each_state_of_a_library_has_its_own_fields(tmp_path, verb, capfd):
     graph = one_tasklet(tmp_path / "own.sdfg", "b = ++__state->count;", tasklet=FIELDS)

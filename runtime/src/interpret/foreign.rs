@@ -1,40 +1,65 @@
-//! C++ tasklets. Each is compiled, when it first runs, into a function that takes the addresses of what it names.
+//! The graph's own C++. As in a compiled program, it is all one file, with one `__state`. Each tasklet and each piece of
+//! init or exit code is a function there, which takes the addresses of what it names.
 
-use super::machine::Machine;
-use super::program::{Element, Foreign};
 use super::{Run, failure};
 use crate::{HostFlags, Toolchain};
-use std::cell::OnceCell;
-use std::rc::Rc;
+use indexmap::IndexSet;
+use libloading::Library;
 
 /// The types and functions that a graph's C++ expects to find, as the generated programs have them.
 const ENVIRONMENT: [&str; 2] =
     [include_str!("../../../loops/src/cpp/offlow_prelude.h"), include_str!("../../../loops/src/cpp/graph_code.h")];
 
-impl Foreign {
-    pub fn new(source: String, operands: Vec<Rc<Element>>) -> Self {
-        Self { source, operands, library: OnceCell::new() }
+#[derive(Default)]
+pub struct ForeignCode {
+    /// Tasklets often repeat these two.
+    file_scope: IndexSet<String>,
+    pub state_fields: IndexSet<String>,
+    functions: Vec<String>,
+    /// Compiled when the first function is called.
+    library: Option<Library>,
+}
+
+impl ForeignCode {
+    pub fn add_to_file_scope(&mut self, code: &str) {
+        self.file_scope.extend(Some(code.trim()).filter(|code| !code.is_empty()).map(String::from));
     }
 
-    pub fn run(&self, machine: &mut Machine) -> Run<()> {
-        let library = match self.library.get() {
+    /// Gives its number. The body finds its operands in `void** offlow_addresses`.
+    pub fn add_function(&mut self, body: &str) -> usize {
+        let number = self.functions.len();
+        self.functions
+            .push(format!("extern \"C\" void offlow_function_{number}(void** offlow_addresses) {{\n{body}}}\n"));
+        number
+    }
+
+    pub fn has_run(&self) -> bool {
+        self.library.is_some()
+    }
+
+    /// # Safety
+    /// Each address must lie in a live buffer. What the code does from there, the caller has asked to run.
+    pub unsafe fn call(&mut self, number: usize, addresses: &[*mut u8]) -> Run<()> {
+        let library = match &mut self.library {
             Some(library) => library,
+            // Each run has variables of its own.
             None => {
-                let source = ENVIRONMENT.concat() + &self.source;
-                let library = Toolchain::default().host_library("tasklet", &source, HostFlags::Quick)?;
-                self.library.get_or_init(|| library)
+                let binary = Toolchain::default().shared_object("tasklets", &self.source(), HostFlags::Quick)?;
+                self.library.insert(binary.load_apart()?)
             }
         };
-        let mut addresses = vec![];
-        for operand in &self.operands {
-            let (buffer, address) = machine.locate(operand)?;
-            addresses.push(machine.memory.buffers[buffer].bytes.as_mut_ptr().wrapping_add(address));
+        // SAFETY: `add_function` gave it this signature, and the caller vouches for the addresses.
+        unsafe {
+            let function = library.get::<unsafe extern "C" fn(*const *mut u8)>(format!("offlow_function_{number}"));
+            function.map_err(|error| failure(error.to_string()))?(addresses.as_ptr());
         }
-        // SAFETY: the source defines the function with this signature.
-        let function = unsafe { library.get::<unsafe extern "C" fn(*const *mut u8)>(b"offlow_tasklet") };
-        let function = function.map_err(|error| failure(error.to_string()))?;
-        // SAFETY: each address lies in a live buffer. What the tasklet does from there, the caller has asked to run.
-        unsafe { function(addresses.as_ptr()) };
         Ok(())
+    }
+
+    fn source(&self) -> String {
+        let file_scope: String = self.file_scope.iter().map(|code| format!("{code}\n")).collect();
+        let fields: String = self.state_fields.iter().map(|field| format!("    {field};\n")).collect();
+        let state = format!("static struct offlow_fields {{\n{fields}}} offlow_own{{}}, *__state = &offlow_own;\n");
+        [ENVIRONMENT.concat(), file_scope, state, self.functions.concat()].concat()
     }
 }

@@ -1,7 +1,10 @@
 //! Runs steps and evaluates terms.
 
+use super::foreign::ForeignCode;
 use super::memory::{Dimension, Memory, POISON, Window};
-use super::program::{Allocation, Bounds, Element, Form, Jump, Repeat, Shape, Step, Term, VariableId};
+use super::program::{
+    Allocation, Bounds, Element, Foreign, Form, Jump, Program, Repeat, Shape, Step, Term, VariableId,
+};
 use super::{InterpretOptions, Run, arithmetic, failure};
 use crate::{Arrays, Number};
 use offlow_core::Name;
@@ -12,6 +15,9 @@ pub struct Machine {
     pub memory: Memory,
     pub variables: Vec<Option<Number>>,
     pub watch: Option<Watch>,
+    pub foreign: ForeignCode,
+    /// Each fetches a variable of that code, and so follows every call of it.
+    pub imports: Vec<Foreign>,
     variable_names: Vec<Name>,
     options: InterpretOptions,
     repeats: u64,
@@ -35,13 +41,30 @@ pub enum Flow {
 
 impl Machine {
     pub fn new(options: InterpretOptions) -> Self {
-        Self { memory: Memory::default(), variables: vec![], watch: None, variable_names: vec![], options, repeats: 0 }
+        let (memory, foreign, imports) = Default::default();
+        Self { memory, variables: vec![], watch: None, foreign, imports, variable_names: vec![], options, repeats: 0 }
     }
 
     pub fn add_variable(&mut self, name: &str) -> VariableId {
         self.variables.push(None);
         self.variable_names.push(name.into());
         VariableId(self.variables.len() - 1)
+    }
+
+    /// After a fault too, exit code undoes what the graph's C++ has begun.
+    pub fn run_program(&mut self, program: &Program) -> Run<()> {
+        let ended = self.run(&program.steps).map(drop);
+        if ended.is_ok() || self.foreign.has_run() { ended.and(self.run(&program.exit).map(drop)) } else { ended }
+    }
+
+    fn call_foreign(&mut self, Foreign { function, operands }: &Foreign) -> Run<()> {
+        let mut addresses = vec![];
+        for operand in operands {
+            let (buffer, address) = self.locate(operand)?;
+            addresses.push(self.memory.buffers[buffer].bytes.as_mut_ptr().wrapping_add(address));
+        }
+        // SAFETY: each has just been found in a live buffer.
+        unsafe { self.foreign.call(*function, &addresses) }
     }
 
     pub fn run(&mut self, mut steps: &[Step]) -> Run<Flow> {
@@ -69,7 +92,11 @@ impl Machine {
             Step::Pop(stream) => self.pop(stream)?,
             Step::Transfer(transfer) => self.transfer(transfer)?,
             Step::Library(call) => call.run(self)?,
-            Step::Foreign(tasklet) => tasklet.run(self)?,
+            Step::Foreign(code) => {
+                [&**code].into_iter().chain(&self.imports.clone()).try_for_each(|code| self.call_foreign(code))?
+            }
+            Step::Enter(steps) => return self.run(steps),
+            Step::EnterEarly(steps) => steps.iter().for_each(|step| _ = self.step(step)),
             Step::Capture(values) => return Err(self.capture(values)),
             Step::Branch(arms) => {
                 for (condition, body) in arms {

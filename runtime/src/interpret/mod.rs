@@ -36,7 +36,7 @@ pub fn interpret(sdfg: &Sdfg, arguments: &mut Arguments) -> Result<()> {
 pub fn interpret_with(sdfg: &Sdfg, arguments: &mut Arguments, options: InterpretOptions) -> Result<()> {
     let mut machine = Machine::new(options);
     let program = prepare::program(sdfg, arguments, &mut machine)?;
-    machine.run(&program.steps).map_err(|fault| *fault)?;
+    machine.run_program(&program).map_err(|fault| *fault)?;
     for (name, window) in program.outputs {
         if let Some(array) = arguments.get_mut(&name) {
             array.bytes_mut().copy_from_slice(machine.memory.bytes(window));
@@ -51,9 +51,9 @@ pub fn values_before(sdfg: &Sdfg, arguments: &Arguments, guid: &str, names: Vec<
     let mut machine = Machine::new(InterpretOptions { zeroed_transients: true, ..InterpretOptions::default() });
     machine.watch = Some(Watch { guid: guid.into(), names, found: None });
     let program = prepare::program(sdfg, arguments, &mut machine)?;
-    let ended = machine.run(&program.steps);
+    let ended = machine.run_program(&program);
     match machine.watch.and_then(|watch| watch.found) {
-        None => ended.map(|_| None).map_err(|fault| *fault),
+        None => ended.map(|()| None).map_err(|fault| *fault),
         found => Ok(found),
     }
 }

@@ -16,6 +16,8 @@ pub struct WindowId(pub usize);
 
 pub struct Program {
     pub steps: Vec<Step>,
+    /// The exit code.
+    pub exit: Vec<Step>,
     /// The arguments that are passed by address.
     pub outputs: Vec<(Name, WindowId)>,
 }
@@ -160,11 +162,11 @@ pub enum Captured {
 }
 
 /// A piece of the graph's own C++.
+#[derive(Clone)]
 pub struct Foreign {
-    /// Defines `void offlow_tasklet(void** offlow_addresses)`.
-    pub source: String,
+    /// Its number in the run's C++.
+    pub function: usize,
     pub operands: Vec<Rc<Element>>,
-    pub library: std::cell::OnceCell<libloading::Library>,
 }
 
 pub struct Jump {
@@ -196,6 +198,10 @@ pub enum Step {
     Transfer(Box<Transfer>),
     Library(Box<Call>),
     Foreign(Box<Foreign>),
+    /// Gives a nested graph its symbols and its arguments.
+    Enter(Rc<[Step]>),
+    /// The same before the run, for its init code. What has no value yet is left without one.
+    EnterEarly(Rc<[Step]>),
     /// Ends the run, keeping these values.
     Capture(Vec<(Name, Scalar, Captured)>),
     /// The first arm whose condition holds.

@@ -176,6 +176,41 @@ fn tasklets_have_locals_loops_and_unread_inputs() {
 }
 
 #[test]
+fn a_graphs_cpp_shares_its_variables_and_is_started_first() {
+    let cpp = |code: &str, init: &str| {
+        let mut tasklet = Tasklet::new("cpp", Code::Cpp(code.into()));
+        (tasklet.state_fields, tasklet.code_init) = (vec!["int calls".into(), "double first".into()], init.into());
+        NodeKind::Tasklet(tasklet)
+    };
+    let inner = state(|flow| {
+        flow.node(cpp("o = __state->first + ++__state->calls;", "__state->first = B[0] + size;"), NONE, &["o=y[0]"]);
+    });
+    let inner = graph(&["size"], [("B", floats("size")), ("y", floats("1"))], vec![inner]);
+    let states = vec![
+        state(|flow| _ = flow.tasklet(NONE, "o = rate", &["o=out[0]"])),
+        state(|flow| {
+            _ = flow.node(cpp("o = (rate *= 3) + __state->first + ++__state->calls;", ""), NONE, &["o=out[1]"])
+        }),
+        state(|flow| _ = flow.nested(inner, &["size=N"], &["B=A[0:N]"], &["y=out[2]"])),
+        state(|flow| _ = flow.tasklet(NONE, "o = rate", &["o=out[3]"])),
+    ];
+    let mut sdfg = graph(&["N"], [("A", floats("N")), ("out", floats("4"))], states);
+    sdfg.snippets.global.insert("frame".into(), "static double rate;".into());
+    sdfg.snippets.init.insert("frame".into(), "rate = N + A[1];".into());
+    let graph = Graph::from(sdfg);
+    let a: Vec<_> = arguments(&graph, [4, 1, 1]).get("A").unwrap().values().map(Number::float).collect();
+    let (rate, first) = (4.0 + a[1], a[0] + 4.0);
+    for target in [Target::Interpret, Target::Cpu] {
+        let mut given = arguments(&graph, [4, 1, 1]);
+        graph.compile(&CompileOptions { target, ..CompileOptions::default() }).unwrap().run(&mut given, 1).unwrap();
+        let found = given.get("out").unwrap().values().map(Number::float);
+        for (found, expected) in found.zip([rate, 3.0 * rate + first + 1.0, first + 2.0, 3.0 * rate]) {
+            assert!((found - expected).abs() < 1e-12, "{target}: {found} is not {expected}");
+        }
+    }
+}
+
+#[test]
 fn cpp_tasklets_call_global_code() {
     let mut sdfg = one_state([("A", floats("N")), ("out", floats("N"))], |flow| {
         let tasklet = Tasklet::new("cpp", Code::Cpp("const int M = 3;\no = twice(all[N - 1 - i]) + one * M".into()));

@@ -1,4 +1,4 @@
-//! Wraps the text of a C++ tasklet in a function. What it does through a pointer is not checked.
+//! Wraps each piece of the graph's own C++ in a function. What it does through a pointer is not checked.
 
 use super::Preparer;
 use super::names::Meaning;
@@ -6,36 +6,86 @@ use super::value::{Packing, Value};
 use crate::interpret::program::Foreign;
 use crate::interpret::program::{Element, Origin, Step};
 use offlow_core::expr::cpp_text;
-use offlow_core::graph::Tasklet;
+use offlow_core::graph::{Snippets, Tasklet};
 use offlow_core::{ContainerKind, DataType, Name, Result};
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::rc::Rc;
 
+/// When a piece of C++ runs, which decides what it can name.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage<'a> {
+    /// Before all else, with the arguments.
+    Init,
+    /// With these connectors.
+    Tasklet(&'a [Name]),
+    /// After all else, when the arguments are gone.
+    Exit,
+}
+
 impl Preparer<'_> {
-    pub(super) fn cpp_tasklet(
-        &mut self,
-        tasklet: &Tasklet,
-        text: &str,
-        connectors: &[Name],
-        steps: &mut Vec<Step>,
-    ) -> Result<()> {
+    /// As for the CPU, the code for DaCe's target `cuda` is left out.
+    pub(super) fn graph_snippets(&mut self) -> Result<()> {
+        let Snippets { global, init, exit } = &self.sdfg.snippets;
+        let [global, init, exit] = [global, init, exit].map(|by_target| {
+            by_target.iter().filter(|(target, _)| *target != "cuda").map(|(_, code)| code.as_str()).collect::<Vec<_>>()
+        });
+        global.into_iter().for_each(|code| self.machine.foreign.add_to_file_scope(code));
+        self.init_and_exit(&init.join("\n"), &exit.join("\n"))
+    }
+
+    pub(super) fn tasklet_snippets(&mut self, tasklet: &Tasklet) -> Result<()> {
+        self.machine.foreign.add_to_file_scope(&tasklet.code_global);
+        self.machine.foreign.state_fields.extend(tasklet.state_fields.iter().cloned());
+        self.init_and_exit(&tasklet.code_init, &tasklet.code_exit)
+    }
+
+    fn init_and_exit(&mut self, init: &str, exit: &str) -> Result<()> {
+        let mut snippets = std::mem::take(&mut self.snippets);
+        for (code, stage, steps) in [(init, Stage::Init, &mut snippets.init), (exit, Stage::Exit, &mut snippets.exit)] {
+            if !code.trim().is_empty() {
+                self.cpp(code, stage, steps)?;
+            }
+        }
+        self.snippets = snippets;
+        Ok(())
+    }
+
+    /// Lets the graph read a variable that its C++ defines, if this is one. As in a compiled program, it reads a `float64`.
+    pub(super) fn import(&mut self, name: &Name, steps: &mut Vec<Step>) -> Result<()> {
+        if !self.sdfg.is_defined_in_cpp(name) {
+            return Ok(());
+        }
+        let dtype = offlow_core::Scalar::F64.into();
+        let cell = Rc::new(self.cell(name, &dtype)?);
+        self.names.define(name, Meaning::Variable(Value::stored(&cell, &dtype)?));
+        self.imported.insert(name.clone());
+        let function = self.machine.foreign.add_function(&format!("*(double*)offlow_addresses[0] = {name};\n"));
+        let reading = Foreign { function, operands: vec![cell] };
+        self.machine.imports.push(reading.clone());
+        steps.push(Step::Foreign(Box::new(reading)));
+        Ok(())
+    }
+
+    pub(super) fn cpp(&mut self, text: &str, stage: Stage<'_>, steps: &mut Vec<Step>) -> Result<()> {
         let (mut operands, mut declarations, mut results) = (vec![], String::new(), vec![]);
-        let names: BTreeSet<_> = cpp_text::identifiers(text).chain(cpp_text::identifiers(&tasklet.code_init)).collect();
-        for name in names {
+        let is_connector = |name: &str| matches!(stage, Stage::Tasklet(all) if all.iter().any(|own| own == name));
+        for name in cpp_text::identifiers(text).collect::<BTreeSet<_>>() {
+            let is_constant = self.constants.iter().any(|(constant, _)| constant == name);
             let (element, dtype, is_pointer) = match self.names.get(name).cloned() {
+                _ if self.imported.contains(name) && !is_connector(name) => continue,
                 Some(Meaning::Variable(variable)) => {
                     let cell = Rc::new(self.cell(name, &variable.dtype)?);
                     let stored = Value::stored(&cell, &variable.dtype)?;
                     // The text may only happen to use the name of a symbol that has no value yet.
                     steps.extend(stored.try_assign(variable.clone())?);
-                    if connectors.iter().any(|connector| connector == name) {
+                    if is_connector(name) {
                         results.push((variable.clone(), stored));
                     }
                     (cell, variable.dtype, false)
                 }
                 Some(Meaning::Port(port)) => (port.element(vec![])?.into(), port.dtype.clone(), true),
-                Some(Meaning::Data(data)) if !data.container.transient || self.sdfg.constants.contains_key(name) => (
+                Some(Meaning::Data(data)) if is_constant || (!data.container.transient && stage != Stage::Exit) => (
                     data.element(vec![])?.into(),
                     data.container.dtype.clone(),
                     data.container.kind != ContainerKind::Scalar,
@@ -49,16 +99,8 @@ impl Preparer<'_> {
             };
             operands.push(element);
         }
-        let Tasklet { code_global, code_init, state_fields, .. } = tasklet;
-        let source = format!(
-            "{}\n{code_global}\n\
-             static struct {{\n{}\n}} offlow_state, *__state = &offlow_state;\n\
-             extern \"C\" void offlow_tasklet(void** offlow_addresses) {{\n{declarations}\
-             static bool offlow_started = [&] {{\n{code_init}\n;return true; }}();\n{{\n{text}\n;}}\n}}\n",
-            self.global_code,
-            state_fields.join("\n"),
-        );
-        steps.push(Step::Foreign(Box::new(Foreign::new(source, operands))));
+        let function = self.machine.foreign.add_function(&format!("{declarations}{{\n{text}\n;}}\n"));
+        steps.push(Step::Foreign(Box::new(Foreign { function, operands })));
         results.into_iter().try_for_each(|(variable, stored)| self.assign(&variable, stored, steps))
     }
 

@@ -221,15 +221,15 @@ impl<'a> Preparer<'a> {
             }
         }
         let mut inner = Preparer::new(&nested.sdfg, self.machine, self.constants.clone())?;
-        inner.global_code.insert_str(0, &format!("{}\n", self.global_code));
+        let mut entry = vec![];
         for (name, value) in symbols {
             // A mapping may pass on a symbol that has no value yet, and that the graph never reads.
             match inner.names.get(name) {
-                Some(Meaning::Variable(symbol)) => steps.extend(symbol.try_assign(value)?),
+                Some(Meaning::Variable(symbol)) => entry.extend(symbol.try_assign(value)?),
                 Some(_) => {}
                 None => {
                     let symbol = inner.variable(name, &value.dtype)?;
-                    steps.extend(symbol.try_assign(value)?);
+                    entry.extend(symbol.try_assign(value)?);
                     inner.names.define(name, Meaning::Variable(symbol));
                 }
             }
@@ -240,9 +240,15 @@ impl<'a> Preparer<'a> {
         arrays.sort_by_key(|(name, _)| nested.sdfg.container(name).map(|c| c.exprs().any(|e| e.as_int().is_none())));
         for (name, first) in arrays {
             let alias = inner.names.container(&name)?.data(&name)?;
-            steps.push(inner.point(&alias, first)?);
+            entry.push(inner.point(&alias, first)?);
         }
-        steps.push(inner.body()?);
+        let entry: std::rc::Rc<[Step]> = entry.into();
+        steps.extend([Step::Enter(entry.clone()), inner.body()?]);
+        if !inner.snippets.init.is_empty() {
+            self.snippets.init.push(Step::EnterEarly(entry));
+        }
+        self.snippets.init.extend(inner.snippets.init);
+        self.snippets.exit.extend(inner.snippets.exit);
         Ok(())
     }
 }

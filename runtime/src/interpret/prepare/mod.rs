@@ -26,11 +26,19 @@ struct Preparer<'a> {
     names: Names<'a>,
     /// Those of the graphs around this one too.
     constants: Vec<(Name, Meaning<'a>)>,
-    /// The C++ for file scope of this graph and of those around it.
-    global_code: String,
+    snippets: Snippets,
+    /// The names that stand for variables of the graph's own C++.
+    imported: BTreeSet<Name>,
     allocations: Allocations,
     /// Transients that outlive a state, but whose size is known only when a state that uses them starts.
     late: BTreeSet<Name>,
+}
+
+/// The init and exit code of a graph, of its tasklets and of the graphs inside it.
+#[derive(Default)]
+struct Snippets {
+    init: Vec<Step>,
+    exit: Vec<Step>,
 }
 
 /// Also puts the arguments into the machine.
@@ -42,19 +50,24 @@ pub fn program(sdfg: &Sdfg, arguments: &Arguments, machine: &mut Machine) -> Res
     }
     let mut steps = vec![];
     for name in sdfg.free_symbols() {
-        let Some(array) = arguments.get(&name) else { continue };
+        let Some(array) = arguments.get(&name) else {
+            preparer.import(&name, &mut steps)?;
+            continue;
+        };
         let Some(number) = array.only_value() else { continue };
         preparer.set_symbol(&name, Term { ty: array.dtype(), form: Form::Constant(number) }.into(), &mut steps)?;
     }
-    steps.push(preparer.body()?);
-    Ok(Program { steps, outputs })
+    let body = preparer.body()?;
+    let Snippets { init, exit } = preparer.snippets;
+    steps.extend(init.into_iter().chain([body]));
+    Ok(Program { steps, exit, outputs })
 }
 
 impl<'a> Preparer<'a> {
     fn new(sdfg: &'a Sdfg, machine: &'a mut Machine, constants: Vec<(Name, Meaning<'a>)>) -> Result<Self> {
         let (names, allocations, late) = (Names::default(), Allocations::of(sdfg), BTreeSet::new());
-        let global_code = sdfg.snippets.global.get("frame").cloned().unwrap_or_default();
-        let mut preparer = Self { sdfg, machine, names, constants, global_code, allocations, late };
+        let (snippets, imported) = Default::default();
+        let mut preparer = Self { sdfg, machine, names, constants, snippets, imported, allocations, late };
         for (name, dtype) in sdfg.symbol_types() {
             // A symbol of a type that cannot be computed with is a fault only where it is used.
             if let Ok(variable) = preparer.variable(&name, &dtype) {
@@ -79,6 +92,7 @@ impl<'a> Preparer<'a> {
 
     fn body(&mut self) -> Result<Step> {
         let mut steps = vec![];
+        self.graph_snippets()?;
         self.allocate_for_graph(&mut steps)?;
         steps.push(self.region(&self.sdfg.body)?);
         Ok(Step::Graph(steps))

@@ -1,6 +1,7 @@
 //! Tasklets: their connectors and their statements.
 
 use super::Preparer;
+use super::cpp::Stage;
 use super::dataflow::Dataflow;
 use super::expression::{Rules, Target};
 use super::names::{Meaning, Port};
@@ -32,6 +33,7 @@ impl<'a> Preparer<'a> {
         steps: &mut Vec<Step>,
     ) -> Result<()> {
         let node = &flow.state[id];
+        self.tasklet_snippets(tasklet)?;
         let [inputs, outputs] = Self::wires(flow, id);
         let mut connectors = BTreeMap::new();
         for (name, memlet, end) in inputs.into_iter().filter(|(name, ..)| !name.is_empty()) {
@@ -85,7 +87,7 @@ impl<'a> Preparer<'a> {
                 Code::Python(statements) => {
                     this.statements(statements, &mut body).map(|mut own| steps.append(&mut own))
                 }
-                Code::Cpp(text) => this.cpp_tasklet(tasklet, text, &body.connectors, steps),
+                Code::Cpp(text) => this.cpp(text, Stage::Tasklet(&body.connectors), steps),
                 Code::Unsupported { reason, .. } => Err(Diagnostic::unsupported(reason)),
             }
         })?;
