@@ -38,9 +38,16 @@ template <class... Options> inline int call(const offlow_runtime* runtime, offlo
     return runtime->call(runtime, &call);
 }
 
-static inline int finish(const offlow_runtime* runtime, int status) {
-    const char* message = fault;
+// Each thread calls this as its work ends, so that its fault goes to this call and to no other state's.
+static inline void hand_in_fault(const offlow_runtime* runtime) {
+    if (fault) __atomic_store_n(&runtime->state->fault, fault, __ATOMIC_RELAXED);
     fault = nullptr;
+}
+
+static inline int finish(const offlow_runtime* runtime, int status) {
+    hand_in_fault(runtime);
+    const char* message = runtime->state->fault;
+    runtime->state->fault = nullptr;
     return status || !message ? status : runtime->fail(runtime->context, message);
 }
 

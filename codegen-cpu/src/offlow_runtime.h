@@ -33,6 +33,8 @@ struct offlow_call {
 struct offlow_state {
     void* fields;
     void (*finish)(void* fields);
+    // Where the threads of a call leave the fault that they have met.
+    const char* fault;
 };
 
 // Device work is queued in order, and the host waits only in a copy to the host. A function that returns int gives

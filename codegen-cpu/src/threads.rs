@@ -71,6 +71,7 @@ fn team(printer: &mut Printer<'_>, roles: &Roles, map: &Map, condition: &Expr) -
         printer.line("const int offlow_threads = omp_get_num_threads();");
     }
     printer.iteration(&map.body, &mut worker)?;
+    printer.line("offlow::hand_in_fault(offlow_rt);");
     printer.close();
     Ok(())
 }

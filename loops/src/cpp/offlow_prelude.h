@@ -315,8 +315,8 @@ OFFLOW_INLINE long long fetch_add(long long* counter, long long amount) {
 #ifdef __CUDACC_RTC__
 OFFLOW_INLINE void fail(const char*) { __trap(); }
 #else
-// The first fault that host code has met. The program reports it when it ends.
-[[maybe_unused]] static const char* fault;
+// The first fault that this thread of host code has met. The program reports it when it ends.
+[[maybe_unused]] static __thread const char* fault;
 
 OFFLOW_INLINE void fail(const char* message) {
 #if defined(__CUDA_ARCH__)

@@ -64,6 +64,7 @@ pub(crate) struct Session {
 struct State {
     fields: Address,
     finish: Option<unsafe extern "C" fn(Address)>,
+    fault: Address,
 }
 
 type Pointer<T> = *const T;
@@ -143,7 +144,7 @@ impl Session {
 
     /// Runs the graph's exit code, if its init code has run. The next call starts afresh.
     pub fn finish(&mut self) {
-        if let State { fields, finish: Some(finish) } = std::mem::take(&mut self.state) {
+        if let State { fields, finish: Some(finish), .. } = std::mem::take(&mut self.state) {
             // SAFETY: the program, which is still loaded, left both for this.
             unsafe { finish(fields) };
         }

@@ -333,16 +333,35 @@ fn a_consume_scope_also_takes_what_it_pushes() {
     }));
 }
 
-#[test]
-fn a_stream_that_overflows_is_a_fault() {
-    let graph = Graph::from(one_state([("queue", stream("1")), ("out", floats("1"))], |flow| {
+/// It pushes `N` elements.
+fn flood() -> Graph {
+    Graph::from(one_state([("queue", stream("1")), ("out", floats("1"))], |flow| {
         flow.map("flood", "i=0:N", |flow| _ = flow.tasklet(NONE, "o = i", &["o=queue[0]?"]));
         flow.copy("queue[0]", "out[0]");
-    }));
+    }))
+}
+
+#[test]
+fn a_stream_that_overflows_is_a_fault() {
+    let graph = flood();
     let mut compiled = graph.compile(&CompileOptions { target: Target::Cpu, ..CompileOptions::default() }).unwrap();
     let fault = compiled.run(&mut arguments(&graph, [5_000_000, 1, 1]), 1).unwrap_err();
     assert!(fault.message.contains("a stream overflowed"), "{fault}");
     compiled.run(&mut arguments(&graph, [5, 1, 1]), 1).unwrap();
+}
+
+/// Programs of the same text share one loaded library, as the states of a built one do.
+#[test]
+fn an_overflow_fails_only_its_own_call() {
+    let (graph, options) = (flood(), CompileOptions { target: Target::Cpu, ..CompileOptions::default() });
+    let [mut flooded, mut other] = [(); 2].map(|()| graph.compile(&options).unwrap());
+    std::thread::scope(|scope| {
+        let flooding = scope.spawn(|| flooded.run(&mut arguments(&graph, [9_000_000, 1, 1]), 1));
+        while !flooding.is_finished() {
+            other.run(&mut arguments(&graph, [5, 1, 1]), 1).unwrap();
+        }
+        assert!(flooding.join().unwrap().unwrap_err().message.contains("a stream overflowed"));
+    });
 }
 
 #[test]
