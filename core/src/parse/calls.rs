@@ -86,7 +86,7 @@ fn operator(name: &str, dialect: Dialect) -> Option<BinaryOp> {
         "min" | "Min" => Min,
         "max" | "Max" => Max,
         "int_floor" | "py_floor" => FloorDiv,
-        "Mod" if dialect == (Dialect { symbolic: false, generation: Generation::Dace1 }) => Rem,
+        "Mod" if dialect == Dialect::Python(Generation::Dace1) => Rem,
         "Mod" | "py_mod" | "PyMod" | "FtnModulo" | "Modulo" | "Modulo_float" => Mod,
         "CMod" | "FtnMod" | "Mod_float" | "fmod" | "cpp_mod" | "rem" => Rem,
         "pow" | "ipow" | "Pow" | "power" => Pow,
@@ -130,7 +130,7 @@ impl Parser<'_> {
     pub(super) fn call(&mut self, callee: Expr, Arguments { positional, keywords }: Arguments) -> Result<Expr> {
         let mut arguments = positional;
         let Some(spelled) = unqualified(&callee) else { return self.method(callee, arguments) };
-        let (name, symbolic) = (spelled.strip_prefix("__").unwrap_or(spelled), self.dialect.symbolic);
+        let (name, symbolic) = (spelled.strip_prefix("__").unwrap_or(spelled), self.dialect.is_symbolic());
         if symbolic && matches!(name, "symbol" | "SymExpr") && !arguments.is_empty() {
             return Ok(arguments.swap_remove(0));
         }
@@ -174,7 +174,7 @@ impl Parser<'_> {
             Expr::Member(value, name) if arguments.is_empty() && matches!(&*name, "real" | "imag" | "conjugate") => {
                 Ok(Expr::Call(function(&name).unwrap_or(Function::Conj), vec![*value]))
             }
-            Expr::Member(..) if self.dialect.symbolic && !arguments.is_empty() => {
+            Expr::Member(..) if self.dialect.is_symbolic() && !arguments.is_empty() => {
                 Ok(Expr::Index(Box::new(callee), arguments))
             }
             _ => Err(self.fault(&format!("`{:.40}` cannot be called", callee.to_string()))),
@@ -185,9 +185,7 @@ impl Parser<'_> {
     pub(super) fn formula(&mut self, formula: &str, arguments: &[Expr]) -> Result<Expr> {
         let mut expr = super::expression(formula)?;
         expr.substitute(&|name| arguments.get(usize::from(name.as_bytes()[0] - b'a')).cloned());
-        let growth = size(&expr).saturating_sub(arguments.iter().map(size).sum());
-        self.growth_left = self.growth_left.checked_sub(growth).ok_or_else(|| self.fault("too large an expression"))?;
-        Ok(expr)
+        self.grow_by(size(&expr).saturating_sub(arguments.iter().map(size).sum())).map(|()| expr)
     }
 }
 

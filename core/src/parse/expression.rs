@@ -1,34 +1,41 @@
 //! Python's expression syntax, by precedence climbing.
 
-use super::token::{self, Kind, Token};
-use super::{Dialect, MOST_GROWTH, MOST_HEIGHT, MOST_NESTING, calls};
+use super::token::{self, Kind, Locate, Token};
+use super::{Dialect, MOST_GROWTH, MOST_HEIGHT, MOST_NESTING, calls, size};
 use crate::expr::{BinaryOp, Float, UnaryOp};
 use crate::graph::Generation;
 use crate::{Diagnostic, Expr, Name, Result, Scalar};
 
 const NOT: u8 = 4;
+pub(super) const COMPARISON: u8 = 5;
 const SIGN: u8 = 12;
 const KEYWORDS: [&str; 25] = [
     "and", "assert", "break", "class", "continue", "def", "del", "elif", "else", "except", "for", "from", "global",
     "if", "import", "in", "is", "lambda", "not", "or", "raise", "return", "try", "while", "with",
 ];
+const KERNEL_KEYWORDS: [&str; 11] = ["for", "if", "elif", "else", "end", "and", "or", "not", "mod", "True", "False"];
 
-pub(super) struct Parser<'a> {
+/// A place in a text's tokens, from which it reads expressions.
+pub struct Parser<'a> {
     text: &'a str,
-    tokens: Vec<Token<'a>>,
-    position: usize,
-    pub dialect: Dialect,
+    /// The last is [`Kind::End`].
+    pub tokens: Vec<Token<'a>>,
+    pub position: usize,
+    pub(super) dialect: Dialect,
+    locate: Locate<'a>,
     /// In a tasklet, the names that hold data and are no symbols: its inputs, and what it has assigned.
-    pub data: Vec<Name>,
+    pub(super) data: Vec<Name>,
+    /// Whether `2i` is a product, as in the domain of a kernel.
+    pub implies_products: bool,
     nesting: usize,
     /// How much more the text may swell as its functions are spelled out.
-    pub growth_left: usize,
+    growth_left: usize,
 }
 
 /// An expression, with a bound on its height.
-struct Tree {
-    expr: Expr,
-    height: usize,
+pub(super) struct Tree {
+    pub expr: Expr,
+    pub height: usize,
 }
 
 #[derive(Default)]
@@ -38,9 +45,27 @@ pub(super) struct Arguments {
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(text: &'a str, dialect: Dialect) -> Result<Self> {
-        let tokens = token::tokens(text)?;
-        Ok(Self { text, tokens, position: 0, dialect, data: vec![], nesting: 0, growth_left: MOST_GROWTH })
+    pub(super) fn new(text: &'a str, dialect: Dialect) -> Result<Self> {
+        Self::locating(text, dialect, Box::new(|place, message| token::fault(text, place.start, message)))
+    }
+
+    pub(super) fn locating(text: &'a str, dialect: Dialect, locate: Locate<'a>) -> Result<Self> {
+        let (tokens, growth_left) = (token::tokens(text, dialect, &locate)?, MOST_GROWTH);
+        Ok(Self {
+            text,
+            tokens,
+            position: 0,
+            dialect,
+            locate,
+            data: vec![],
+            implies_products: false,
+            nesting: 0,
+            growth_left,
+        })
+    }
+
+    pub fn ahead(&self, count: usize) -> &Token<'a> {
+        &self.tokens[(self.position + count).min(self.tokens.len() - 1)]
     }
 
     pub fn peek(&self) -> &Token<'a> {
@@ -52,7 +77,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes the next token if it is spelled so.
-    pub fn eat_anywhere(&mut self, spelling: &str) -> bool {
+    pub(super) fn eat_anywhere(&mut self, spelling: &str) -> bool {
         let found = self.peek().text == spelling;
         if found {
             self.advance();
@@ -70,11 +95,10 @@ impl<'a> Parser<'a> {
     }
 
     pub fn fault(&self, message: &str) -> Diagnostic {
-        let token = &self.tokens[self.position.saturating_sub(usize::from(self.peek().kind == Kind::End))];
-        token::fault(self.text, token.offset, message)
+        (self.locate)(self.peek().range(), message)
     }
 
-    pub fn unexpected(&self) -> Diagnostic {
+    pub(super) fn unexpected(&self) -> Diagnostic {
         match self.peek().kind {
             Kind::End => self.fault("unexpected end"),
             Kind::Quoted => self.fault("strings are not supported"),
@@ -82,21 +106,29 @@ impl<'a> Parser<'a> {
         }
     }
 
-    pub fn finish<T>(&self, value: T) -> Result<T> {
+    pub(super) fn finish<T>(&self, value: T) -> Result<T> {
         if self.peek().kind == Kind::End { Ok(value) } else { Err(self.unexpected()) }
+    }
+
+    pub(super) fn is_keyword(&self, word: &str) -> bool {
+        if self.dialect == Dialect::Kernel { KERNEL_KEYWORDS.contains(&word) } else { KEYWORDS.contains(&word) }
     }
 
     pub fn name(&mut self) -> Result<Name> {
         let token = self.peek();
-        if token.kind != Kind::Word || KEYWORDS.contains(&token.text) {
-            return Err(self.unexpected());
+        if token.kind != Kind::Word || self.is_keyword(token.text) {
+            return Err(if self.dialect == Dialect::Kernel {
+                self.fault("expected a name")
+            } else {
+                self.unexpected()
+            });
         }
         let name = token.text.into();
         self.advance();
         Ok(name)
     }
 
-    pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.nesting += 1;
         if self.nesting > MOST_NESTING {
             return Err(self.fault(&format!("more than {MOST_NESTING} levels of nesting")));
@@ -111,7 +143,7 @@ impl<'a> Parser<'a> {
     }
 
     /// `lambda old, new: value`, perhaps in brackets.
-    pub fn lambda(&mut self) -> Result<(Name, Name, Expr)> {
+    pub(super) fn lambda(&mut self) -> Result<(Name, Name, Expr)> {
         if self.eat_anywhere("(") {
             let lambda = self.nested(Self::lambda)?;
             return self.expect(")").map(|()| lambda);
@@ -127,9 +159,10 @@ impl<'a> Parser<'a> {
     }
 
     /// The operator that stands between operands with this spelling.
-    pub fn infix(&self, spelling: &str) -> Option<BinaryOp> {
+    pub(super) fn infix(&self, spelling: &str) -> Option<BinaryOp> {
         use BinaryOp::*;
-        let floors = self.dialect == Dialect { symbolic: true, generation: Generation::Dace1 };
+        let is_kernel = self.dialect == Dialect::Kernel;
+        let floors = is_kernel || self.dialect == Dialect::Symbolic(Generation::Dace1);
         Some(match spelling {
             "+" => Add,
             "-" => Sub,
@@ -137,6 +170,7 @@ impl<'a> Parser<'a> {
             "/" => Div,
             "//" => FloorDiv,
             "%" if floors => Mod,
+            "mod" if is_kernel => Mod,
             "%" => Rem,
             "**" => Pow,
             "&" => BitAnd,
@@ -144,7 +178,8 @@ impl<'a> Parser<'a> {
             "^" => BitXor,
             "<<" => Shl,
             ">>" => Shr,
-            "==" | "is" => Eq,
+            "==" => Eq,
+            "is" if !is_kernel => Eq,
             "!=" => Ne,
             "<" => Lt,
             "<=" => Le,
@@ -156,14 +191,14 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn above(&self, height: usize, expr: Expr) -> Result<Tree> {
+    pub(super) fn above(&self, height: usize, expr: Expr) -> Result<Tree> {
         if height >= MOST_HEIGHT {
             return Err(self.fault(&format!("a chain of more than {MOST_HEIGHT} operators")));
         }
         Ok(Tree { expr, height: height + 1 })
     }
 
-    fn conditional(&mut self) -> Result<Tree> {
+    pub(super) fn conditional(&mut self) -> Result<Tree> {
         let value = self.operators(0)?;
         if !self.eat("if") {
             return Ok(value);
@@ -175,8 +210,9 @@ impl<'a> Parser<'a> {
         self.above(height, Expr::select(condition.expr, value.expr, otherwise.expr))
     }
 
-    fn operators(&mut self, at_least: u8) -> Result<Tree> {
-        let mut left = self.prefixed()?;
+    pub(super) fn operators(&mut self, at_least: u8) -> Result<Tree> {
+        // In a kernel, comparisons chain. This is the operand that the next would share with the last.
+        let (mut left, mut compared) = (self.prefixed()?, None);
         while let Some(mut op) = self.infix(self.peek().text).filter(|_| self.peek().indent.is_none()) {
             let level = op.infix().or(BinaryOp::Mod.infix()).map_or(0, |(_, level)| level);
             if level < at_least {
@@ -191,9 +227,26 @@ impl<'a> Parser<'a> {
                 BinaryOp::Pow => self.nested(|parser| parser.operators(SIGN))?,
                 _ => self.operators(level + 1)?,
             };
-            left = self.above(left.height.max(right.height), Expr::binary(op, left.expr, right.expr))?;
+            let chains = self.dialect == Dialect::Kernel && level == COMPARISON;
+            let expr = match std::mem::replace(&mut compared, chains.then(|| right.expr.clone())).filter(|_| chains) {
+                Some(middle) => {
+                    Expr::binary(BinaryOp::And, left.expr, Expr::binary(op, self.repeated(middle)?, right.expr))
+                }
+                None => Expr::binary(op, left.expr, right.expr),
+            };
+            left = self.above(left.height.max(right.height), expr)?;
         }
         Ok(left)
+    }
+
+    /// An operand that stands once in the text, and twice in what that means.
+    fn repeated(&mut self, operand: Expr) -> Result<Expr> {
+        self.grow_by(size(&operand)).map(|()| operand)
+    }
+
+    pub(super) fn grow_by(&mut self, growth: usize) -> Result<()> {
+        self.growth_left = self.growth_left.checked_sub(growth).ok_or_else(|| self.fault("too large an expression"))?;
+        Ok(())
     }
 
     fn prefixed(&mut self) -> Result<Tree> {
@@ -203,12 +256,14 @@ impl<'a> Parser<'a> {
             "-" => (Some(UnaryOp::Neg), SIGN),
             "~" => (Some(UnaryOp::BitNot), SIGN),
             "+" => (None, SIGN),
+            _ if self.dialect == Dialect::Kernel => return self.kernel_operand(),
             _ => return self.postfixed(),
         };
         self.advance();
         let Tree { expr, height } = self.nested(|parser| parser.operators(level))?;
         let expr = match (op, expr) {
             (None, expr) => expr,
+            (Some(op), expr) if self.dialect == Dialect::Kernel => Expr::unary(op, expr),
             (Some(UnaryOp::Neg), Expr::Int(value)) => Expr::Int(value.wrapping_neg()),
             (Some(UnaryOp::Neg), Expr::Float(value)) => Expr::float(-value.get()),
             (Some(UnaryOp::Neg), Expr::Cast(Scalar::U64, bits)) if *bits == Expr::Int(i64::MIN) => *bits,
@@ -256,7 +311,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Whether a bracket opens here that holds a comma of its own.
-    pub fn at_tuple(&self) -> bool {
+    pub(super) fn at_tuple(&self) -> bool {
         let mut depth = 0;
         self.peek().text == "("
             && self.tokens[self.position..].iter().find_map(|token| {
@@ -265,7 +320,7 @@ impl<'a> Parser<'a> {
             }) == Some(true)
     }
 
-    fn arguments(&mut self, close: &str) -> Result<(Arguments, usize)> {
+    pub(super) fn arguments(&mut self, close: &str) -> Result<(Arguments, usize)> {
         let (mut arguments, mut height) = (Arguments::default(), 0);
         while !self.eat(close) {
             let is_keyword = self.tokens.get(self.position + 1).is_some_and(|next| next.text == "=");
@@ -284,11 +339,11 @@ impl<'a> Parser<'a> {
         Ok((arguments, height))
     }
 
-    fn atom(&mut self) -> Result<Tree> {
+    pub(super) fn atom(&mut self) -> Result<Tree> {
         if self.eat_anywhere("(") {
             let inner = self.nested(Self::conditional)?;
             self.expect(")")?;
-            return match token::suffix_type(self.peek().text).filter(|_| self.dialect.symbolic) {
+            return match token::suffix_type(self.peek().text).filter(|_| self.dialect.is_symbolic()) {
                 Some(ty) => {
                     self.advance();
                     self.above(inner.height, inner.expr.cast(ty))
@@ -308,9 +363,9 @@ impl<'a> Parser<'a> {
     }
 
     fn word(&self, word: &str) -> Expr {
-        let Dialect { symbolic, generation } = self.dialect;
+        let symbolic = self.dialect.is_symbolic();
         // Where symbols are marked with `$`, the bare letters are SymPy's constants.
-        let marked = || symbolic && generation == Generation::Dace2 && self.text.contains('$');
+        let marked = || self.dialect == Dialect::Symbolic(Generation::Dace2) && self.text.contains('$');
         match word {
             "True" | "true" => Expr::Bool(true),
             "False" | "false" => Expr::Bool(false),

@@ -1,12 +1,17 @@
-//! Parsers for the two languages in a file: symbolic strings, and the Python text of tasklets and control flow.
+//! Parsers for the two languages in a file: symbolic strings, and the Python text of tasklets and control flow. The
+//! kernel language reads its expressions with the same [`Parser`].
 //!
 //! The functions here read text as DaCe 2 does. No input can overflow the stack: nesting and size are limited.
 
 mod calls;
 mod expression;
 mod fraction;
+mod kernel;
 mod statement;
 mod token;
+
+pub use expression::Parser;
+pub use token::{Kind, Locate, Token};
 
 pub(crate) use calls::scalar_named;
 pub(crate) use statement::fetch_in_chains;
@@ -14,7 +19,6 @@ pub(crate) use statement::fetch_in_chains;
 use crate::expr::{BinaryOp, Combiner, Reduction, Statement};
 use crate::graph::Generation;
 use crate::{Expr, Name, Range, Result, Subset};
-use expression::Parser;
 
 /// Brackets or blocks inside one another. Python itself stops at 200.
 const MOST_NESTING: usize = 200;
@@ -26,10 +30,18 @@ const MOST_GROWTH: usize = 200_000;
 
 /// What decides the meaning of a spelling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Dialect {
-    /// SymPy's printed form, rather than Python text.
-    symbolic: bool,
-    generation: Generation,
+pub(crate) enum Dialect {
+    Python(Generation),
+    /// SymPy's printed form.
+    Symbolic(Generation),
+    /// That of loop kernels, which keeps closer to Python than DaCe does.
+    Kernel,
+}
+
+impl Dialect {
+    fn is_symbolic(self) -> bool {
+        matches!(self, Self::Symbolic(_))
+    }
 }
 
 /// Python text: a condition, or the right-hand side of an assignment.
@@ -54,7 +66,7 @@ pub fn combiner(text: &str) -> Result<Combiner> {
 
 /// Indices and Python slices, as a [`Subset`] prints them: `i + 1, 0:N:2`.
 pub fn subset(text: &str) -> Result<Subset> {
-    let mut parser = Parser::new(text, Dialect { symbolic: true, generation: Generation::Dace1 })?;
+    let mut parser = Parser::new(text, Dialect::Symbolic(Generation::Dace1))?;
     let mut ranges = vec![];
     loop {
         let mut parts = vec![fraction::integer(parser.expression()?)?];
@@ -79,28 +91,28 @@ fn whole(text: &str, dialect: Dialect) -> Result<Expr> {
 }
 
 pub(crate) fn expression_in(text: &str, generation: Generation) -> Result<Expr> {
-    whole(text, Dialect { symbolic: false, generation })
+    whole(text, Dialect::Python(generation))
 }
 
 /// `inputs` are the connectors of the tasklet whose code this is.
 pub(crate) fn statements_in(text: &str, generation: Generation, inputs: Vec<Name>) -> Result<Vec<Statement>> {
-    let mut parser = Parser::new(text, Dialect { symbolic: false, generation })?;
+    let mut parser = Parser::new(text, Dialect::Python(generation))?;
     parser.data = inputs;
     let body = parser.block()?;
     parser.finish(body)
 }
 
 pub(crate) fn symbolic_in(text: &str, generation: Generation) -> Result<Expr> {
-    fraction::integer(whole(text, Dialect { symbolic: true, generation })?)
+    fraction::integer(whole(text, Dialect::Symbolic(generation))?)
 }
 
 /// A symbolic string whose value need not be an integer, such as the factor `1/N`.
 pub(crate) fn real_in(text: &str, generation: Generation) -> Result<Expr> {
-    Ok(fraction::real(whole(text, Dialect { symbolic: true, generation })?))
+    Ok(fraction::real(whole(text, Dialect::Symbolic(generation))?))
 }
 
 pub(crate) fn combiner_in(text: &str, generation: Generation) -> Result<Combiner> {
-    let mut parser = Parser::new(text.trim(), Dialect { symbolic: false, generation })?;
+    let mut parser = Parser::new(text.trim(), Dialect::Python(generation))?;
     let (old, new, value) = parser.lambda()?;
     let are_parameters = |a: &Expr, b: &Expr| {
         let names = (a.as_name(), b.as_name());

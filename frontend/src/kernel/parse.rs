@@ -1,18 +1,15 @@
 //! The statements of a kernel: domains, declarations, macros, instructions and the blocks around them.
 
-mod expression;
-mod tokens;
-
-pub(super) use expression::{MOST_HEIGHT, height};
-
 use super::text::Span;
 use super::{Action, Instruction, Names};
 use indexmap::IndexMap;
 use offlow_core::expr::{BinaryOp, UnaryOp};
+use offlow_core::parse::{self, Kind};
 use offlow_core::{Diagnostic, Expr, Fault, Name, Result, Scalar};
-use tokens::{Kind, Token, tokens};
+use std::ops::{Deref, DerefMut};
 
-const KEYWORDS: [&str; 11] = ["for", "if", "elif", "else", "end", "and", "or", "not", "mod", "True", "False"];
+/// Everything that walks an expression does so recursively.
+pub(super) const MOST_HEIGHT: usize = 200;
 const MOST_BLOCKS: usize = 64;
 
 /// What the text says, before anything is inferred.
@@ -43,18 +40,34 @@ struct Block {
     span: Span,
 }
 
+/// Adds statements to the parser of expressions.
 struct Parser<'a> {
     whole: Span,
-    tokens: Vec<Token<'a>>,
-    position: usize,
-    nesting: usize,
-    is_in_domain: bool,
+    inner: parse::Parser<'a>,
+}
+
+impl<'a> Deref for Parser<'a> {
+    type Target = parse::Parser<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.inner
+    }
+}
+
+impl DerefMut for Parser<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.inner
+    }
+}
+
+pub(super) fn height(expr: &Expr) -> usize {
+    1 + expr.children().into_iter().map(height).max().unwrap_or(0)
 }
 
 /// Comparisons joined by `and`, as in a domain.
 pub(super) fn constraints(origin: &str, text: &str) -> Result<Vec<(Expr, Span)>> {
     let mut parser = Parser::new(origin, text)?;
-    parser.tokens.retain(|token| token.kind != Kind::Break);
+    parser.tokens.retain(|token| token.text != ";");
     let constraints = if parser.peek().kind == Kind::End { vec![] } else { parser.constraints()? };
     if parser.peek().kind == Kind::End { Ok(constraints) } else { Err(parser.expected("`and`")) }
 }
@@ -63,13 +76,13 @@ impl Parsed {
     pub fn add(&mut self, origin: &str, text: &str) -> Result<()> {
         let (mut parser, mut blocks) = (Parser::new(origin, text)?, vec![]);
         while parser.peek().kind != Kind::End {
-            if parser.peek().kind == Kind::Break {
-                parser.position += 1;
+            if parser.peek().text == ";" {
+                parser.advance();
             } else if parser.peek().text == "{" || parser.peek().text == "[" {
                 parser.domain(self)?;
             } else {
                 parser.statement(self, &mut blocks)?;
-                if !matches!(parser.peek().kind, Kind::Break | Kind::End) {
+                if parser.peek().kind != Kind::End && parser.peek().text != ";" {
                     return Err(parser.expected("the end of the line"));
                 }
             }
@@ -89,57 +102,51 @@ impl Parsed {
 impl<'a> Parser<'a> {
     fn new(origin: &str, text: &'a str) -> Result<Self> {
         let whole = Span::whole(origin, text);
-        Ok(Self { tokens: tokens(text, &whole)?, whole, position: 0, nesting: 0, is_in_domain: false })
+        let place = whole.clone();
+        let locate = move |range, message: &str| place.part(range).fault(Fault::Syntax, message);
+        let inner = parse::Parser::for_kernel(text, Box::new(locate))?;
+        // Names go into C++ as they are.
+        for word in inner.tokens.iter().filter(|token| token.kind == Kind::Word) {
+            let refuse = |message| Err(whole.part(word.range()).fault(Fault::Syntax, message));
+            if word.text.starts_with("__") {
+                return refuse("names that begin with two underscores are reserved");
+            } else if !word.text.is_ascii() {
+                return refuse("a name holds only ASCII letters, digits and underscores");
+            }
+        }
+        Ok(Self { whole, inner })
     }
 
-    fn ahead(&self, count: usize) -> &Token<'a> {
-        &self.tokens[(self.position + count).min(self.tokens.len() - 1)]
+    fn expression(&mut self) -> Result<Expr> {
+        self.not_too_high(parse::Parser::expression)
     }
 
-    fn peek(&self) -> &Token<'a> {
-        self.ahead(0)
+    fn side(&mut self) -> Result<Expr> {
+        self.not_too_high(parse::Parser::side)
     }
 
-    fn take(&mut self, text: &str) -> bool {
-        let is_there = self.peek().text == text;
-        self.position += usize::from(is_there);
-        is_there
-    }
-
-    fn fault(&self, message: &str) -> Diagnostic {
-        let Token { text, start, .. } = self.peek();
-        self.whole.part(*start..start + text.len()).fault(Fault::Syntax, message)
+    fn not_too_high(&mut self, read: fn(&mut parse::Parser<'a>) -> Result<Expr>) -> Result<Expr> {
+        let (first, expr) = (self.position, read(self)?);
+        if height(&expr) > MOST_HEIGHT {
+            let fault = self.since(first).fault(Fault::Syntax, "this expression is too long");
+            return Err(fault.help("give parts of it to temporaries"));
+        }
+        Ok(expr)
     }
 
     fn expected(&self, what: &str) -> Diagnostic {
         self.fault(&format!("expected {what}"))
     }
 
-    fn expect(&mut self, text: &str) -> Result<()> {
-        if self.take(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) }
-    }
-
     /// From the token at `first` to the last that was taken.
     fn since(&self, first: usize) -> Span {
         let last = &self.tokens[self.position.saturating_sub(1).max(first)];
-        self.whole.part(self.tokens[first].start..last.start + last.text.len())
-    }
-
-    fn name(&mut self) -> Result<Name> {
-        let Token { kind, text, .. } = self.peek().clone();
-        if kind != Kind::Word || KEYWORDS.contains(&text) {
-            return Err(self.expected("a name"));
-        }
-        if text.starts_with("__") {
-            return Err(self.fault("names that begin with two underscores are reserved"));
-        }
-        self.position += 1;
-        Ok(text.into())
+        self.whole.part(self.tokens[first].offset..last.range().end)
     }
 
     fn separated<T>(&mut self, separator: &str, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
-        while self.take(separator) {
+        while self.eat(separator) {
             items.push(item(self)?);
         }
         Ok(items)
@@ -148,20 +155,20 @@ impl<'a> Parser<'a> {
     /// `[n] -> {[i, j]: 0 <= i, j < n}`, where the first list is optional.
     fn domain(&mut self, parsed: &mut Parsed) -> Result<()> {
         let first = self.position;
-        if self.take("[") {
+        if self.eat("[") {
             self.list("]")?;
             self.expect("->")?;
         }
         self.expect("{")?;
-        let has_inames = self.take("[") && !self.take("]");
-        let inames = if has_inames { self.separated(",", Self::name)? } else { vec![] };
+        let has_inames = self.eat("[") && !self.eat("]");
+        let inames = if has_inames { self.separated(",", |parser| parser.name())? } else { vec![] };
         if has_inames {
             self.expect("]")?;
         }
-        if self.take(":") && self.peek().text != "}" {
+        if self.eat(":") && self.peek().text != "}" {
             parsed.domain.extend(self.constraints()?);
         }
-        if !self.take("}") {
+        if !self.eat("}") {
             return Err(self.expected("`and` or `}`"));
         }
         for name in inames {
@@ -174,9 +181,9 @@ impl<'a> Parser<'a> {
     }
 
     fn constraints(&mut self) -> Result<Vec<(Expr, Span)>> {
-        self.is_in_domain = true;
+        self.implies_products = true;
         let chains = self.separated("and", Self::chain);
-        self.is_in_domain = false;
+        self.implies_products = false;
         Ok(chains?.concat())
     }
 
@@ -185,7 +192,7 @@ impl<'a> Parser<'a> {
         let (first, mut comparisons) = (self.position, vec![]);
         let mut left = self.separated(",", Self::side)?;
         let signs = [("<", Lt), ("<=", Le), (">", Gt), (">=", Ge), ("=", Eq), ("==", Eq)];
-        while let Some((_, op)) = signs.into_iter().find(|(sign, _)| self.take(sign)) {
+        while let Some((_, op)) = signs.into_iter().find(|(sign, _)| self.eat(sign)) {
             let right = self.separated(",", Self::side)?;
             if comparisons.len() + left.len() * right.len() > MOST_HEIGHT {
                 return Err(self.fault("this chain of comparisons is too long"));
@@ -204,9 +211,9 @@ impl<'a> Parser<'a> {
         match keyword {
             "for" | "if" if blocks.len() == MOST_BLOCKS => return Err(self.fault("blocks are nested too deeply")),
             "for" | "if" => {
-                self.position += 1;
+                self.advance();
                 let (inames, conditions) = match keyword {
-                    "for" => (self.separated(",", Self::name)?.into_iter().collect(), vec![]),
+                    "for" => (self.separated(",", |parser| parser.name())?.into_iter().collect(), vec![]),
                     _ => (Names::new(), vec![self.expression()?]),
                 };
                 blocks.push(Block { inames, conditions, takes_else: keyword == "if", span: self.since(first) });
@@ -214,7 +221,7 @@ impl<'a> Parser<'a> {
             "elif" | "else" => {
                 let open = blocks.last_mut().filter(|block| block.takes_else && block.conditions.len() < MOST_BLOCKS);
                 let open = open.ok_or_else(|| self.fault("there is no `if` for this to follow"))?;
-                self.position += 1;
+                self.advance();
                 let failed = open.conditions.pop().map(|condition| Expr::unary(UnaryOp::Not, condition));
                 open.takes_else = keyword == "elif";
                 open.conditions
@@ -222,13 +229,13 @@ impl<'a> Parser<'a> {
             }
             "end" => {
                 blocks.pop().ok_or_else(|| self.fault("there is no block for this to end"))?;
-                self.position += 1;
+                self.advance();
             }
             _ if self.ahead(1).text == ":" => {
                 let name = self.name()?;
-                self.position += 1;
+                self.advance();
                 let dtype = if self.peek().text == "[" { None } else { self.dtype()? };
-                let shape = self.take("[").then(|| self.list("]")).transpose()?;
+                let shape = self.eat("[").then(|| self.list("]")).transpose()?;
                 parsed.declare(name, Declaration { is_temporary: false, dtype, shape, span: self.since(first) })?;
             }
             _ => {
@@ -258,28 +265,28 @@ impl<'a> Parser<'a> {
             "int" => Some(Scalar::I32),
             other => Some(other.parse().map_err(|_| self.expected("a type, such as `float64` or `int32`"))?),
         };
-        self.position += 1;
+        self.advance();
         Ok(dtype)
     }
 
     /// `None` for the definition of a macro.
     fn action(&mut self, parsed: &mut Parsed) -> Result<Option<Action>> {
         let first = self.position;
-        if self.take("...") {
+        if self.eat("...") {
             let kinds = [("gbarrier", Action::Barrier), ("lbarrier", Action::Nothing), ("nop", Action::Nothing)];
-            let action = kinds.into_iter().find(|(word, _)| self.take(word)).map(|(_, action)| Some(action));
+            let action = kinds.into_iter().find(|(word, _)| self.eat(word)).map(|(_, action)| Some(action));
             return action.ok_or_else(|| self.expected("`gbarrier`, `lbarrier` or `nop`"));
         }
-        if self.take("<") {
+        if self.eat("<") {
             let dtype = if self.peek().text == ">" { None } else { self.dtype()? };
             self.expect(">")?;
             let (name, span) = (self.name()?, self.since(first));
             self.position -= 1;
             parsed.declare(name, Declaration { is_temporary: true, dtype, shape: None, span })?;
         }
-        let (start, target) = (self.position, self.atom()?);
+        let (start, target) = (self.position, self.not_too_high(parse::Parser::operand)?);
         let span = self.since(start);
-        if self.take(":=") {
+        if self.eat(":=") {
             let (name, parameters) = match &target {
                 Expr::Call(name, parameters) => {
                     (name.to_string().into(), parameters.iter().map(|it| it.as_name().cloned()).collect())
@@ -297,7 +304,7 @@ impl<'a> Parser<'a> {
             return Err(span.fault(Fault::Syntax, "only a variable or an element can be assigned to"));
         }
         let updates = [("+=", BinaryOp::Add), ("-=", BinaryOp::Sub), ("*=", BinaryOp::Mul)];
-        let value = match updates.into_iter().find(|(sign, _)| self.take(sign)) {
+        let value = match updates.into_iter().find(|(sign, _)| self.eat(sign)) {
             Some((_, op)) => Expr::binary(op, target.clone(), self.expression()?),
             None => self.expect("=").and_then(|()| self.expression())?,
         };
@@ -306,11 +313,11 @@ impl<'a> Parser<'a> {
 
     /// `{id=a, dep=b:c*, inames=i:j, unique}`
     fn options(&mut self, instruction: &mut Instruction) -> Result<()> {
-        if !self.take("{") {
+        if !self.eat("{") {
             return Ok(());
         }
-        while !self.take("}") {
-            let Some(key) = ["id", "dep", "inames", "unique"].into_iter().find(|key| self.take(key)) else {
+        while !self.eat("}") {
+            let Some(key) = ["id", "dep", "inames", "unique"].into_iter().find(|key| self.eat(key)) else {
                 return Err(self.expected("`id`, `dep`, `inames` or `unique`"));
             };
             if key != "unique" {
@@ -318,9 +325,9 @@ impl<'a> Parser<'a> {
             }
             match key {
                 "id" => instruction.id = self.name()?,
-                "inames" => instruction.inames.extend(self.separated(":", Self::name)?),
+                "inames" => instruction.inames.extend(self.separated(":", |parser| parser.name())?),
                 "dep" => {
-                    let is_final = self.take("*");
+                    let is_final = self.eat("*");
                     instruction.dependencies.extend(is_final.then(|| "*".into()));
                     if !is_final || self.peek().kind == Kind::Word {
                         instruction.dependencies.extend(self.separated(":", Self::pattern)?);
@@ -328,7 +335,7 @@ impl<'a> Parser<'a> {
                 }
                 _ => instruction.is_unique = true,
             }
-            if !self.take(",") && self.peek().text != "}" {
+            if !self.eat(",") && self.peek().text != "}" {
                 return Err(self.expected("`,` or `}`"));
             }
         }
@@ -337,6 +344,6 @@ impl<'a> Parser<'a> {
 
     fn pattern(&mut self) -> Result<Name> {
         let name = self.name()?;
-        Ok(if self.take("*") { format!("{name}*").into() } else { name })
+        Ok(if self.eat("*") { format!("{name}*").into() } else { name })
     }
 }
