@@ -6,6 +6,7 @@ pub mod affine;
 pub mod alias;
 pub mod allocation;
 pub mod connectors;
+pub mod counted;
 pub mod data;
 pub mod diagnostic;
 pub mod expand;

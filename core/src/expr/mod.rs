@@ -169,6 +169,15 @@ impl Expr {
         factors.into_iter().fold(Self::Int(1), |product, factor| product * factor).simplified()
     }
 
+    /// `(a, rest)` such that this is `a × name + rest`, where `rest` does not mention the name.
+    pub fn linear_in(&self, name: &str) -> Option<(i64, Self)> {
+        use polynomial::Polynomial;
+        let (quotient, rest) = Polynomial::from(self).divide(&Polynomial::atom(Self::name(name)));
+        let (factor, rest, mut mentions) = (quotient.as_constant()?, rest.to_expr(), false);
+        rest.walk(&mut |part| mentions |= part.as_name().is_some_and(|other| other == name));
+        (!mentions).then_some((factor, rest))
+    }
+
     pub fn as_int(&self) -> Option<i64> {
         match self {
             Self::Int(value) => Some(*value),

@@ -3,25 +3,25 @@
 use super::Lowerer;
 use super::control::Continuation;
 use super::frame::Named;
-use crate::ir::{Axis, BinaryOp, Expr, Origin, Stmt, Type};
+use crate::ir::{Axis, Expr, Origin, Stmt, Type};
 use offlow_core::data::Ownership;
-use offlow_core::graph::{Block, BlockKind, Loop, LoopTest, Region, State};
-use offlow_core::{Diagnostic, Expr as Source, Name, Result, Scalar};
+use offlow_core::graph::{Block, BlockKind, Loop, Region, State};
+use offlow_core::{Diagnostic, Name, Result, Scalar};
 
 impl<'g> Lowerer<'g> {
     /// Lowers the loop as a `For`, if it is one.
     pub(super) fn counted_loop(&mut self, block: &Block, repeated: &'g Loop) -> Result<bool> {
-        let ([(name, first)], [(updated, next)]) = (repeated.init.as_slice(), repeated.update.as_slice()) else {
-            return Ok(false);
-        };
-        let Some((op, limit)) = comparison(&repeated.condition, name) else { return Ok(false) };
+        let Some(counting) = repeated.counting() else { return Ok(false) };
+        let (name, next) = (counting.variable, counting.next);
+        let Some((first, limit)) = counting.start.zip(counting.bound()) else { return Ok(false) };
         let Some(&Named::Variable(var)) = self.frame.get(name) else { return Ok(false) };
-        if repeated.test != LoopTest::First || updated != name || var.ty != Type::INDEX || breaks(&repeated.body) {
+        if var.ty != Type::INDEX || breaks(&repeated.body) {
             return Ok(false);
         }
         let assigned = repeated.body.assigned_symbols();
         let is_steady = |this: &Self, other: &Name| !assigned.contains(other) && !this.may_write(&repeated.body, other);
-        if limit.names().contains(name) || !limit.names().union(&next.names()).all(|other| is_steady(self, other)) {
+        // `next` names the variable too.
+        if !limit.names().union(&next.names()).all(|other| is_steady(self, other)) {
             return Ok(false);
         }
         let (limit, next_value) = (self.value(limit)?, self.value(next)?);
@@ -29,20 +29,16 @@ impl<'g> Lowerer<'g> {
             return Ok(false);
         }
         let step = (next_value - var).simplified();
-        let rises = matches!(op, BinaryOp::Lt | BinaryOp::Le);
-        let goes_astray = step.as_int().is_some_and(|step| step == 0 || (step > 0) != rises);
-        if assigned.contains(name) || step.uses(var) || goes_astray {
+        // Constants that are compiled in may only now show the step's sign.
+        let goes_astray = step.as_int().is_some_and(|step| step == 0 || (step < 0) != counting.descending);
+        if step.uses(var) || goes_astray {
             return Ok(false);
         }
         let mut start = self.value_as(first, Type::INDEX)?;
         if step.as_int() != Some(1) && !first.names().into_iter().all(|other| other != name && is_steady(self, other)) {
             start = self.hold("first", start).into();
         }
-        let slack = match op {
-            BinaryOp::Lt => -1,
-            BinaryOp::Gt => 1,
-            _ => 0,
-        };
+        let slack = i64::from(counting.is_strict) * if counting.descending { 1 } else { -1 };
         let (axis, value) = self.stepped_axis(name, start, limit.cast(Scalar::I64) + slack, step)?;
         let mut after = value.clone();
         after.substitute(&|other| (other == axis.var).then(|| axis.end.clone().at_least(axis.start.clone())));
@@ -94,18 +90,6 @@ impl<'g> Lowerer<'g> {
 /// The containers that have edges into them.
 pub(super) fn written(state: &State) -> impl Iterator<Item = &Name> {
     state.links().into_iter().filter(|link| link.edge.memlet.is_some()).filter_map(|link| state[link.dst].data())
-}
-
-/// The operator and the limit, with the variable on the left.
-fn comparison<'e>(condition: &'e Source, variable: &Name) -> Option<(BinaryOp, &'e Source)> {
-    use BinaryOp::{Ge, Gt, Le, Lt};
-    let Source::Binary(op, left, right) = condition else { return None };
-    let (_, mirrored) = [(Lt, Gt), (Le, Ge), (Gt, Lt), (Ge, Le)].into_iter().find(|(own, _)| own == op)?;
-    if left.as_name() == Some(variable) {
-        Some((*op, right))
-    } else {
-        (right.as_name() == Some(variable)).then_some((mirrored, left))
-    }
 }
 
 fn breaks(body: &Region) -> bool {

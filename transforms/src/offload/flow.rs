@@ -402,11 +402,9 @@ impl Flow {
 /// Whether a loop counts between two nearby numbers.
 fn is_short(repeated: &Loop) -> bool {
     const SHORT: u64 = 16;
-    let ([(variable, start)], Expr::Binary(op, counter, end)) = (&repeated.init[..], &repeated.condition) else {
-        return false;
-    };
-    let distance = start.simplified().as_int().zip(end.simplified().as_int()).map(|(start, end)| start.abs_diff(end));
-    op.is_comparison() && counter.as_name() == Some(variable) && distance.is_some_and(|distance| distance <= SHORT)
+    let number = |value: Option<&Expr>| value?.simplified().as_int();
+    let ends = repeated.counting().and_then(|counting| number(counting.start).zip(number(counting.bound())));
+    ends.is_some_and(|(start, end)| start.abs_diff(end) <= SHORT)
 }
 
 fn link(region: &mut Region, site: Site, new: BlockId) {

@@ -1,8 +1,9 @@
-//! Loops whose variable steps evenly towards a bound.
+//! The values that the variable of a counted loop takes.
 
-use super::facts::{at_most, linear_in};
+use super::facts::at_most;
 use crate::simplify::formula::is_index_arithmetic;
 use crate::simplify::steps::{Escapes, Step, chain, edit_steps, from_steps, mentions};
+use offlow_core::counted::Counting;
 use offlow_core::expr::{BinaryOp, UnaryOp};
 use offlow_core::graph::{Block, BlockKind, Loop, LoopTest};
 use offlow_core::{Expr, Name, Range, Scalar, Sdfg};
@@ -26,33 +27,22 @@ pub fn is_integer(expr: &Expr, sdfg: &Sdfg) -> bool {
 impl Counted {
     /// Reads the loop's statements. Whether the body changes what they read is for the caller to check.
     pub fn of(repeated: &Loop, sdfg: &Sdfg) -> Option<Self> {
-        let [(variable, next)] = repeated.update.as_slice() else { return None };
-        let start = match repeated.init.as_slice() {
-            [] => Expr::Name(variable.clone()),
-            [(name, start)] if name == variable && is_integer(start, sdfg) => start.clone(),
-            [(name, start)] if name == variable => start.clone().cast(Scalar::I64),
-            _ => return None,
+        let counting = repeated.counting()?;
+        let start = match counting.start {
+            Some(start) if is_integer(start, sdfg) => start.clone(),
+            Some(start) => start.clone().cast(Scalar::I64),
+            None if repeated.init.is_empty() => Expr::Name(counting.variable.clone()),
+            None => return None,
         };
-        let (slack, sides) = slack(&repeated.condition, true)?;
-        let own = Expr::Name(variable.clone());
-        if repeated.test != LoopTest::First
-            || !sides.into_iter().chain([&own, &start, next]).all(|e| is_integer(e, sdfg))
-        {
-            return None;
-        }
-        let ((direction, rest), (1, step)) = (linear_in(&slack, variable)?, linear_in(next, variable)?) else {
-            return None;
-        };
-        let oriented = |value: Expr| (value * Expr::Int(-direction)).simplified();
-        let stride = oriented(step);
-        let moves_on = direction.abs() == 1 && stride.as_int().is_none_or(|stride| stride > 0);
-        moves_on.then(|| Self {
-            variable: variable.clone(),
-            start,
-            limit: oriented(rest),
-            stride,
-            descending: direction > 0,
-        })
+        Some(Self { start, ..Self::of_integers(counting, sdfg)? })
+    }
+
+    /// From the variable's present value. `None` if the loop counts in other numbers.
+    pub fn of_integers(counting: Counting<'_>, sdfg: &Sdfg) -> Option<Self> {
+        let Counting { variable, next, compared, limit, stride, descending, .. } = counting;
+        let start = Expr::Name(variable.clone());
+        let are_integers = compared.into_iter().chain([&start, next]).all(|value| is_integer(value, sdfg));
+        are_integers.then(|| Self { variable: variable.clone(), start, limit, stride, descending })
     }
 
     pub fn upwards(variable: Name, start: Expr, limit: Expr) -> Self {
@@ -117,19 +107,6 @@ impl Counted {
         };
         Step::Run(Block::new(label, BlockKind::Loop(Box::new(repeated))))
     }
-}
-
-/// What is non-negative exactly when a comparison of integers has this truth, and the two sides compared.
-fn slack(condition: &Expr, truth: bool) -> Option<(Expr, [&Expr; 2])> {
-    use BinaryOp::{Ge, Gt, Le, Lt};
-    let (op, a, b) = match condition {
-        Expr::Unary(UnaryOp::Not, inner) => return slack(inner, !truth),
-        Expr::Binary(op @ (Lt | Le | Gt | Ge), a, b) => (*op, &**a, &**b),
-        _ => return None,
-    };
-    let (low, high) = if matches!(op, Lt | Le) == truth { (a, b) } else { (b, a) };
-    let strict = matches!(op, Lt | Gt) == truth;
-    Some((high.clone() - low.clone() - Expr::Int(strict.into()), [a, b]))
 }
 
 /// Gives a `while` loop the assignment that ends its body as its update, if that is what steers it.

@@ -33,9 +33,7 @@ pub fn not(condition: Expr) -> Expr {
 
 /// `(a, rest)` such that `expr` is `a × name + rest`, where `rest` does not mention the name.
 pub fn linear_in(expr: &Expr, name: &str) -> Option<(i64, Expr)> {
-    let (quotient, rest) = Polynomial::from(expr).divide(&Polynomial::atom(Expr::name(name)));
-    let rest = rest.to_expr();
-    quotient.as_constant().filter(|_| !crate::simplify::steps::mentions(&rest, name)).map(|factor| (factor, rest))
+    expr.linear_in(name)
 }
 
 #[derive(Clone, Default)]

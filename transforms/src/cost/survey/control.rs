@@ -148,10 +148,9 @@ fn counted(repeated: &Loop, context: &Context<'_>) -> Option<(Counted, bool)> {
             tests.extend([&**b, a]);
             continue;
         }
-        let (init, update, body) = (vec![], repeated.update.clone(), Region::default());
-        let header = Loop { variable: None, init, condition: test.clone(), update, test: repeated.test, body };
         let is_steady = |it: &Counted| it.bound_names().chain([&it.variable]).all(|name| !assigned.contains(name));
-        if let Some(counted) = Counted::of(&header, context.graph.sdfg).filter(is_steady) {
+        let counted = repeated.counting_by(test).and_then(|it| Counted::of_integers(it, context.graph.sdfg));
+        if let Some(counted) = counted.filter(is_steady) {
             return Some((counted, *test != repeated.condition));
         }
     }
