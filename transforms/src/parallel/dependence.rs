@@ -125,7 +125,7 @@ impl Effects {
     /// Whether the piece is sure to overwrite all of a container or a symbol, unless control escapes.
     pub fn overwrites(&self, name: &Name, sdfg: &Sdfg) -> bool {
         let accesses = self.accesses(name);
-        if accesses.first().is_none_or(|access| access.ranges.is_empty()) {
+        if self.always_written.contains(name) || accesses.is_empty() || sdfg.container(name).is_none() {
             return self.always_written.contains(name);
         }
         let writes = accesses.iter().filter(|write| write.kind == Kind::Write);

@@ -7,7 +7,7 @@
 mod columns;
 pub(crate) mod counted;
 mod dependence;
-mod effects;
+pub(crate) mod effects;
 pub(crate) mod facts;
 mod liveness;
 mod outline;

@@ -1,8 +1,9 @@
 //! Keeps the values of transients alive while the states that use them are merged.
 
+use crate::parallel::effects::{Effects, Part, written_in};
 use offlow_core::allocation::{Allocations, Home};
-use offlow_core::graph::{NodeId, State};
 use offlow_core::{ContainerKind, Lifetime, Sdfg};
+use std::cell::LazyCell;
 
 /// Runs `edit`, which says whether it changed the graph.
 ///
@@ -17,10 +18,11 @@ pub fn preserving(sdfg: &mut Sdfg, edit: impl FnOnce(&mut Sdfg) -> bool) -> bool
     let home = |allocations: &Allocations, name: &str| allocations.get(name).map(|allocation| allocation.home);
     let mut kept = vec![];
     for state in sdfg.body.states() {
-        for (name, nodes) in state.accesses() {
+        let effects = LazyCell::new(|| Effects::of_part(state, Part::Whole, written_in(state, sdfg).collect(), sdfg));
+        for name in state.accesses().into_keys() {
             if home(&before, name) == Some(Home::Graph) && home(&after, name) != Some(Home::Graph) {
                 let is_scalar = sdfg.containers[name].kind == ContainerKind::Scalar;
-                if !is_scalar || !nodes.iter().all(|&node| is_overwritten(state, node)) {
+                if !is_scalar || effects.is_exposed(name, sdfg) {
                     kept.push(name.clone());
                 }
             }
@@ -28,11 +30,4 @@ pub fn preserving(sdfg: &mut Sdfg, edit: impl FnOnce(&mut Sdfg) -> bool) -> bool
     }
     kept.iter().for_each(|name| sdfg.containers[name].lifetime = Lifetime::Sdfg);
     true
-}
-
-fn is_overwritten(state: &State, node: NodeId) -> bool {
-    state.incoming(node).iter().any(|link| {
-        let plain = link.edge.memlet.as_ref().is_some_and(|memlet| !memlet.dynamic && memlet.wcr.is_none());
-        plain && !state[link.src].is_exit()
-    })
 }

@@ -17,7 +17,7 @@ pub(super) use reasons::explain_as_it_stands;
 use super::explanation::{CopyReason, place};
 use super::flow::{Flow, Site};
 use super::pins::arguments;
-use super::survey::{Anchor, Effect, Survey};
+use super::survey::{Anchor, Survey};
 use super::{Explanation, OffloadOptions};
 use locate::Locations;
 use offlow_core::allocation::Home;
@@ -181,13 +181,20 @@ impl Call<'_> {
             locations.presence.iter().filter(is_on_both).map(|(name, _)| (name.clone(), Events::new())).collect();
         let mut uses: Vec<_> = locations.touching(survey).collect();
         // Work reads before it writes.
-        uses.sort_by_key(|(index, used, _)| (*index, used.writes(), used.effect == Effect::Overwrite));
+        uses.sort_by_key(|(index, used, _)| (*index, used.writes()));
+        let mut effects = BTreeMap::new();
+        let mut replaces = |index: usize, root: &Name| {
+            let own = effects.entry(index).or_insert_with(|| survey.effects(sdfg, &survey.items[index]));
+            own.overwrites(root, sdfg) && !own.is_exposed(root, sdfg)
+        };
         for (index, used, side) in uses {
             let (point, user) = (survey.items[index].point, User::Item(index, used.writes()));
             for root in &used.roots {
                 if let Some(event) = all.get_mut(root).map(|events| events.entry(point).or_default()) {
-                    if used.effect != Effect::Overwrite && event.write.is_none() {
-                        event.needs.entry(side).or_insert(user);
+                    // The old values need not be copied for work that replaces them all.
+                    let is_open = event.write.is_none() && !event.needs.contains_key(&side);
+                    if is_open && !(used.writes() && used.names == used.roots && replaces(index, root)) {
+                        event.needs.insert(side, user);
                     }
                     event.write = used.writes().then_some((side, user)).or(event.write);
                 }

@@ -1,11 +1,11 @@
 //! The pieces of work that the host starts, one after another, and the data that each of them uses.
 
-mod coverage;
 mod traffic;
 
 pub(super) use traffic::Traffic;
 
 use super::flow::{BlockRef, Flow, Nest, PointId};
+use crate::parallel::effects::{Effects, Part};
 use offlow_core::allocation::Allocations;
 use offlow_core::data::Ownership;
 use offlow_core::graph::{Edge, EdgeId, Link, Node, NodeId, NodeKind, Scopes, State};
@@ -30,8 +30,6 @@ pub(super) enum Effect {
     Read,
     /// Some elements may be written.
     Update,
-    /// Every element is provably written.
-    Overwrite,
 }
 
 /// Who needs the data.
@@ -66,7 +64,7 @@ pub(super) struct Use {
 
 impl Use {
     pub fn writes(&self) -> bool {
-        matches!(self.effect, Effect::Update | Effect::Overwrite)
+        self.effect == Effect::Update
     }
 }
 
@@ -123,6 +121,17 @@ impl Survey {
             flow.points.iter().enumerate().flat_map(|(id, point)| point.reads.iter().map(move |name| (id, name)));
         let control = reads.filter_map(|(point, name)| Some((point, data.named(name, Reach::Host)?))).collect();
         Ok(Self { flow, items, control, scopes, allocations, private })
+    }
+
+    /// What the item reads and writes, element by element.
+    pub fn effects(&self, sdfg: &Sdfg, item: &Item) -> Effects {
+        let part = match item.anchor {
+            Anchor::Node(id) => Part::Node(&self.scopes[&item.block], id),
+            Anchor::Copy(edge) | Anchor::Aim(edge) => Part::Copy(edge),
+        };
+        let written =
+            item.uses.iter().filter(|used| used.writes()).flat_map(|used| used.names.iter().chain(&used.roots));
+        Effects::of_part(self.state(sdfg, item), part, written.cloned().collect(), sdfg)
     }
 
     /// The views that expressions read. Each still points where an earlier access node bound it.
@@ -286,7 +295,6 @@ impl Data<'_> {
         let is_direct = names == roots;
         let is_scalar = is_direct && self.sdfg.containers[&roots[0]].kind == ContainerKind::Scalar;
         let reach = if reach == Reach::Value && !(is_scalar && effect == Effect::Read) { Reach::Work } else { reach };
-        let effect = if effect == Effect::Overwrite && !is_direct { Effect::Update } else { effect };
         Use { names, roots, effect, reach, port }
     }
 
@@ -328,7 +336,7 @@ impl StateReader<'_> {
             {
                 let (anchor, read, written) = match sets_reference(link) {
                     true => (Anchor::Aim(link.id), Effect::Address, Effect::Address),
-                    false => (Anchor::Copy(link.id), Effect::Read, self.effect_of_output(link)),
+                    false => (Anchor::Copy(link.id), Effect::Read, Effect::Update),
                 };
                 let mut uses = vec![
                     self.at_port(link, link.src, read, Reach::Work),
@@ -355,14 +363,6 @@ impl StateReader<'_> {
 
     fn at_port(&self, link: &Link<'_, Node, Edge>, access: NodeId, effect: Effect, reach: Reach) -> Use {
         self.data.using(self.names(access), effect, reach, Some(Port { edge: link.id, access }))
-    }
-
-    fn effect_of_output(&self, link: &Link<'_, Node, Edge>) -> Effect {
-        if coverage::overwrites(self.data.sdfg, self.state, self.scopes, link) {
-            Effect::Overwrite
-        } else {
-            Effect::Update
-        }
     }
 
     fn subsets_read(&self, link: &Link<'_, Node, Edge>, reach: Reach) -> Vec<Use> {
@@ -404,7 +404,7 @@ impl StateReader<'_> {
             let (effect, reach) = match link.dst == id {
                 true if is_range => (Effect::Read, Reach::Host),
                 true => (Effect::Read, if is_library { Reach::Work } else { Reach::Value }),
-                false => (self.effect_of_output(&link), Reach::Work),
+                false => (Effect::Update, Reach::Work),
             };
             uses.push(self.at_port(&link, access, effect, reach));
             uses.extend(self.bindings_read(access));

@@ -31,22 +31,27 @@ impl Walker<'_> {
 
     fn scope(&mut self, state: &State, scopes: &Scopes, entry: Option<NodeId>, frame: &mut Frame<'_>) {
         for &id in scopes.members(entry) {
-            match &state[id].kind {
-                NodeKind::Access(access) => {
-                    if access.setzero && frame.is_root() && self.place(&access.data, frame).is_some() {
-                        self.obstruct(|| format!("`{}` is zeroed here when it is allocated", access.data));
-                    }
-                    self.access_node(state, id, &access.data, frame);
+            self.node(state, scopes, id, frame);
+        }
+    }
+
+    /// For an entry, its whole scope.
+    pub(super) fn node(&mut self, state: &State, scopes: &Scopes, id: NodeId, frame: &mut Frame<'_>) {
+        match &state[id].kind {
+            NodeKind::Access(access) => {
+                if access.setzero && frame.is_root() && self.place(&access.data, frame).is_some() {
+                    self.obstruct(|| format!("`{}` is zeroed here when it is allocated", access.data));
                 }
-                NodeKind::Tasklet(tasklet) => self.tasklet(state, id, tasklet, entry.is_none(), frame),
-                NodeKind::MapEntry(map) => self.map(state, scopes, id, map, frame),
-                NodeKind::Nested(nested) => self.nested(state, id, nested, frame),
-                NodeKind::Library(library) => self.library(state, id, library, frame),
-                NodeKind::ConsumeEntry(_) | NodeKind::Exit(_) => {
-                    self.obstruct(|| "it holds a consume scope".into());
-                    state.free_names().into_iter().for_each(|name| _ = self.value(&Expr::Name(name), frame));
-                    self.effects.reads_anything = true;
-                }
+                self.access_node(state, id, &access.data, frame);
+            }
+            NodeKind::Tasklet(tasklet) => self.tasklet(state, id, tasklet, scopes.parent(id).is_none(), frame),
+            NodeKind::MapEntry(map) => self.map(state, scopes, id, map, frame),
+            NodeKind::Nested(nested) => self.nested(state, id, nested, frame),
+            NodeKind::Library(library) => self.library(state, id, library, frame),
+            NodeKind::ConsumeEntry(_) | NodeKind::Exit(_) => {
+                self.obstruct(|| "it holds a consume scope".into());
+                state.free_names().into_iter().for_each(|name| _ = self.value(&Expr::Name(name), frame));
+                self.effects.reads_anything = true;
             }
         }
     }
@@ -80,14 +85,22 @@ impl Walker<'_> {
         }
         let arriving = state.incoming(id).into_iter().filter(|link| !state[link.src].is_exit());
         for link in arriving.chain(state.outgoing(id).into_iter().filter(|link| state[link.dst].is_exit())) {
-            let Some(memlet) = &link.edge.memlet else { continue };
-            let (first, last) = (state.path_start(link.id), state.path_end(link.id));
-            let Some((source, destination)) = state[first.src].data().zip(state[last.dst].data()) else { continue };
-            if !binds(state, first.src, first.id, frame) && !binds(state, last.dst, last.id, frame) {
-                let (from, to) = memlet.ends(source, destination);
-                self.at_node(state, first.src, source, from, Kind::Read, frame);
-                self.at_node(state, last.dst, destination, to, write_kind(memlet, true), frame);
-            }
+            self.copy(state, link, frame);
+        }
+    }
+
+    /// Does nothing unless the edge's path joins two access nodes.
+    pub(super) fn copy(&mut self, state: &State, link: Wire<'_>, frame: &mut Frame<'_>) {
+        let Some(memlet) = &link.edge.memlet else { return };
+        let (first, last) = (state.path_start(link.id), state.path_end(link.id));
+        let Some((source, destination)) = state[first.src].data().zip(state[last.dst].data()) else { return };
+        if !binds(state, first.src, first.id, frame) && !binds(state, last.dst, last.id, frame) {
+            let (from, to) = memlet.ends(source, destination);
+            // A stream gives only what it holds.
+            let is_stream = |container: &Container| matches!(container.kind, ContainerKind::Stream { .. });
+            let is_sure = !frame.sdfg.container(source).is_some_and(is_stream);
+            self.at_node(state, first.src, source, from, Kind::Read, frame);
+            self.at_node(state, last.dst, destination, to, write_kind(memlet, is_sure), frame);
         }
     }
 
@@ -169,10 +182,11 @@ impl Walker<'_> {
         }
         self.check_schedule(&library.label, &library.schedule, library.host_map);
         self.free_names(&state[id], frame);
+        let is_zero = |factor: &Expr| *factor == Expr::Int(0) || *factor == Expr::float(0.0);
         let accumulates = match &library.op {
             Reduce { identity, .. } => identity.is_none(),
-            MatMul(product) | Gemm(product) | BatchedMatMul(product) | Gemv(product) => product.beta != Expr::Int(0),
-            Einsum { beta, .. } | TensorTranspose { beta, .. } => *beta != Expr::Int(0),
+            MatMul(product) | Gemm(product) | BatchedMatMul(product) | Gemv(product) => !is_zero(&product.beta),
+            Einsum { beta, .. } | TensorTranspose { beta, .. } => !is_zero(beta),
             Unknown { .. } => true,
             _ => false,
         };

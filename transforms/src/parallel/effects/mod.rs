@@ -14,7 +14,7 @@ use crate::simplify::steps::Step;
 use indexmap::IndexMap;
 use offlow_core::allocation::{Allocations, Home};
 use offlow_core::expr::Combiner;
-use offlow_core::graph::{Block, NodeId, State};
+use offlow_core::graph::{Block, EdgeId, NodeId, Scopes, State};
 use offlow_core::{Container, Expr, Name, Sdfg};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
@@ -128,7 +128,28 @@ pub struct Effects {
     pub(super) questions: Cell<usize>,
 }
 
+/// Some of a state, outside all its maps.
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    Whole,
+    /// For an entry, its whole scope.
+    Node(&'a Scopes, NodeId),
+    Copy(EdgeId),
+}
+
 impl Effects {
+    /// For questions about what it does to the containers in `written`, which must hold all that it may write.
+    pub fn of_part(state: &State, part: Part<'_>, written: BTreeSet<Name>, sdfg: &Sdfg) -> Self {
+        let (no_locals, mut frame) = (BTreeSet::new(), Frame::root(sdfg));
+        let mut walker = Walker::new(sdfg, written, &no_locals);
+        match part {
+            Part::Whole => walker.state(state, &mut frame),
+            Part::Node(scopes, id) => walker.node(state, scopes, id, &mut frame),
+            Part::Copy(edge) => walker.copy(state, state.link(edge), &mut frame),
+        }
+        walker.finish()
+    }
+
     pub fn of(step: &Step, sdfg: &Sdfg, setting: &Setting) -> Self {
         let mut changing = match step {
             Step::Run(block) => written_by(block, sdfg),
@@ -218,14 +239,15 @@ pub fn viewed_node(state: &State, mut node: NodeId, sdfg: &Sdfg) -> NodeId {
 pub fn written_by(block: &Block, sdfg: &Sdfg) -> BTreeSet<Name> {
     let mut written = block.assigned_symbols();
     let inner = block.regions().into_iter().flat_map(|region| region.states());
-    for state in inner.chain(block.state()) {
-        for link in state.links().into_iter().filter(|link| link.edge.memlet.is_some()) {
-            let Some(data) = state[link.dst].data() else { continue };
-            let is_view = sdfg.container(data).is_some_and(Container::is_view);
-            if !is_view || state.view_binding(link.dst).is_none_or(|binding| binding.edge != link.id) {
-                written.extend(state[viewed_node(state, link.dst, sdfg)].data().cloned());
-            }
-        }
-    }
+    written.extend(inner.chain(block.state()).flat_map(|state| written_in(state, sdfg)));
     written
+}
+
+/// The containers that a state may write.
+pub fn written_in(state: &State, sdfg: &Sdfg) -> impl Iterator<Item = Name> {
+    state.links().into_iter().filter(|link| link.edge.memlet.is_some()).filter_map(|link| {
+        let is_view = sdfg.container(state[link.dst].data()?).is_some_and(Container::is_view);
+        let binds = is_view && state.view_binding(link.dst).is_some_and(|binding| binding.edge == link.id);
+        if binds { None } else { state[viewed_node(state, link.dst, sdfg)].data().cloned() }
+    })
 }
