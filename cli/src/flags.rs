@@ -1,9 +1,10 @@
 //! Flags that several verbs share.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use offlow::shell::Destination;
 use offlow::{
-    Array, Arrays, Destination, Diagnostic, Fault, Generation, Graph, Name, Number, OffloadOptions, ParameterKind,
-    Result, Validation,
+    Array, Arrays, Diagnostic, Fault, Generation, Graph, Name, Number, OffloadOptions, ParameterKind, Result,
+    Validation,
 };
 use std::path::{Path, PathBuf};
 
@@ -50,7 +51,7 @@ impl GraphOutput {
 
 /// Fails if saving arrays at `path` would lose the `inputs`, whoever wrote those, or a file of the user's.
 pub fn check_arrays_output(path: &Path, inputs: Option<&Path>) -> Result<()> {
-    if inputs.is_some_and(|inputs| offlow::is_same_file(inputs, path)) {
+    if inputs.is_some_and(|inputs| offlow::shell::is_same_file(inputs, path)) {
         let message = format!("that would replace `{}`, which holds the inputs", path.display());
         return Err(Diagnostic::new(Fault::Io, message).help("save the arrays under another name"));
     }
@@ -82,7 +83,7 @@ impl Definitions {
         let known = || parameters.iter().map(|parameter| &parameter.name).chain(graph.sdfg().symbols.keys());
         let array = |(name, value): &(Name, Number)| match known().any(|known| known == name) {
             true => Ok((name.clone(), Array::scalar(value.widest_type(), *value))),
-            false => Err(offlow::no_such("symbol", name, known().map(Name::as_str))),
+            false => Err(offlow::shell::no_such("symbol", name, known().map(Name::as_str))),
         };
         self.values.iter().map(array).collect()
     }

@@ -1,7 +1,8 @@
 //! The table that `run --profile` prints.
 
 use crate::output::table;
-use offlow::{Activity, ProfileEntry, readable_bytes};
+use offlow::shell::readable_bytes;
+use offlow::{Activity, ProfileEntry};
 
 pub fn text(entries: &[ProfileEntry]) -> String {
     if entries.is_empty() {

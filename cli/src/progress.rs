@@ -13,7 +13,7 @@ static LINE: OnceLock<ProgressBar> = OnceLock::new();
 /// Shows progress until [`finish`], if standard error is a terminal.
 pub fn start() {
     let stage = |state: &ProgressState, line: &mut dyn Write| {
-        let stage = offlow::current_stage();
+        let stage = offlow::shell::current_stage();
         if state.elapsed() >= PATIENCE && !stage.is_empty() {
             // With the seconds, it fits 80 columns.
             let _ = write!(line, "{:5.1} s  {stage:.68}", state.elapsed().as_secs_f64());

@@ -1,7 +1,8 @@
 //! Files that a caller names for a result. One that is already there is replaced only if offlow wrote it, as a result of
 //! the same kind.
 
-use crate::{Diagnostic, Fault, Result, npz, write_whole};
+use crate::shell::write_whole;
+use crate::{Diagnostic, Fault, Result, npz};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;

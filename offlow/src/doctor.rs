@@ -1,6 +1,7 @@
 //! What this machine has, and so which targets work on it.
 
-use crate::{Cache, Diagnostic, Gpu, Result, Target, Toolchain, readable_bytes};
+use crate::shell::{Cache, readable_bytes};
+use crate::{Diagnostic, Gpu, Result, Target, Toolchain};
 use offlow_runtime::{CudaLibrary, Cxx, HostFlags, Kernel, Kernels};
 use std::fmt;
 

@@ -1,8 +1,9 @@
 //! A graph that is called on the caller's own arrays.
 
+use crate::shell::no_such;
 use crate::{
     Array, Arrays, CompileOptions, Diagnostic, Fault, Graph, Layout, Name, Program, Report, Result, Scalar, Signature,
-    Stream, Target, Value, no_such,
+    Stream, Target, Value,
 };
 use offlow_core::expr::{Code, cpp_text::identifiers};
 use offlow_core::graph::{NodeKind, Snippets, State, Tasklet};

@@ -1,8 +1,8 @@
 //! A loaded graph.
 
+use crate::shell::Destination;
 use crate::{
-    Destination, Diagnostic, Difference, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step,
-    Validation,
+    Diagnostic, Difference, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step, Validation,
 };
 use offlow_core::{Sdfg, file};
 use offlow_runtime::announce;
@@ -49,7 +49,7 @@ impl Graph {
     /// It replaces the file that the graph was read from, or a graph that offlow saved. Any other file is an error.
     pub fn save(&self, path: &Path, generation: Option<Generation>) -> Result<()> {
         announce("saving the graph");
-        if !self.origin.as_ref().is_some_and(|origin| crate::is_same_file(origin, path)) {
+        if !self.origin.as_ref().is_some_and(|origin| crate::shell::is_same_file(origin, path)) {
             Destination::Graph.check(path)?;
         }
         file::save(&self.sdfg, path, generation)

@@ -37,35 +37,45 @@ pub mod arrays {
     pub use offlow_frontend::array::{ArrayId, Operation, Program, Selector, Tags};
 }
 
+/// What the command, the Python package and the viewer share. It is no part of the interface, and may change at any time.
+#[doc(hidden)]
+pub mod shell {
+    pub use crate::debug::verify;
+    pub use crate::destination::{Destination, is_same_file};
+    pub use crate::doctor::{Check, Machine, doctor};
+    pub use crate::roofline::{Roofline, RooflinePoint};
+    pub use crate::trial::{Trial, Verdict};
+    pub use offlow_core::write_whole;
+    pub use offlow_runtime::{
+        Cache, CacheEntry, check_interrupt, current_stage, fork_count, readable_bytes, set_python_path,
+    };
+    pub use offlow_transforms::no_such;
+}
+
 pub use analyze::AnalyzeOptions;
-pub use debug::{Cutout, verify};
-pub use destination::{Destination, is_same_file};
-pub use doctor::{Check, Machine, doctor};
+pub use debug::Cutout;
 pub use function::{Function, Returned};
 pub use generate::{Build, Code, Launch};
 pub use graph::Graph;
 pub use offlow_core::graph::Generation;
 pub use offlow_core::signature::{Parameter, ParameterKind, Signature};
 pub use offlow_core::text::Difference;
-pub use offlow_core::{Diagnostic, Fault, Name, Place, Result, Scalar, write_whole};
+pub use offlow_core::{Diagnostic, Fault, Name, Place, Result, Scalar};
 #[cfg(feature = "cust")]
 pub use offlow_runtime::cust;
 pub use offlow_runtime::{
-    Activity, Arguments, Array, ArrayRef, Arrays, Cache, CacheEntry, Complex64, Element, Gpu, Interrupt, Layout,
-    Number, ProfileEntry, Stream, Timing, Toolchain, Value, act_as_command, check_interrupt, current_stage, fork_count,
-    npz, readable_bytes, set_command, set_python_path,
+    Activity, Arguments, Array, ArrayRef, Arrays, Complex64, Element, Gpu, Interrupt, Layout, Number, ProfileEntry,
+    Stream, Timing, Toolchain, Value, act_as_command, npz, set_command,
 };
 pub use offlow_transforms::cost::{
     Amount, Analysis, Bounds, CostTable, Costs, Intermediate, MapCosts, OperationCount, Price,
 };
 pub use offlow_transforms::{
     CopyReason, DataReason, Explanation, OffloadOptions, Offloaded, PASSES, PassReport, Residence, Step, Validation,
-    WorkReason, no_such,
+    WorkReason,
 };
 pub use options::{CompileOptions, Target};
 pub use program::{Program, Report};
-pub use roofline::{Roofline, RooflinePoint};
 pub use stack::with_deep_stack;
 pub use summary::{ParameterSummary, Summary};
-pub use trial::{Trial, Verdict};
 pub use tune::Tuning;

@@ -59,7 +59,7 @@ impl Graph {
         if let Some(shell) = shell {
             // JSON has no room for a stamp, so `MARK` stands for one.
             let path = folder.join("program.sdfg");
-            crate::write_whole(&path, |file| file.write_all(shell.as_bytes()))?;
+            crate::shell::write_whole(&path, |file| file.write_all(shell.as_bytes()))?;
             build.files.push(path);
         }
         Ok(build)

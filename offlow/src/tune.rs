@@ -2,7 +2,8 @@
 
 use crate::generate::forced_strategy;
 use crate::program::resolve;
-use crate::{Arguments, Arrays, Build, Cache, CompileOptions, Diagnostic, Fault, Graph, Result, Target, verify};
+use crate::shell::{Cache, verify};
+use crate::{Arguments, Arrays, Build, CompileOptions, Diagnostic, Fault, Graph, Result, Target};
 use offlow_loops::Strategy;
 use offlow_runtime::{Backend, Sources};
 use std::collections::HashSet;

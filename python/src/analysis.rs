@@ -37,7 +37,7 @@ pub fn analyze<'py>(
         let known =
             || signature.parameters.iter().map(|it| &it.name).chain(graph.0.sdfg().symbols.keys()).map(Name::as_str);
         if let Some(unknown) = sizes.keys().find(|name| !known().any(|known| known == *name)) {
-            return Err(offlow::no_such("symbol", unknown, known()));
+            return Err(offlow::shell::no_such("symbol", unknown, known()));
         }
         match inputs {
             Some(inputs) => {
@@ -59,7 +59,7 @@ pub fn code<'py>(
     device_args: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let code = || {
-        let target = target.parse().map_err(|_| offlow::no_such("target", target, ["cuda", "cpu"]))?;
+        let target = target.parse().map_err(|_| offlow::shell::no_such("target", target, ["cuda", "cpu"]))?;
         let mut options = CompileOptions { target, constants: named(constants), ..CompileOptions::default() };
         options.offload.device_args = device_args;
         graph.0.code(&options)

@@ -149,7 +149,7 @@ impl<'py> Call<'py, '_> {
     fn give(&mut self, name: &str, object: &Bound<'py, PyAny>) -> PyResult<()> {
         let Function { keywords, parameters, .. } = self.function;
         let Some(positions) = keywords.get(name) else {
-            let unknown = offlow::no_such("argument", name, keywords.keys().map(Name::as_str));
+            let unknown = offlow::shell::no_such("argument", name, keywords.keys().map(Name::as_str));
             return Err(raised(self.py, Diagnostic { fault: Fault::Argument, ..unknown }));
         };
         for &position in positions {

@@ -46,7 +46,7 @@ impl Offload {
 }
 
 fn one_of<T: std::str::FromStr>(text: &str, kind: &str, known: [&str; 3]) -> offlow::Result<T> {
-    text.parse().map_err(|_| offlow::no_such(kind, text, known))
+    text.parse().map_err(|_| offlow::shell::no_such(kind, text, known))
 }
 
 fn generation(major: Option<u32>) -> offlow::Result<Option<Generation>> {

@@ -14,8 +14,9 @@ pub struct Kernel(kernels::Kernel);
 type Argument = (String, Option<String>, Option<Vec<String>>, bool, bool);
 
 pub fn scalar(name: &str) -> offlow::Result<Scalar> {
-    name.parse()
-        .map_err(|_| offlow::no_such("type", name, ["float32", "float64", "int32", "int64", "complex128", "bool"]))
+    name.parse().map_err(|_| {
+        offlow::shell::no_such("type", name, ["float32", "float64", "int32", "int64", "complex128", "bool"])
+    })
 }
 
 fn texts(items: &[impl ToString]) -> Vec<String> {

@@ -42,7 +42,7 @@ fn plain<'py>(py: Python<'py>, data: &impl serde::Serialize) -> PyResult<Bound<'
 #[pyfunction]
 fn configure(command: Vec<OsString>, packages: Vec<PathBuf>) {
     offlow::set_command(command);
-    offlow::set_python_path(packages);
+    offlow::shell::set_python_path(packages);
 }
 
 /// Runs the `offlow` command, and returns its exit status.
@@ -55,7 +55,7 @@ fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 
 #[pyfunction]
 fn doctor(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-    plain(py, &py.detach(offlow::doctor))
+    plain(py, &py.detach(offlow::shell::doctor))
 }
 
 #[pymodule]

@@ -10,7 +10,7 @@ use std::time::Duration;
 const BETWEEN_CHECKS: Duration = Duration::from_millis(50);
 
 pub struct Turns {
-    /// With the [`offlow::fork_count`] of its process. The outer lock is taken only under Python's, so never during a fork.
+    /// With the [`offlow::shell::fork_count`] of its process. The outer lock is taken only under Python's, so never during a fork.
     function: std::sync::Mutex<(Arc<Mutex<Function>>, u32)>,
     pub graph: Graph,
     pub options: CompileOptions,
@@ -23,16 +23,16 @@ pub struct Ticket(Arc<Mutex<Function>>);
 impl Turns {
     pub fn new(function: Function, graph: Graph, options: CompileOptions) -> Self {
         let (keeps_state, options) = (function.keeps_state(), CompileOptions { target: function.target(), ..options });
-        Self { function: (Arc::new(function.into()), offlow::fork_count()).into(), graph, options, keeps_state }
+        Self { function: (Arc::new(function.into()), offlow::shell::fork_count()).into(), graph, options, keeps_state }
     }
 
     /// A forked child lacks the thread whose turn it was, and what that thread left is half done. It starts afresh.
     pub fn ticket(&self, _: Python<'_>) -> Result<Ticket> {
         let (function, process) = &mut *self.function.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        if *process != offlow::fork_count() && function.is_locked() {
+        if *process != offlow::shell::fork_count() && function.is_locked() {
             std::mem::forget(std::mem::replace(function, Arc::new(self.afresh()?.into())));
         }
-        *process = offlow::fork_count();
+        *process = offlow::shell::fork_count();
         Ok(Ticket(function.clone()))
     }
 
@@ -52,7 +52,7 @@ impl Ticket {
             if let Some(function) = self.0.try_lock_for(BETWEEN_CHECKS) {
                 return Ok(function);
             }
-            offlow::check_interrupt()?;
+            offlow::shell::check_interrupt()?;
         }
     }
 

@@ -1,8 +1,9 @@
 use crate::flags::{Definitions, GraphFile, one_of};
 use crate::output::{Output, lines, table};
+use offlow::shell::{Destination, Roofline};
 use offlow::{
-    Amount, Analysis, AnalyzeOptions, Arguments, Bounds, CompileOptions, CostTable, Destination, Diagnostic, Fault,
-    Gpu, Graph, Result, Roofline, Target, npz,
+    Amount, Analysis, AnalyzeOptions, Arguments, Bounds, CompileOptions, CostTable, Diagnostic, Fault, Gpu, Graph,
+    Result, Target, npz,
 };
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

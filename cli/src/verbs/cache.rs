@@ -1,5 +1,6 @@
 use crate::output::{Output, table};
-use offlow::{CacheEntry, Result, readable_bytes};
+use offlow::Result;
+use offlow::shell::{CacheEntry, readable_bytes};
 use serde_json::json;
 use std::process::ExitCode;
 
@@ -13,7 +14,7 @@ pub enum Cache {
 
 impl Cache {
     pub fn run(self, output: Output) -> Result<ExitCode> {
-        let cache = offlow::Cache::open()?;
+        let cache = offlow::shell::Cache::open()?;
         let folder = cache.folder().display().to_string();
         if let Self::Clear = self {
             let removed = cache.clear()?;

@@ -1,6 +1,7 @@
 use super::run::Inputs;
 use crate::flags::{GraphFile, GraphOutput, check_arrays_output};
-use offlow::{Destination, Result, npz};
+use offlow::shell::Destination;
+use offlow::{Result, npz};
 use std::path::PathBuf;
 use std::process::ExitCode;
 

@@ -3,6 +3,6 @@ use offlow::Result;
 use std::process::ExitCode;
 
 pub fn run(output: Output) -> Result<ExitCode> {
-    let machine = offlow::doctor();
+    let machine = offlow::shell::doctor();
     output.result(&machine, &machine)
 }

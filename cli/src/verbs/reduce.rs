@@ -1,7 +1,8 @@
 use crate::flags::{GraphFile, GraphOutput};
 use crate::output::{self, Output};
 use crate::toolchain::seconds;
-use offlow::{Diagnostic, Fault, Graph, Result, Trial, Verdict};
+use offlow::shell::{Trial, Verdict};
+use offlow::{Diagnostic, Fault, Graph, Result};
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;

@@ -1,6 +1,7 @@
 use crate::flags::{GraphFile, OffloadFlags, one_of};
 use crate::output;
-use offlow::{Destination, Result};
+use offlow::Result;
+use offlow::shell::Destination;
 use offlow_viewer::{Format, Layout, Scene, Theme};
 use std::path::PathBuf;
 use std::process::ExitCode;

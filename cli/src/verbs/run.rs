@@ -1,6 +1,7 @@
 use crate::flags::{CompileFlags, Definitions, GraphFile, check_arrays_output, one_of};
 use crate::output::{self, Output, lines, table, to_json};
-use offlow::{Arguments, Array, Arrays, CompileOptions, Destination, Graph, Report, Result, Target, npz};
+use offlow::shell::Destination;
+use offlow::{Arguments, Array, Arrays, CompileOptions, Graph, Report, Result, Target, npz};
 use serde::Serialize;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -111,7 +112,7 @@ impl Run {
 
         let arrays = arguments.into_outputs();
         if let Some(reference) = reference.filter(|_| self.verify) {
-            offlow::verify(&arrays, &reference, self.tolerance)?;
+            offlow::shell::verify(&arrays, &reference, self.tolerance)?;
             output::note("the results agree with the unoptimised graph");
         }
         if let Some(path) = &self.outputs {

@@ -45,7 +45,7 @@ fn a_cutout_starts_from_what_the_graph_had_computed() {
     desk.output("run use.sdfg --target cpu --inputs use.npz --outputs out.npz");
     let mut expected = desk.arrays("expected.npz");
     expected.retain(|name, _| name == "b");
-    offlow::verify(&desk.arrays("out.npz"), &expected, None).unwrap();
+    offlow::shell::verify(&desk.arrays("out.npz"), &expected, None).unwrap();
 
     desk.output("cutout graph.sdfgz fill -o fill.sdfg");
     assert_eq!(desk.json("info fill.sdfg")["counts"]["maps"], 3);

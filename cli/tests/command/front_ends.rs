@@ -26,7 +26,7 @@ fn a_kernel_is_transformed_saved_and_run() {
     desk.output(&format!("{line} -o update.sdfg --outputs out.npz --target emulated"));
     let mut expected = desk.arrays("expected.npz");
     expected.retain(|name, _| name == "C");
-    offlow::verify(&desk.arrays("out.npz"), &expected, None).unwrap();
+    offlow::shell::verify(&desk.arrays("out.npz"), &expected, None).unwrap();
     assert_eq!(desk.json("analyze update.sdfg --inputs in.npz")["flops"]["exact"], 101_222);
 
     let refused = desk.run("kernel update.kernel --split k:8:g.0 --inputs in.npz");

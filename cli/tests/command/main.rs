@@ -82,7 +82,7 @@ impl Desk {
 
     #[track_caller]
     fn assert_expected(&self, outputs: &str) {
-        offlow::verify(&self.arrays(outputs), &self.arrays("expected.npz"), None).unwrap();
+        offlow::shell::verify(&self.arrays(outputs), &self.arrays("expected.npz"), None).unwrap();
     }
 
     /// Saves the graph with some text of its JSON replaced.

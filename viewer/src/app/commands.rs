@@ -187,7 +187,7 @@ impl App {
             (Purpose::Export, Some(shown)) => {
                 self.writing = Job::start(ctx, "Exporting", move || {
                     let picture = crate::render(&shown.version.scene, &shown.layout, Format::of(&path)?, theme)?;
-                    offlow::write_whole(&path, |file| file.write_all(&picture))
+                    offlow::shell::write_whole(&path, |file| file.write_all(&picture))
                         .map(|()| format!("Exported {}", path.display()))
                 });
             }
