@@ -1,18 +1,13 @@
 //! What the tests across crates share.
+//!
+//! A test that needs more than the repository is marked `#[ignore]`, and fails if it is run without that. `scripts/test`
+//! runs those that the machine can, and tells them apart by words in their names.
 
 pub mod build;
 pub mod corpus;
 pub mod program;
 pub mod random;
 pub mod wild;
-
-use std::io::Write;
-
-/// Says that the calling test cannot run here. The harness does not capture this, so it shows.
-pub fn skip(reason: impl std::fmt::Display) {
-    let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
-}
 
 /// A failed check, in words.
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-/// The files of at most this size, by name. With none, the calling test is reported as skipped.
+/// The files of at most this size, by name. A test that calls this has `public_graph` in its name.
 pub fn files(most_bytes: u64) -> Vec<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/wild");
     let entries = folder.read_dir().into_iter().flatten().flatten();
@@ -10,8 +10,6 @@ pub fn files(most_bytes: u64) -> Vec<PathBuf> {
     let mut paths: Vec<_> = entries.filter(is_small).map(|entry| entry.path()).collect();
     paths.retain(|path| path.extension().is_some_and(|suffix| suffix == "sdfg" || suffix == "sdfgz"));
     paths.sort();
-    if paths.is_empty() {
-        crate::skip("there are no public graphs in ../shared/wild");
-    }
+    assert!(!paths.is_empty(), "there are no public graphs in ../shared/wild");
     paths
 }

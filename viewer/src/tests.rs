@@ -70,6 +70,7 @@ fn every_corpus_graph_is_drawn_with_no_overlaps() {
 }
 
 #[test]
+#[ignore = "needs ../shared/wild"]
 fn every_public_graph_is_drawn_with_no_overlaps() {
     for path in wild::files(u64::MAX) {
         println!("{}", path.display());

@@ -4,8 +4,8 @@ use offlow::{CompileOptions, Fault, Gpu, PASSES, Target, Validation};
 use offlow_fixtures::Fixture;
 use offlow_loops::Strategy;
 use offlow_runtime::{Kernel, Kernels, Nvrtc, Toolchain};
+use offlow_tests::Outcome;
 use offlow_tests::corpus::*;
-use offlow_tests::{Outcome, skip};
 
 /// Their millions of elements matter to launches, not to passes.
 fn is_small(fixture: &Fixture) -> bool {
@@ -89,10 +89,9 @@ fn after_offload() {
 
 /// With symbolic sizes, as `emit` leaves them.
 #[test]
+#[ignore = "needs NVRTC"]
 fn every_emitted_kernel_compiles() {
-    if let Err(fault) = Nvrtc::find() {
-        return skip(fault.message);
-    }
+    Nvrtc::find().unwrap();
     sweep(one_of_each_case(0), |fixture| {
         let (options, folder) = (
             CompileOptions { target: Target::Cuda, offload: pins(&fixture.case), ..Default::default() },
@@ -109,9 +108,8 @@ fn every_emitted_kernel_compiles() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn on_the_gpu() {
-    match Gpu::choose(None) {
-        Ok(_) => sweep(all(), |fixture| run(fixture, Target::Cuda)),
-        Err(fault) => skip(fault.message),
-    }
+    Gpu::choose(None).unwrap();
+    sweep(all(), |fixture| run(fixture, Target::Cuda));
 }

@@ -7,9 +7,7 @@ use offlow_tests::corpus::{self, load, sweep};
 use std::process::Command;
 
 fn accepts(generation: Generation, variable: &str) {
-    let Some(python) = std::env::var_os(variable).filter(|path| !path.is_empty()) else {
-        return offlow_tests::skip(format!("{variable} names no interpreter"));
-    };
+    let python = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} names no interpreter"));
     let folder = tempfile::tempdir().unwrap();
     sweep(corpus::spread(4, generation as usize), |fixture| {
         let mut graph = load(fixture)?;
@@ -29,11 +27,13 @@ fn accepts(generation: Generation, variable: &str) {
 }
 
 #[test]
+#[ignore = "needs DaCe 1"]
 fn dace_1_accepts_offloaded_and_converted_graphs() {
     accepts(Generation::Dace1, "OFFLOW_DACE1_PYTHON");
 }
 
 #[test]
+#[ignore = "needs DaCe 2"]
 fn dace_2_accepts_offloaded_and_converted_graphs() {
     accepts(Generation::Dace2, "OFFLOW_DACE2_PYTHON");
 }

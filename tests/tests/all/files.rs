@@ -177,6 +177,7 @@ fn damaged_graphs_never_panic() {
 }
 
 #[test]
+#[ignore = "needs ../shared/wild"]
 fn public_graphs_load_and_survive_saving() {
     for path in wild::files(1 << 20) {
         let graph = Graph::load(&path).unwrap();

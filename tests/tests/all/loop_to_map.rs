@@ -250,11 +250,14 @@ fn the_benchmarks_show_the_same_parallelism_in_every_form() {
 }
 
 #[test]
-fn the_cloud_scheme_goes_by_columns() {
+#[ignore = "needs ../shared/wild"]
+fn the_public_graphs_of_the_cloud_scheme_go_by_columns() {
     let is_whole_scheme =
         |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("cloudsc_s"));
     let steps: Vec<_> = FOR_A_GPU.split(' ').map(|step| step.parse().unwrap()).collect();
-    for path in offlow_tests::wild::files(u64::MAX).into_iter().filter(is_whole_scheme) {
+    let paths: Vec<_> = offlow_tests::wild::files(u64::MAX).into_iter().filter(is_whole_scheme).collect();
+    assert!(!paths.is_empty(), "the cloud scheme is not among the public graphs");
+    for path in paths {
         let original = Graph::load(&path).unwrap();
         let mut parallel = original.clone();
         parallel.transform(&steps, Validation::Each).unwrap();

@@ -8,7 +8,8 @@ const REFUSED: [(&str, &str); 3] =
     [("gpu_double_buffering", "`pipe`"), ("gpu_tiled_matmul", "MemoryMovementNode"), ("gt4py_invalid", "connector")];
 
 #[test]
-fn they_reach_cuda_source_or_are_refused_with_the_cause() {
+#[ignore = "needs ../shared/wild"]
+fn public_graphs_reach_cuda_source_or_are_refused_with_the_cause() {
     // The larger ones take a debug build too long.
     let most_bytes = if std::env::var_os("OFFLOW_TEST_ALL").is_some() { u64::MAX } else { 100_000 };
     for path in wild::files(most_bytes) {
