@@ -109,8 +109,8 @@ impl Definitions {
 
 #[derive(clap::Args)]
 pub struct ValidationFlag {
-    /// When to validate the graph: after each pass, at the end, or never
-    #[arg(long, value_name = "WHEN", default_value = "each", value_parser = one_of::<Validation>(&["each", "end", "never"]))]
+    /// When to check the program: after each graph pass (auto), after each loop pass too, at the end, or never
+    #[arg(long, value_name = "WHEN", default_value = "auto", value_parser = one_of::<Validation>(&["auto", "each", "end", "never"]))]
     pub validate: Validation,
 }
 

@@ -1,21 +1,19 @@
 //! The statements of the host's main thread.
 
 use crate::calls::{self, side_name};
-use crate::schedule::Roles;
 use crate::slots::{Home, Slots};
 use crate::threads;
 use offlow_core::{Diagnostic, Fault, Result};
 use offlow_loops::cpp::{Backend, Printer};
-use offlow_loops::ir::{BufferId, BufferKind, Expr, Program, Side, Stmt, Type};
+use offlow_loops::ir::{BufferId, BufferKind, Builtin, Composite, Expr, Program, Side, Stmt, Type};
 
-pub struct Host<'a> {
-    roles: &'a Roles,
+pub struct Host {
     slots: Slots,
 }
 
-impl<'a> Host<'a> {
-    pub fn new(program: &Program, roles: &'a Roles) -> Self {
-        Self { roles, slots: Slots::plan(program) }
+impl Host {
+    pub fn new(program: &Program) -> Self {
+        Self { slots: Slots::plan(program) }
     }
 
     /// Names the buffers whose sizes are known as the program starts.
@@ -48,16 +46,15 @@ impl<'a> Host<'a> {
     }
 }
 
-impl Backend for Host<'_> {
+impl Backend for Host {
     fn statement(&mut self, printer: &mut Printer<'_>, stmt: &Stmt) -> Result<()> {
-        let roles = self.roles;
         match stmt {
             Stmt::Declare(id) => self.declare(printer, stmt, *id)?,
             Stmt::Transfer(from, to) => calls::transfer(printer, from, to),
             Stmt::Call(call) => calls::library(printer, call)?,
             Stmt::Launch(launch) => calls::launch(printer, launch),
-            Stmt::Map(map) if map.side == Side::Host => threads::map(printer, self, roles, map)?,
-            Stmt::Scan(scan) if scan.side == Side::Host => printer.statement(stmt, self)?,
+            Stmt::Map(map) if map.side == Side::Host => threads::map(printer, self, map)?,
+            Stmt::Stop => printer.line("return 1;"),
             Stmt::Map(_) | Stmt::Scan(_) => {
                 return Err(Diagnostic::new(Fault::Internal, "work for the device was not turned into a kernel"));
             }
@@ -67,13 +64,19 @@ impl Backend for Host<'_> {
     }
 }
 
+pub fn spell(builtin: Builtin) -> &'static str {
+    match builtin {
+        Builtin::Multiprocessors => "offlow_int(offlow_rt->multiprocessors)",
+        Builtin::HostThreads => "offlow_int(omp_get_num_threads())",
+        Builtin::MustStop => "offlow::must_stop(offlow_rt)",
+        of_a_kernel => of_a_kernel.into(),
+    }
+}
+
 pub fn bytes(printer: &Printer<'_>, id: BufferId) -> Expr {
     let size = match id.ty.scalar() {
         Some(_) => Expr::index(id.ty.bytes() as i64),
-        None => {
-            let text = format!("offlow_int(sizeof({}))", printer.type_name(id.ty));
-            Expr::Intrinsic(text.into(), Type::INDEX, vec![])
-        }
+        None => Expr::Composite(Composite::SizeOf(id.ty), Type::INDEX, vec![]),
     };
     Expr::product([printer.program[id].len.clone(), size])
 }

@@ -29,6 +29,8 @@ pub struct HostOptions {
     pub strict_fp: bool,
     /// For tests: maps run on several threads however little work they hold.
     pub always_threads: bool,
+    /// Whether to verify the program once its threads are planned.
+    pub verify: bool,
 }
 
 /// C++ that defines `offlow_run`. It includes `offlow_runtime.h` and `offlow_prelude.h`.
@@ -42,10 +44,13 @@ const INCLUDES: &str = "#include \"offlow_runtime.h\"\n#include \"offlow_prelude
 
 fn definitions(program: &Program, options: &HostOptions) -> Result<String> {
     let mut scheduled = program.clone();
-    let roles = schedule::schedule(&mut scheduled, options);
-    stops::add_stops(&mut scheduled, &roles);
+    schedule::schedule(&mut scheduled, options);
+    stops::add_stops(&mut scheduled);
+    if options.verify {
+        offlow_loops::verify(&scheduled, "plan-threads")?;
+    }
     let program = &scheduled;
-    let mut printer = Printer::new(program, &program.body);
+    let mut printer = Printer::new(program, &program.body).with_spelling(host::spell);
     state::define_finish(&mut printer)?;
     let (mut parameters, mut arguments) =
         (vec!["const offlow_runtime* offlow_rt".to_owned()], vec!["runtime".to_owned()]);
@@ -70,7 +75,7 @@ fn definitions(program: &Program, options: &HostOptions) -> Result<String> {
     printer.open(format!("static int offlow_program({})", wrapped(&parameters)));
     printer.constants(&program.body);
     state::start(&mut printer)?;
-    let mut host = host::Host::new(program, &roles);
+    let mut host = host::Host::new(program);
     host.reserve_pool(&mut printer);
     printer.body(&program.body, &mut host)?;
     printer.line("return 0;");

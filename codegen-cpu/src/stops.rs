@@ -4,9 +4,9 @@
 //! iterations instead, and the main thread returns after the team. It needs a scheduled program, and leaves innermost loops
 //! over arrays and all loops in vectors as they are.
 
-use crate::schedule::{Role, Roles};
 use offlow_loops::analysis::{accesses, offset_from};
-use offlow_loops::ir::{Axis, Expr, Map, Program, Stmt, Type};
+use offlow_loops::edit::on_body;
+use offlow_loops::ir::{Axis, Builtin, Expr, Program, Role, Stmt};
 
 /// An axis that walks along an array counts for no more trips than this, since memory bounds it.
 const ARRAY_TRIPS: f64 = 2e3;
@@ -17,20 +17,16 @@ const LONG_INSIDE: f64 = 1e9;
 /// The statements that a launch, a copy or the graph's own C++ counts for.
 const OPAQUE: f64 = 1e4;
 
-pub fn add_stops(program: &mut Program, roles: &Roles) {
-    let mut body = std::mem::take(&mut program.body);
-    let leave = Stmt::Effect(Expr::Intrinsic("return 1".into(), Type::INDEX, vec![]));
-    Stops { program, roles }.list(&mut body, &leave, LONG);
-    program.body = body;
+pub fn add_stops(program: &mut Program) {
+    on_body(program, |program, body| Stops { program }.list(body, &Stmt::Stop, LONG));
 }
 
 fn poll(leave: &Stmt) -> Stmt {
-    Stmt::when(Expr::Intrinsic("offlow::must_stop(offlow_rt)".into(), Type::BOOL, vec![]), vec![leave.clone()])
+    Stmt::when(Builtin::MustStop.into(), vec![leave.clone()])
 }
 
 struct Stops<'a> {
     program: &'a mut Program,
-    roles: &'a Roles,
 }
 
 impl Stops<'_> {
@@ -38,7 +34,7 @@ impl Stops<'_> {
     fn list(&mut self, list: &mut Vec<Stmt>, leave: &Stmt, long: f64) {
         for mut stmt in std::mem::take(list) {
             let mut polls_after = matches!(stmt, Stmt::Label(_));
-            let is_team = matches!(&stmt, Stmt::Map(map) if matches!(self.role(map), Some(Role::Team(_))));
+            let is_team = matches!(&stmt, Stmt::Map(map) if matches!(map.role, Some(Role::Team(_))));
             if self.steps(&stmt) > if is_team { LONG } else { long } {
                 let is_loop = matches!(stmt, Stmt::For(_) | Stmt::While(..));
                 match &mut stmt {
@@ -64,7 +60,7 @@ impl Stops<'_> {
     fn team(&mut self, list: &mut [Stmt]) {
         for stmt in list {
             match stmt {
-                Stmt::Map(map) if matches!(self.role(map), Some(Role::Shared { vectorised: false, .. })) => {
+                Stmt::Map(map) if matches!(map.role, Some(Role::Shared { vectorised: false, .. })) => {
                     let end = self.program.add_label();
                     self.list(&mut map.body, &Stmt::Goto(end), LONG_INSIDE);
                     // In a branch of its own, the body declares its variables as it would without the label.
@@ -75,10 +71,6 @@ impl Stops<'_> {
                 _ => stmt.bodies_mut().into_iter().for_each(|body| self.team(body)),
             }
         }
-    }
-
-    fn role(&self, map: &Map) -> Option<&Role> {
-        self.roles.get(&map.axes.first()?.var)
     }
 
     /// About how many statements it runs.

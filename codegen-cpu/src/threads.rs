@@ -1,11 +1,11 @@
 //! Scheduled maps, as OpenMP.
 
 use crate::host::bytes;
-use crate::schedule::{Role, Roles, reductions};
+use crate::schedule::reductions;
 use offlow_core::Result;
 use offlow_loops::analysis::walk;
 use offlow_loops::cpp::{Backend, Printer};
-use offlow_loops::ir::{Buffer, BufferId, Combine, Expr, Map, Reduction, Side, Stmt, Update};
+use offlow_loops::ir::{Buffer, BufferId, Combine, Expr, Map, Reduction, Role, Side, Stmt, Update};
 use std::collections::HashMap;
 
 /// In bytes.
@@ -17,10 +17,10 @@ pub fn fits_on_stack(id: BufferId, buffer: &Buffer) -> bool {
 }
 
 /// Prints a map of the main thread or of a team. `backend` is the one that meets it.
-pub fn map(printer: &mut Printer<'_>, backend: &mut dyn Backend, roles: &Roles, map: &Map) -> Result<()> {
+pub fn map(printer: &mut Printer<'_>, backend: &mut dyn Backend, map: &Map) -> Result<()> {
     printer.comment(&map.origin);
-    let pragma = match roles.get(&map.axes[0].var) {
-        Some(Role::Team(condition)) => return team(printer, roles, map, condition),
+    let pragma = match &map.role {
+        Some(Role::Team(condition)) => return team(printer, map, condition),
         Some(Role::InTurn) => {
             printer.line("#pragma omp for ordered schedule(static, 1) nowait");
             printer.open("for (int offlow_turn = 0; offlow_turn < offlow_threads; ++offlow_turn)");
@@ -30,14 +30,14 @@ pub fn map(printer: &mut Printer<'_>, backend: &mut dyn Backend, roles: &Roles, 
             (0..2).for_each(|_| printer.close());
             return Ok(());
         }
-        Some(&Role::Shared { interleaved, vectorised, waits }) => {
+        &Some(Role::Shared { interleaved, vectorised, waits }) => {
             let simd = if vectorised { " simd" } else { "" };
             let collapse = if map.axes.len() > 1 { format!(" collapse({})", map.axes.len()) } else { String::new() };
             let count = printer.operand(&Expr::product(map.axes.iter().map(|axis| axis.extent().at_least(0))));
             let runs = if interleaved { format!(", {count} / (32 * offlow_threads) + 1") } else { String::new() };
             format!("for{simd}{collapse} schedule(static{runs}){}", if waits { "" } else { " nowait" })
         }
-        None => {
+        Some(Role::Vectorised) | None => {
             let clause = |(var, reduction)| format!(" reduction({}: {})", operator(reduction), printer.var(var));
             format!("simd{}", reductions(&map.body).unwrap_or_default().into_iter().map(clause).collect::<String>())
         }
@@ -49,12 +49,12 @@ pub fn map(printer: &mut Printer<'_>, backend: &mut dyn Backend, roles: &Roles, 
     Ok(())
 }
 
-fn team(printer: &mut Printer<'_>, roles: &Roles, map: &Map, condition: &Expr) -> Result<()> {
+fn team(printer: &mut Printer<'_>, map: &Map, condition: &Expr) -> Result<()> {
     let condition =
         if condition.as_int().is_some() { String::new() } else { format!(" if ({})", printer.value(condition)) };
     printer.line(format!("#pragma omp parallel{condition}"));
     printer.open("");
-    let (mut worker, mut counts_threads) = (Worker { roles, scratch: HashMap::new() }, false);
+    let (mut worker, mut counts_threads) = (Worker { scratch: HashMap::new() }, false);
     walk(&map.body, &mut |stmt| match stmt {
         Stmt::Declare(id) if !fits_on_stack(*id, &printer.program[*id]) => {
             let name = printer.fresh(&format!("{}_memory", printer.program[*id].name));
@@ -62,8 +62,7 @@ fn team(printer: &mut Printer<'_>, roles: &Roles, map: &Map, condition: &Expr) -
             worker.scratch.insert(*id, name);
         }
         Stmt::Map(inner) => {
-            let role = roles.get(&inner.axes[0].var);
-            counts_threads |= matches!(role, Some(Role::InTurn | Role::Shared { interleaved: true, .. }));
+            counts_threads |= matches!(inner.role, Some(Role::InTurn | Role::Shared { interleaved: true, .. }));
         }
         _ => {}
     });
@@ -77,17 +76,15 @@ fn team(printer: &mut Printer<'_>, roles: &Roles, map: &Map, condition: &Expr) -
 }
 
 /// A thread of a team.
-struct Worker<'a> {
-    roles: &'a Roles,
+struct Worker {
     /// What holds the memory of each buffer that is too large for the stack.
     scratch: HashMap<BufferId, String>,
 }
 
-impl Backend for Worker<'_> {
+impl Backend for Worker {
     fn statement(&mut self, printer: &mut Printer<'_>, stmt: &Stmt) -> Result<()> {
-        let roles = self.roles;
         match stmt {
-            Stmt::Map(inner) => return map(printer, self, roles, inner),
+            Stmt::Map(inner) => return map(printer, self, inner),
             Stmt::Update(update) if update.atomic => atomic(printer, update),
             Stmt::Declare(id) if self.scratch.contains_key(id) => {
                 let (ty, size) = (format!("{}*", printer.type_name(id.ty)), printer.value(&bytes(printer, *id)));
@@ -110,7 +107,7 @@ fn atomic(printer: &mut Printer<'_>, update: &Update) {
         printer.line(format!("__atomic_fetch_add(&{to}, {}, __ATOMIC_RELAXED);", printer.expr(&update.value)));
         return;
     }
-    let (value, combined) = (printer.expr(&update.value), printer.combined(update, "offlow_old", "offlow_new"));
+    let (value, combined) = (printer.expr(&update.value), printer.combined(update));
     let ty = printer.type_name(ty);
     printer.line(format!(
         "offlow::atomically({to}, [&, offlow_new = {value}]({ty} offlow_old) {{ return {combined}; }});"

@@ -25,6 +25,20 @@ OFFLOW_REDUCTION(Sum, add(a, b)) OFFLOW_REDUCTION(Product, multiply(a, b)) OFFLO
 OFFLOW_REDUCTION(Max, max(a, b)) OFFLOW_REDUCTION(And, a && b) OFFLOW_REDUCTION(Or, a || b)
 OFFLOW_REDUCTION(BitAnd, a & b) OFFLOW_REDUCTION(BitOr, a | b) OFFLOW_REDUCTION(BitXor, a ^ b)
 
+// ---- Neighbouring elements, moved by one instruction
+
+template <class T, int Width> struct alignas(sizeof(T) * Width) neighbours { T lanes[Width]; };
+
+template <class T, class... Values> OFFLOW_DEVICE void load_vector(const T* from, Values&... values) {
+    const auto whole = *(const neighbours<T, sizeof...(Values)>*)from;
+    int lane = 0;
+    ((values = whole.lanes[lane++]), ...);
+}
+
+template <class T, class... Values> OFFLOW_DEVICE void store_vector(T* to, Values... values) {
+    *(neighbours<T, sizeof...(Values)>*)to = {{values...}};
+}
+
 // ---- Barriers. A kernel that has any has blocks of one dimension.
 
 template <int Lanes> OFFLOW_DEVICE unsigned team_mask() {

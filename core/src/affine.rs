@@ -1,4 +1,4 @@
-//! The one dependence test: can a set of linear constraints hold over the integers?
+//! What the [dependence test](crate::dependence) rests on: can a set of linear constraints hold over the integers?
 //!
 //! It eliminates equalities exactly where it can, and variables by Fourier-Motzkin with integer tightening. The answer
 //! errs on one side only: "no" is a proof, and "perhaps" may be wrong. A product of atoms counts as one more unknown.

@@ -8,6 +8,7 @@ pub mod allocation;
 pub mod connectors;
 pub mod counted;
 pub mod data;
+pub mod dependence;
 pub mod diagnostic;
 pub mod expand;
 pub mod expr;

@@ -2,7 +2,8 @@
 
 use crate::analysis::{Scope, walk};
 use crate::ir::{
-    Axis, Binding, BufferId, BufferKind, Element, Expr, For, Map, Origin, Program, Side, Stmt, Target, Update, Var,
+    Axis, Binding, BufferId, BufferKind, Collective, Element, Expr, For, Map, Origin, Program, Scan, Side, Stmt,
+    Target, Update, Var, Wide,
 };
 use offlow_core::Scalar;
 use std::collections::HashMap;
@@ -26,6 +27,7 @@ pub fn edit_elements(body: &mut [Stmt], edit: &mut impl FnMut(&mut Element)) {
     walk_mut(body, &mut |stmt| match stmt {
         Stmt::Assign(Target::Element(element), _)
         | Stmt::Update(Update { to: Target::Element(element), .. })
+        | Stmt::Wide(Wide { first: element, .. })
         | Stmt::Aim(_, element) => edit(element),
         Stmt::Scan(scan) => edit(&mut scan.to),
         Stmt::Transfer(from, to) => [from, to].into_iter().for_each(|slab| edit(&mut slab.origin)),
@@ -59,6 +61,13 @@ impl Site {
     }
 }
 
+/// Edits the program's body, which meanwhile is empty.
+pub fn on_body(program: &mut Program, edit: impl FnOnce(&mut Program, &mut Vec<Stmt>)) {
+    let mut body = std::mem::take(&mut program.body);
+    edit(program, &mut body);
+    program.body = body;
+}
+
 /// Edits every list of statements in the program, innermost first. Meanwhile the program's body is empty.
 pub fn each_list(program: &mut Program, edit: &mut impl FnMut(&mut Program, &Site, &mut Vec<Stmt>)) {
     fn descend(
@@ -81,15 +90,14 @@ pub fn each_list(program: &mut Program, edit: &mut impl FnMut(&mut Program, &Sit
         }
         edit(program, site, list);
     }
-    let mut body = std::mem::take(&mut program.body);
-    descend(program, &Site::default(), &mut body, edit);
-    program.body = body;
+    on_body(program, |program, body| descend(program, &Site::default(), body, edit));
 }
 
 /// The variables that a statement gives a value to, not counting its bodies.
 pub fn bound_vars(stmt: &mut Stmt) -> Vec<&mut Var> {
     match stmt {
-        Stmt::Assign(Target::Var(var), _) => vec![var],
+        Stmt::Assign(Target::Var(var), _) | Stmt::Collective(Collective { to: var, .. }) => vec![var],
+        Stmt::Wide(wide) if !wide.is_store => wide.values.iter_mut().collect(),
         Stmt::For(For { axis, .. }) => vec![&mut axis.var],
         Stmt::Scan(scan) => vec![&mut scan.axis.var],
         Stmt::Map(map) => map.axes.iter_mut().map(|axis| &mut axis.var).collect(),
@@ -119,14 +127,11 @@ pub fn substitute(program: &mut Program, body: &mut [Stmt], values: &HashMap<Var
         bound_vars(stmt).into_iter().for_each(rename);
         match stmt {
             Stmt::Update(Update { to: Target::Var(var), .. }) => rename(var),
+            Stmt::Wide(wide) => wide.values.iter_mut().for_each(rename),
             Stmt::Declare(buffer) | Stmt::Aim(buffer, _) => program[*buffer].layout_mut().for_each(replace),
             _ => {}
         }
     });
-}
-
-pub fn fresh_like(program: &mut Program, var: Var) -> Var {
-    program.add_var_like(var)
 }
 
 /// A copy of a map's body, with variables, buffers and labels of its own, and with these values for other variables.
@@ -136,7 +141,7 @@ pub fn instance(program: &mut Program, body: &[Stmt], values: impl IntoIterator<
     let (mut buffers, mut labels) = (HashMap::new(), HashMap::new());
     walk_mut(&mut copy, &mut |stmt| {
         for var in bound_vars(stmt) {
-            values.entry(*var).or_insert_with(|| fresh_like(program, *var).into());
+            values.entry(*var).or_insert_with(|| program.add_var_like(*var).into());
         }
         if let Stmt::Label(label) | Stmt::Goto(label) = stmt {
             *label = *labels.entry(*label).or_insert_with(|| program.add_label());
@@ -178,7 +183,7 @@ pub fn separate_variables(program: &mut Program) {
             stmt.bodies_mut().into_iter().for_each(|body| assigned_directly(body, &mut own));
         }
         let mut values = HashMap::new();
-        own.into_iter().for_each(|var| _ = values.entry(var).or_insert_with(|| fresh_like(program, var).into()));
+        own.into_iter().for_each(|var| _ = values.entry(var).or_insert_with(|| program.add_var_like(var).into()));
         if !values.is_empty() {
             // The bounds are evaluated outside, where the old variables still stand.
             let axes = stmt.axes().to_vec();
@@ -187,16 +192,14 @@ pub fn separate_variables(program: &mut Program) {
             stmt.exprs_mut().into_iter().zip(bounds).for_each(|(expr, bound)| *expr = bound);
         }
     }
-    let mut body = std::mem::take(&mut program.body);
-    body.iter_mut().for_each(|stmt| separate(program, stmt));
-    program.body = body;
+    on_body(program, |program, body| body.iter_mut().for_each(|stmt| separate(program, stmt)));
 }
 
 /// Loops over the axes, the first outermost.
 pub fn nest_of_loops(axes: Vec<Axis>, body: Vec<Stmt>, origin: &Origin) -> Vec<Stmt> {
     axes.into_iter().enumerate().rev().fold(body, |body, (depth, axis)| {
         let origin = if depth == 0 { origin.clone() } else { Origin::default() };
-        vec![Stmt::For(For { axis, body, origin, unroll: None })]
+        vec![Stmt::For(For::new(axis, body, origin))]
     })
 }
 
@@ -205,17 +208,21 @@ pub fn sequential(map: Map) -> Vec<Stmt> {
     nest_of_loops(map.axes, map.body, &map.origin)
 }
 
+/// The scan as a loop on one thread. Its variables must be separate.
+pub fn scan_as_loop(program: &mut Program, scan: Scan) -> Vec<Stmt> {
+    let total = program.add_var("total", scan.to.buffer.ty);
+    let start = total.ty.scalar().map(|ty| Stmt::set(total, Expr::identity(scan.reduction, ty)));
+    let next = Expr::binary(scan.reduction.operator(), total.into(), scan.value);
+    let body = [scan.body, vec![Stmt::set(total, next), Stmt::store(scan.to, total)]].concat();
+    start.into_iter().chain(nest_of_loops(vec![scan.axis], body, &scan.origin)).collect()
+}
+
 /// The variables that the statements update and do not assign: what a map with this body reduces.
 pub fn reduced_vars(body: &[Stmt]) -> Vec<(Var, &Update)> {
     let (mut updated, mut assigned) = (vec![], vec![]);
     walk(body, &mut |stmt| match stmt {
         Stmt::Update(update @ Update { to: Target::Var(var), .. }) => updated.push((*var, update)),
-        Stmt::Assign(Target::Var(var), _) => assigned.push(*var),
-        Stmt::Raw(raw) => assigned.extend(raw.bindings.iter().filter_map(|(_, binding)| match binding {
-            Binding::Variable(var) => Some(*var),
-            _ => None,
-        })),
-        _ => {}
+        _ => assigned.extend(stmt.assigned()),
     });
     assigned.sort_unstable();
     updated.retain(|(var, _)| assigned.binary_search(var).is_err());

@@ -1,6 +1,7 @@
 //! Choices that a cost model makes unless they are forced, by a test or by a search for the fastest.
 
 use offlow_core::{Diagnostic, Result};
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 /// The threads that share one iteration of a map, and divide the maps inside it among themselves.
@@ -36,6 +37,38 @@ pub struct Strategy {
     pub steps: Option<u32>,
     /// Maps are cut into several kernels wherever they can be, whether or not it pays.
     pub split: bool,
+    /// Whether a thread moves neighbouring elements with one instruction.
+    pub wide: Option<bool>,
+}
+
+/// A strategy for the whole program, and others for single pieces of device work, by their numbers.
+///
+/// Written with semicolons between them, as in `steps=2;0:rows=4;3:team=block`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Strategies {
+    pub common: Strategy,
+    by_piece: BTreeMap<usize, Strategy>,
+}
+
+impl Strategies {
+    pub fn of_piece(&self, piece: usize) -> Strategy {
+        self.by_piece.get(&piece).copied().unwrap_or(self.common)
+    }
+}
+
+impl FromStr for Strategies {
+    type Err = Diagnostic;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut parts = text.split(';');
+        let common = parts.next().unwrap_or_default();
+        let own = |part: &str| {
+            let numbered = part.split_once(':').and_then(|(piece, choices)| Some((piece.parse().ok()?, choices)));
+            let (piece, choices) = numbered.ok_or_else(|| Diagnostic::invalid(format!("`{part}` names no kernel")))?;
+            Ok((piece, format!("{common},{choices}").parse()?))
+        };
+        Ok(Self { common: common.parse()?, by_piece: parts.map(own).collect::<Result<_>>()? })
+    }
 }
 
 impl Strategy {
@@ -46,7 +79,7 @@ impl Strategy {
         "team=block,threads=64,gather=true,resident=true,steps=0",
         "team=grid,threads=64,gather=true,resident=true,steps=1",
         "rows=3,tile=8,threads=32,chunks=3,bins=true,gather=false,resident=false,steps=2",
-        "split=true,gather=false",
+        "split=true,gather=false,wide=true",
     ];
 }
 
@@ -57,8 +90,9 @@ impl FromStr for Strategy {
         let mut strategy = Self::default();
         for choice in text.split(',').filter(|choice| !choice.is_empty()) {
             strategy.set(choice).ok_or_else(|| {
-                Diagnostic::invalid(format!("`{choice}` is not a choice of kernel strategy"))
-                    .help("the keys are team, threads, rows, tile, chunks, bins, gather, resident, steps and split")
+                Diagnostic::invalid(format!("`{choice}` is not a choice of kernel strategy")).help(
+                    "the keys are team, threads, rows, tile, chunks, bins, gather, resident, steps, split and wide",
+                )
             })?;
         }
         Ok(strategy)
@@ -86,6 +120,7 @@ impl Strategy {
             "gather" => self.gather = Some(value.parse().ok()?),
             "resident" => self.resident = Some(value.parse().ok()?),
             "steps" => self.steps = Some(number(0, 8)?),
+            "wide" => self.wide = Some(value.parse().ok()?),
             "split" => self.split = value.parse().ok()?,
             _ => return None,
         }

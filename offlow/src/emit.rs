@@ -25,7 +25,8 @@ impl Graph {
     ) -> Result<Build> {
         let (target, mut build) = (standalone_target(options)?, Build::default());
         let files = crate::with_deep_stack(|| {
-            let (mut sources, program) = self.generate(target, options, &mut build)?;
+            let (mut sources, program) =
+                self.generate(target, crate::machine::portable(options)?, options, &mut build)?;
             if !sources.libraries.is_empty() {
                 sources.kernels.list.extend(offlow_runtime::copy_kernel().list);
             }

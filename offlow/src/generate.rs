@@ -1,13 +1,13 @@
 //! The way from a graph to source text.
 
-use crate::{CompileOptions, Diagnostic, Fault, Graph, PassReport, Result, Target, Timing};
+use crate::{CompileOptions, Diagnostic, Fault, Graph, PassReport, Result, Target, Timing, Validation};
 use offlow_codegen_cpu::{DeviceLibrary, HostOptions};
-use offlow_codegen_cuda::{CudaOptions, Module};
 use offlow_core::Sdfg;
-use offlow_loops::LowerOptions;
+use offlow_kernels::{KernelPlan, PlanOptions, plan_kernels};
 use offlow_loops::ir::{Program, Stmt};
+use offlow_loops::{LowerOptions, Machine, OptimizeOptions, PIPELINE, Strategies, run_steps};
 use offlow_runtime::{CudaLibrary, Kernel, Kernels, Sources, file_stem};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// What happened on the way from a graph to code.
 #[derive(Clone, Debug, Default, serde::Serialize)]
@@ -28,6 +28,9 @@ pub struct Build {
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Launch {
     pub kernel: String,
+    /// The number by which a strategy names the work that it is for.
+    #[serde(skip)]
+    pub(crate) piece: usize,
     /// In the whole grid, if the sizes that decide it are compiled in.
     pub blocks: Option<i64>,
     pub block: [u32; 3],
@@ -66,8 +69,8 @@ impl Graph {
     /// The source for the target `Cuda` or `Cpu`. It needs no compiler and no GPU.
     pub fn code(&self, options: &CompileOptions) -> Result<Code> {
         let mut build = Build::default();
-        let (Sources { host, kernels, .. }, _) =
-            self.generate(crate::emit::standalone_target(options)?, options, &mut build)?;
+        let (target, machine) = (crate::emit::standalone_target(options)?, crate::machine::portable(options)?);
+        let (Sources { host, kernels, .. }, _) = self.generate(target, machine, options, &mut build)?;
         Ok(Code { host, device: kernels.source(0..kernels.list.len()), build })
     }
 
@@ -75,6 +78,7 @@ impl Graph {
     pub(crate) fn generate(
         &self,
         target: Target,
+        machine: Machine,
         options: &CompileOptions,
         build: &mut Build,
     ) -> Result<(Sources, Program)> {
@@ -83,35 +87,22 @@ impl Graph {
         let mut sdfg = build.time("validate", || self.valid_copy(options.offload.validation))?;
         place(&mut sdfg, host_only, options, build)?;
 
-        let lowering = LowerOptions { constants: options.constants.clone(), host_only };
+        let lowering = LowerOptions { constants: options.constants.clone(), host_only, machine };
         let mut program = build.time("lower", || offlow_loops::lower(&sdfg, &lowering))?;
-        let keep = |stage: &str, program: &Program| match options.toolchain.keep {
-            Some(_) => {
-                options.toolchain.keep_file(&format!("{}.{stage}.txt", file_stem(&program.name)), &program.to_string())
-            }
-            None => Ok(()),
-        };
-        keep("lowered", &program)?;
-        if switch("OFFLOW_NO_OPTIMIZE").is_none() {
-            let optimizing = offlow_loops::OptimizeOptions { strict_fp, strategy: cuda_options(options)?.strategy };
-            let notes = build.time("optimize", || offlow_loops::optimize(&mut program, &optimizing));
-            build.explanation.extend(notes);
-            keep("optimized", &program)?;
-        }
-
+        let (strategies, verify) = (strategies(options)?, verifies(options));
+        let always_threads = host_only && strategies.common.threads.is_some();
+        optimize(&mut program, &strategies, options, build)?;
         let mut kernels = Kernels { strict_fp, ..Kernels::default() };
         if host_only {
             build.host_maps = map_labels(&program);
         } else {
-            let cuda = cuda_options(options)?;
-            let module = build.time("generate kernels", || offlow_codegen_cuda::generate(&mut program, &cuda))?;
-            build.explanation.extend(module.notes.iter().cloned());
-            build.launches = launches(&program, &module);
-            // The graph's own device code may define variables that its kernels share.
-            kernels = Kernels { separable: program.device_code.is_empty(), strict_fp, ..kernels_of(module) };
+            let planning = PlanOptions { block_size: options.offload.block_size, strict_fp, strategies, verify };
+            let plans = build.time("plan kernels", || plan_kernels(&mut program, &planning))?;
+            build.explanation.extend(plans.iter().map(KernelPlan::to_string));
+            build.launches = launches(&program, &plans);
+            kernels = build.time("print kernels", || printed(&program, &plans, kernels))?;
         }
-        let always_threads = host_only && cuda_options(options)?.strategy.threads.is_some();
-        let threading = HostOptions { strict_fp, always_threads };
+        let threading = HostOptions { strict_fp, always_threads, verify };
         let host = build.time("generate host code", || offlow_codegen_cpu::generate(&program, &threading))?;
         let (name, libraries) = (program.name.clone(), device_libraries(&program));
         let has_graph_code = !program.host_code.is_empty();
@@ -135,6 +126,37 @@ fn place(sdfg: &mut Sdfg, host_only: bool, options: &CompileOptions, build: &mut
     Ok(())
 }
 
+/// With `--keep`, the program is written to a numbered file after each pass that changes it.
+fn optimize(program: &mut Program, strategies: &Strategies, options: &CompileOptions, build: &mut Build) -> Result<()> {
+    offlow_runtime::announce("optimising");
+    let (mut kept, mut count) = (String::new(), 0);
+    let mut keep = |pass: &str, program: &Program| match options.toolchain.keep.as_ref().map(|_| program.to_string()) {
+        Some(text) if text != kept => {
+            (kept, count) = (text, count + 1);
+            options.toolchain.keep_file(&format!("{}.{count:02}.{pass}.txt", file_stem(&program.name)), &kept)
+        }
+        _ => Ok(()),
+    };
+    keep("lower", program)?;
+    if verifies(options) {
+        offlow_loops::verify(program, "lower")?;
+    }
+    let skip = switch("OFFLOW_SKIP").iter().flat_map(|names| names.split(',')).map(String::from).collect();
+    let optimizing =
+        OptimizeOptions { strict_fp: options.strict_fp, strategy: strategies.common, skip, verify: verifies(options) };
+    let optimized = run_steps(program, PIPELINE, &optimizing, &mut keep)?;
+    build.explanation.extend(optimized.remarks.iter().map(ToString::to_string));
+    let timing =
+        |(pass, time): (&str, Duration)| Timing { stage: format!("loop pass {pass}"), seconds: time.as_secs_f64() };
+    build.timings.extend(optimized.times.into_iter().map(timing));
+    Ok(())
+}
+
+/// Debug builds, and so all tests, always do.
+fn verifies(options: &CompileOptions) -> bool {
+    options.offload.validation == Validation::Each || cfg!(debug_assertions)
+}
+
 /// A switch for tests, from the environment.
 fn switch(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -144,30 +166,31 @@ pub(crate) fn forced_strategy(options: &CompileOptions) -> Option<String> {
     options.strategy.clone().or_else(|| switch("OFFLOW_STRATEGY"))
 }
 
-fn cuda_options(options: &CompileOptions) -> Result<CudaOptions> {
-    let mut cuda =
-        CudaOptions { block_size: options.offload.block_size, strict_fp: options.strict_fp, ..CudaOptions::default() };
-    if let Some(name) = forced_strategy(options) {
-        let unknown =
-            |_| Diagnostic::new(Fault::Option, format!("OFFLOW_STRATEGY is `{name}`, which is no kernel strategy"));
-        cuda.strategy = name.parse().map_err(unknown)?;
-    }
-    Ok(cuda)
+fn strategies(options: &CompileOptions) -> Result<Strategies> {
+    let name = forced_strategy(options).unwrap_or_default();
+    let unknown =
+        |_| Diagnostic::new(Fault::Option, format!("OFFLOW_STRATEGY is `{name}`, which is no kernel strategy"));
+    name.parse().map_err(unknown)
 }
 
-fn kernels_of(module: Module) -> Kernels {
-    let own = module.kernels.iter().map(|kernel| kernel.source.len() + 1).sum::<usize>().saturating_sub(1);
-    let preamble = module.source[..module.source.len() - own].into();
-    let list = module.kernels.into_iter().map(
-        |offlow_codegen_cuda::Kernel { name, parameter_types, synchronises, source, bytes, .. }| Kernel {
-            name,
+fn printed(program: &Program, plans: &[KernelPlan], kernels: Kernels) -> Result<Kernels> {
+    let kernel = |plan: &KernelPlan| {
+        let offlow_codegen_cuda::Kernel { source, parameter_types } = offlow_codegen_cuda::kernel(program, plan)?;
+        Ok(Kernel {
+            name: plan.name.clone(),
             parameter_types,
-            synchronises,
+            synchronises: plan.synchronises(),
             source,
-            bytes,
-        },
-    );
-    Kernels { preamble, list: list.collect(), ..Kernels::default() }
+            bytes: plan.bytes,
+        })
+    };
+    Ok(Kernels {
+        preamble: if plans.is_empty() { String::new() } else { offlow_codegen_cuda::preamble(program) },
+        list: plans.iter().map(kernel).collect::<Result<_>>()?,
+        // The graph's own device code may define variables that its kernels share.
+        separable: program.device_code.is_empty(),
+        ..kernels
+    })
 }
 
 fn statements(program: &Program) -> Vec<&Stmt> {
@@ -176,12 +199,13 @@ fn statements(program: &Program) -> Vec<&Stmt> {
     all
 }
 
-fn launches(program: &Program, module: &Module) -> Vec<Launch> {
+fn launches(program: &Program, plans: &[KernelPlan]) -> Vec<Launch> {
     let launch = |stmt: &Stmt| {
         let Stmt::Launch(launch) = stmt else { return None };
-        let guids = module.kernels[launch.kernel].origin.elements.iter().map(|(_, guid)| guid.to_string());
+        let guids = plans[launch.kernel].origin.elements.iter().map(|(_, guid)| guid.to_string());
         Some(Launch {
             kernel: launch.name.to_string(),
+            piece: plans[launch.kernel].piece,
             blocks: launch.grid.iter().map(|extent| extent.as_int()).product(),
             block: launch.block,
             guids: guids.filter(|guid| !guid.is_empty()).collect(),

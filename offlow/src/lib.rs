@@ -21,6 +21,7 @@ mod generate;
 mod graph;
 pub mod kernels;
 mod library;
+mod machine;
 mod options;
 pub mod passes;
 mod program;

@@ -18,8 +18,12 @@ impl Graph {
     /// what DaCe's `load_precompiled_sdfg` looks for. It needs no GPU and no CUDA toolkit.
     ///
     /// Kernels are compiled for the `architectures`, such as `sm_90`, or if there are none, for this machine's GPUs.
+    /// They are optimised for the first.
     /// On any other GPU the driver compiles them when they are first used.
     pub fn build_library(&self, options: &CompileOptions, architectures: &[String], folder: &Path) -> Result<Build> {
+        let present = || Some(Gpu::choose(options.gpu).ok()?.arch);
+        let architecture = options.architecture.as_ref().or(architectures.first()).cloned().or_else(present);
+        let options = &CompileOptions { architecture, ..options.clone() };
         let (toolchain, strict_fp) = (&options.toolchain, options.strict_fp);
         let mut shell = None;
         let mut build = self.write_project(options, folder, |project, sources, build| {

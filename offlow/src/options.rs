@@ -31,6 +31,8 @@ pub struct CompileOptions {
     pub profile: bool,
     /// Which GPU to use. By default, that of the calling thread's context, or else the one that the local rank picks.
     pub gpu: Option<u32>,
+    /// Such as `sm_80`: the kind of GPU to optimise for, where no real one runs the code. By default, an H100.
+    pub architecture: Option<String>,
     /// Forces choices of kernel strategy. By default, `OFFLOW_STRATEGY`, or else what tuning found.
     #[doc(hidden)]
     pub strategy: Option<String>,

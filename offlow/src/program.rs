@@ -65,13 +65,13 @@ impl Graph {
                 (Code::Interpreted(sdfg.into()), started.elapsed(), Costs::default())
             }
             Some(backend) => {
-                let before = build.clone();
-                let (mut sources, _) = crate::with_deep_stack(|| self.generate(target, options, &mut build))?;
+                let (before, machine) = (build.clone(), crate::machine::of_backend(&backend, options)?);
+                let (mut sources, _) = crate::with_deep_stack(|| self.generate(target, machine, options, &mut build))?;
                 if let Some(strategy) = crate::tune::remembered(&sources, options, &backend) {
                     let note = format!("kernels follow the tuned strategy {strategy}");
                     let tuned = CompileOptions { strategy: Some(strategy), ..options.clone() };
                     build = before;
-                    (sources, _) = crate::with_deep_stack(|| self.generate(target, &tuned, &mut build))?;
+                    (sources, _) = crate::with_deep_stack(|| self.generate(target, machine, &tuned, &mut build))?;
                     build.explanation.push(note);
                 }
                 offlow_runtime::check_interrupt()?;

@@ -24,7 +24,7 @@ def offload_options(
     sequential_innermaps: bool = True,
     permissive: bool = False,
     strict_fp: bool = False,
-    validation: str = "each",
+    validation: str = "auto",
 ) -> dict[str, Any]:
     """The keywords of `Graph.offload`, with their defaults filled in."""
 
@@ -82,7 +82,8 @@ class Graph:
         :param device_args: the caller holds every array on the device.
         :param simplify, register_transients, sequential_innermaps, permissive: as in DaCe.
         :param strict_fp: sums keep their order.
-        :param validation: validate after ``"each"`` pass, at the ``"end"``, or ``"never"``.
+        :param validation: validate after each graph pass (``"auto"``), at the ``"end"``, or ``"never"``. ``"each"``
+            also verifies the loop form after each of its passes.
         """
         self.explanation, notes = self._native.offload(offload_options(**options))
         _warn(notes)

@@ -39,7 +39,7 @@ impl Offload {
             sequential_innermaps: self.sequential_innermaps,
             permissive: self.permissive,
             strict_fp: self.strict_fp,
-            validation: one_of(&self.validation, "validation", ["each", "end", "never"])?,
+            validation: one_of(&self.validation, "validation", ["auto", "each", "end", "never"])?,
             ..OffloadOptions::default()
         })
     }

@@ -49,7 +49,8 @@ int cuDeviceGetName(char* name, int size, int device) { snprintf(name, size, "Fa
 int cuDeviceTotalMem_v2(size_t* bytes, int device) { *bytes = memory(); return OK; }
 int cuDeviceGetAttribute(int* value, int which, int device) {
     const int arch = setting("FAKE_GPU_ARCH", 90);
-    const int attributes[128] = {[16] = 132, [36] = 2619000, [37] = 5120, [39] = 2048, [75] = arch / 10, [76] = arch % 10, [95] = 1};
+    const int attributes[128] = {[16] = 132, [36] = 2619000, [37] = 5120, [38] = 50 << 20, [39] = 2048,
+        [75] = arch / 10, [76] = arch % 10, [81] = 228 << 10, [95] = 1, [97] = 227 << 10};
     *value = attributes[which];
     return OK;
 }

@@ -12,8 +12,10 @@ pub(crate) const PLACING_WORK: &str = "place-work";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum Validation {
-    /// After every pass that changed it.
+    /// After every graph pass that changed it.
     #[default]
+    Auto,
+    /// The same, and the loop form is verified after each of its passes too.
     Each,
     End,
     Never,
@@ -26,7 +28,6 @@ pub struct PassReport {
     pub changed: bool,
     /// Without validation.
     pub seconds: f64,
-    /// If nothing changed, it holds at least one reason.
     #[serde(flatten)]
     pub notes: Notes,
 }
@@ -34,6 +35,7 @@ pub struct PassReport {
 impl std::fmt::Display for PassReport {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (self.changed, self.notes.declined.as_slice()) {
+            (false, []) => write!(f, "{}: did not apply because the graph holds nothing that it acts on", self.pass)?,
             (false, [reason]) => write!(f, "{}: did not apply because {reason}", self.pass)?,
             (changed, reasons) => {
                 write!(f, "{}: {}", self.pass, if changed { "applied" } else { "did not apply" })?;
@@ -80,13 +82,10 @@ impl Driver<'_> {
     ) -> Result<()> {
         let (mut notes, started) = (Notes::default(), Instant::now());
         let changed = work(sdfg, &mut notes)?;
-        if !changed && notes.declined.is_empty() {
-            notes.decline("the graph holds nothing that it acts on");
-        }
         self.reports.push(PassReport { pass, changed, seconds: started.elapsed().as_secs_f64(), notes });
         self.watcher.iter_mut().filter(|_| changed).for_each(|watch| watch(pass, sdfg));
         self.may_be_misplaced |= pass == PLACING_WORK;
-        if changed && self.validation == Validation::Each {
+        if changed && matches!(self.validation, Validation::Auto | Validation::Each) {
             self.validate(sdfg, &format!("pass `{pass}`"))?;
         }
         Ok(())

@@ -6,6 +6,16 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Emit {
+    /// Lay the kernels out for this GPU, such as `sm_80`; they still run on any [default: sm_90]
+    #[arg(long, value_name = "sm_NN", value_parser = architecture)]
+    arch: Option<String>,
+    #[command(flatten)]
+    project: Project,
+}
+
+/// The arguments of the verbs that fill a folder.
+#[derive(clap::Args)]
+pub struct Project {
     #[command(flatten)]
     graph: GraphFile,
     /// The processor to write code for
@@ -22,9 +32,20 @@ pub struct Emit {
 
 impl Emit {
     pub fn run(self, output: Output) -> Result<ExitCode> {
-        self.write(output, Graph::emit)
+        self.project.write(output, |graph, options, folder| {
+            graph.emit(&CompileOptions { architecture: self.arch, ..options.clone() }, folder)
+        })
     }
+}
 
+pub fn architecture(text: &str) -> Result<String, &'static str> {
+    let is_real = text
+        .strip_prefix("sm_")
+        .is_some_and(|rest| !rest.is_empty() && rest.chars().all(|c| c.is_ascii_alphanumeric()));
+    is_real.then(|| text.into()).ok_or("write `sm_` and a number, such as `sm_90`")
+}
+
+impl Project {
     /// Has `make` fill the folder, and lists what it wrote.
     pub fn write(
         self,

@@ -23,7 +23,7 @@ fn a_folder_keeps_the_users_own_files() {
         (EMIT, "diffusion_2d.h"),
         (build, "libdiffusion_2d.so"),
         (build, "FOLDER_MODE"),
-        (keep, "diffusion_2d.lowered.txt"),
+        (keep, "diffusion_2d.01.lower.txt"),
     ] {
         let desk = Desk::with("diffusion_2d");
         std::fs::write(desk.path(file), "mine, and not offlow's").unwrap();

@@ -6,10 +6,11 @@
 use super::Scheduler;
 use super::vectors::{is_leaf, is_short};
 use offlow_loops::analysis::{
-    Cost, Effects, Memory, Scope, accesses, any, axes_by_stride, escapes, own_accesses, walk,
+    Cost, Effects, Memory, Scope, accesses, any, axes_by_stride, escapes, incoming_variables, walk,
 };
-use offlow_loops::edit::{edit_elements, nest_of_loops, reduced_vars, rewrite, walk_mut};
+use offlow_loops::edit::{edit_elements, nest_of_loops, reduced_vars};
 use offlow_loops::ir::{Buffer, BufferId, Element, Expr, Map, Origin, Side, Stmt, Target, Update, Var};
+use offlow_loops::schedule::{split, stage_in_elements};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Runs are this short where neighbouring iterations are far apart in memory: enough to hide the latency of a chain.
@@ -106,8 +107,9 @@ impl Scheduler<'_> {
     pub(super) fn in_lanes(&mut self, map: &mut Map, width: i64) {
         let mut variation = self.variation(map);
         let Some(axis) = map.axes.last_mut() else { return };
-        let run;
-        (*axis, run) = self.tiled(axis, width);
+        let runs = split(self.program, axis, width);
+        let run = runs.points();
+        *axis = runs.tiles;
         let lane = (Expr::Var(run.var) - run.start.clone()).simplified();
         let mut parts = vec![];
         let outline = self.spread(std::mem::take(&mut map.body), &mut variation, &mut |part| {
@@ -132,27 +134,13 @@ impl Scheduler<'_> {
                 (var, self.program.add_buffer(var.ty, buffer))
             })
             .collect();
-        let element = |var: &Var| kept.get(var).map(|&buffer| Element { buffer, indices: vec![lane.clone()] });
+        let element = |var: Var| kept.get(&var).map(|&buffer| Element { buffer, indices: vec![lane.clone()] });
         let mut loops = vec![];
         for mut part in parts {
             edit_elements(&mut part, &mut |element| {
                 element.indices.extend(widened.contains(&element.buffer).then(|| lane.clone()))
             });
-            rewrite(&mut part, &mut |expr| {
-                if let Expr::Var(var) = expr
-                    && let Some(element) = element(var)
-                {
-                    *expr = Expr::Load(element);
-                }
-            });
-            walk_mut(&mut part, &mut |stmt| {
-                if let Stmt::Assign(to, _) | Stmt::Update(Update { to, .. }) = stmt
-                    && let Target::Var(var) = to
-                    && let Some(element) = element(var)
-                {
-                    *to = Target::Element(element);
-                }
-            });
+            stage_in_elements(&mut part, &element);
             let part = self.vectorised(part, &Scope::default());
             loops.push(self.innermost(run.clone(), part, Origin::default()));
         }
@@ -160,7 +148,7 @@ impl Scheduler<'_> {
         map.body.extend(filled(outline, &mut loops.into_iter()));
     }
 
-    /// The statements that all iterations run alike, with what `between` makes of each stretch of the others.
+    /// The statements that all iterations run alike, with what `between` makes of each part of the others.
     fn spread(
         &self,
         list: Vec<Stmt>,
@@ -199,11 +187,11 @@ impl Scheduler<'_> {
         outline
     }
 
-    /// The variables that these stretches give values to, bar those that live within one.
+    /// The variables that these parts give values to, bar those that live within one.
     fn kept_variables(&self, parts: &[Vec<Stmt>]) -> BTreeSet<Var> {
         let (mut written, mut incoming) = (BTreeSet::new(), BTreeSet::new());
         for part in parts {
-            self.note_incoming(part, &mut BTreeSet::new(), &mut incoming);
+            incoming.extend(incoming_variables(self.program, part));
             walk(part, &mut |stmt| {
                 if let Stmt::Assign(Target::Var(var), _) | Stmt::Update(Update { to: Target::Var(var), .. }) = stmt {
                     written.insert(*var);
@@ -211,25 +199,6 @@ impl Scheduler<'_> {
             });
         }
         &written & &incoming
-    }
-
-    /// Notes the variables that may be read before the statements assign them.
-    fn note_incoming(&self, list: &[Stmt], assigned: &mut BTreeSet<Var>, incoming: &mut BTreeSet<Var>) {
-        for stmt in list {
-            own_accesses(self.program, stmt, &mut |access| match access.memory {
-                Memory::Var(var) if access.reads() => incoming.extend(Some(var).filter(|var| !assigned.contains(var))),
-                Memory::Var(var) => _ = assigned.insert(var),
-                _ => {}
-            });
-            let mut ways = stmt.bodies().into_iter().map(|body| {
-                let mut inside = assigned.clone();
-                self.note_incoming(body, &mut inside, incoming);
-                inside
-            });
-            if let (Some(then), Some(otherwise)) = (ways.next(), ways.next()) {
-                *assigned = &then & &otherwise;
-            }
-        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! How host maps use threads and vector units.
 //!
 //! It needs an optimised program, whose maps have their longest stride first, and no axis along which sums must keep
-//! their order. Afterwards a map either has a [`Role`], or has one axis whose iterations may run in the lanes of a vector. All
-//! other maps have become loops, and an update is `atomic` only if another thread may make it too.
+//! their order. Afterwards every map has a [`Role`]. All other maps, and all scans, have become loops, and an update is
+//! `atomic` only if another thread may make it too.
 
 mod lanes;
 mod order;
@@ -14,45 +14,22 @@ mod work;
 
 use crate::HostOptions;
 use offlow_loops::analysis::{Scope, any};
-use offlow_loops::edit::{nest_of_loops, walk_mut};
-use offlow_loops::ir::{Axis, Expr, Map, Origin, Program, Side, Stmt, Var};
+use offlow_loops::edit::{nest_of_loops, on_body, walk_mut};
+use offlow_loops::ir::{Axis, Expr, Map, Origin, Program, Role, Side, Stmt};
 use offlow_loops::reduction::{accumulate, accumulated};
-use std::collections::HashMap;
 
 pub use vectors::reductions;
 
-#[derive(Clone)]
-pub enum Role {
-    /// Each thread runs the body once, or only one thread if the condition fails.
-    Team(Expr),
-    /// The threads of the team divide the iterations among them, the same way each time.
-    Shared {
-        /// They take turns in short runs, because iterations differ in cost.
-        interleaved: bool,
-        vectorised: bool,
-        /// No thread goes on until all have finished.
-        waits: bool,
-    },
-    /// Each thread of the team runs the body once, in order.
-    InTurn,
-}
-
-/// By the variable of a map's first axis.
-pub type Roles = HashMap<Var, Role>;
-
-pub fn schedule(program: &mut Program, options: &HostOptions) -> Roles {
-    let body = std::mem::take(&mut program.body);
-    let mut scheduler = Scheduler { program, options, roles: Roles::new() };
-    let mut body = scheduler.main_thread(body, &Scope::default());
-    order::keep_order(scheduler.program, &mut body);
-    scheduler.program.body = body;
-    scheduler.roles
+pub fn schedule(program: &mut Program, options: &HostOptions) {
+    on_body(program, |program, body| {
+        *body = Scheduler { program, options }.main_thread(std::mem::take(body), &Scope::default());
+        order::keep_order(program, body);
+    });
 }
 
 struct Scheduler<'a> {
     program: &'a mut Program,
     options: &'a HostOptions,
-    roles: Roles,
 }
 
 impl Scheduler<'_> {
@@ -124,23 +101,16 @@ impl Scheduler<'_> {
     /// A map with this role, and one iteration for each thread.
     fn for_each_thread(&mut self, role: Role, body: Vec<Stmt>, origin: Origin) -> Stmt {
         let var = self.program.add_index("thread");
-        self.roles.insert(var, role);
-        host_map(vec![Axis { var, start: 0.into(), end: 1.into() }], body, origin)
-    }
-
-    /// An axis over runs of `size` iterations, and the given axis narrowed to one run.
-    fn tiled(&mut self, axis: &Axis, size: i64) -> (Axis, Axis) {
-        let var = self.program.add_index(format!("{}_tile", self.program.var_name(axis.var)));
-        let start = (axis.start.clone() + Expr::index(size) * var).simplified();
-        let is_even = axis.extent().as_int().is_some_and(|extent| extent % size == 0);
-        let end = if is_even { start.clone() + size } else { (start.clone() + size).at_most(axis.end.clone()) };
-        let tiles = Axis { var, start: 0.into(), end: ((axis.extent() + (size - 1)) / size).simplified() };
-        (tiles, Axis { var: axis.var, start, end: end.simplified() })
+        in_role(role, vec![Axis::upto(var, 1)], body, origin)
     }
 }
 
 fn host_map(axes: Vec<Axis>, body: Vec<Stmt>, origin: Origin) -> Stmt {
-    Stmt::Map(Map { axes, body, side: Side::Host, origin, block_size: None })
+    Stmt::Map(Map::new(axes, body, Side::Host, origin))
+}
+
+fn in_role(role: Role, axes: Vec<Axis>, body: Vec<Stmt>, origin: Origin) -> Stmt {
+    Stmt::Map(Map { role: Some(role), ..Map::new(axes, body, Side::Host, origin) })
 }
 
 fn clear_atomic(stmt: &mut Stmt) {

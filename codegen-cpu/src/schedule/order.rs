@@ -2,32 +2,31 @@
 //!
 //! GCC 12 at `-O3` joins the neighbouring stores of one trip into a group, and then misses what a later trip needs of
 //! it: `Z[i, j] = Z[i - 1, j - 1]` over short rows comes out wrong. The pass needs a scheduled program. Afterwards each
-//! loop that could have such a group holds `offlow::in_order()`, or something else that no vectoriser takes.
+//! loop that could have such a group holds a [`Stmt::InOrder`], or something else that no vectoriser takes.
 
 use offlow_loops::analysis::{Footprint, any};
-use offlow_loops::ir::{Expr, For, Program, Stmt, Type};
+use offlow_loops::ir::{For, Program, Stmt};
 
 pub(super) fn keep_order(program: &Program, list: &mut Vec<Stmt>) {
     for mut stmt in std::mem::take(list) {
         stmt.bodies_mut().into_iter().for_each(|body| keep_order(program, body));
         match &mut stmt {
             Stmt::For(repeated) if could_be_vectorised(&repeated.body) && trips_meet_in_groups(program, repeated) => {
-                repeated.body.insert(0, in_order());
+                repeated.body.insert(0, Stmt::InOrder);
             }
-            Stmt::While(_, body) if could_be_vectorised(body) => body.insert(0, in_order()),
+            Stmt::While(_, body) if could_be_vectorised(body) => body.insert(0, Stmt::InOrder),
             _ => {}
         }
         // A jump back to a label makes a loop too.
         let is_label = matches!(stmt, Stmt::Label(_));
         list.push(stmt);
-        list.extend(is_label.then(in_order));
+        list.extend(is_label.then_some(Stmt::InOrder));
     }
 }
 
 fn could_be_vectorised(body: &[Stmt]) -> bool {
-    let marker = in_order();
     !any(body, |stmt| {
-        *stmt == marker || matches!(stmt, Stmt::Map(_) | Stmt::Launch(_) | Stmt::Call(_) | Stmt::Transfer(..))
+        matches!(stmt, Stmt::InOrder | Stmt::Map(_) | Stmt::Launch(_) | Stmt::Call(_) | Stmt::Transfer(..))
     })
 }
 
@@ -39,9 +38,4 @@ fn trips_meet_in_groups(program: &Program, repeated: &For) -> bool {
     let stores = |memory| footprint.accesses.get(&memory).into_iter().flatten().filter(|access| access.writes());
     let has_group = |memory| has_loops || stores(memory).count() > 1;
     footprint.shared_writes().any(|memory| has_group(memory) && !footprint.is_partitioned(memory, axes))
-}
-
-/// It costs no instruction.
-fn in_order() -> Stmt {
-    Stmt::Effect(Expr::Intrinsic("offlow::in_order()".into(), Type::INDEX, vec![]))
 }

@@ -4,11 +4,11 @@
 //! Each thread sweeps a band of rows. A later stage stays further from the band's edges than an earlier one, so no
 //! thread depends on another. A second phase fills the wedges that this leaves around each edge.
 
-use super::{Role, Scheduler, clear_atomic, host_map};
-use offlow_core::Scalar;
+use super::{Scheduler, clear_atomic, in_role};
 use offlow_loops::analysis::{Effects, Memory, Scope, accesses, any};
 use offlow_loops::edit::{nest_of_loops, reduced_vars, walk_mut};
-use offlow_loops::ir::{Axis, BinaryOp, BufferId, Expr, For, Map, Origin, Side, Stmt, Target, Update};
+use offlow_loops::ir::{Axis, BinaryOp, BufferId, Builtin, Expr, For, Map, Origin, Role, Side, Stmt, Target, Update};
+use offlow_loops::schedule::split;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Less data than this stays in the caches anyway.
@@ -109,9 +109,9 @@ impl Scheduler<'_> {
     pub(super) fn sweep_trips(&mut self, repeated: For, sweep: &Sweep, scope: &Scope) -> Vec<Stmt> {
         let in_flight = sweep.bytes_in_a_row * (sweep.stages.len() as i64 * sweep.reach.max(1)) as f64;
         let together = ((BYTES_IN_FLIGHT / in_flight) as i64).clamp(2, MOST_TRIPS);
-        let (passes, trips) = self.tiled(&repeated.axis, together);
-        let body = self.sweep(repeated.body, sweep, Some((trips, together)), &scope.about(&[repeated.axis]));
-        nest_of_loops(vec![passes], body, &repeated.origin)
+        let passes = split(self.program, &repeated.axis, together);
+        let body = self.sweep(repeated.body, sweep, Some((passes.points(), together)), &scope.about(&[repeated.axis]));
+        nest_of_loops(vec![passes.tiles], body, &repeated.origin)
     }
 
     /// `trips` has the trips of a loop that follow each other, and the most that there can be of them.
@@ -169,10 +169,14 @@ impl Scheduler<'_> {
             body,
             &Origin::default(),
         ));
-        self.roles.insert(band, Role::Shared { interleaved: false, vectorised: false, waits: true });
-        let shared =
-            host_map(vec![Axis { var: band, start: phase.into(), end: bands.into() }], of_a_band, Origin::default());
-        let threads = Expr::Intrinsic("omp_get_num_threads()".into(), Scalar::I32.into(), vec![]).cast(Scalar::I64);
+        let role = Role::Shared { interleaved: false, vectorised: false, waits: true };
+        let shared = in_role(
+            role,
+            vec![Axis { var: band, start: phase.into(), end: bands.into() }],
+            of_a_band,
+            Origin::default(),
+        );
+        let threads = Builtin::HostThreads;
         let mut team = vec![Stmt::set(bands, (height / (2 * depth + 1)).at_most(threads).at_least(1).simplified())];
         team.extend(nest_of_loops(
             vec![Axis { var: phase, start: 0.into(), end: 2.into() }],
@@ -187,7 +191,7 @@ impl Scheduler<'_> {
     fn by_rows(&mut self, stmt: Stmt, rows: &Rows) -> Map {
         let mut map = match stmt {
             Stmt::Map(map) => map,
-            _ => Map { axes: vec![], body: vec![stmt], side: Side::Host, origin: Origin::default(), block_size: None },
+            _ => Map::new(vec![], vec![stmt], Side::Host, Origin::default()),
         };
         if let Rows::Only(row) = rows {
             let var = self.program.add_index("row");

@@ -4,12 +4,14 @@
 //! or else each works on a copy, and the copies are merged in a fixed order. Atomics are the last resort.
 
 use super::vectors::{is_leaf, sink_short_axis};
-use super::{Role, Scheduler, clear_atomic, host_map};
+use super::{Scheduler, clear_atomic, host_map, in_role};
 use offlow_loops::analysis::{Footprint, Memory, Mode, Scope, any, offset_from, walk};
-use offlow_loops::edit::{edit_elements, nest_of_loops, reduced_vars, walk_mut};
+use offlow_loops::edit::{edit_elements, nest_of_loops, reduced_vars, scan_as_loop, walk_mut};
 use offlow_loops::ir::{
-    Axis, Buffer, BufferId, Combine, Element, Expr, Map, Origin, Reduction, Scan, Side, Stmt, Target, Type, Update, Var,
+    Axis, Buffer, BufferId, Combine, Composite, Element, Expr, Map, Operand, Origin, Reduction, Role, Scan, Side, Stmt,
+    Target, Type, Update, Var,
 };
+use offlow_loops::schedule::split;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Threads divide at least this many iterations, if the map has them.
@@ -106,9 +108,10 @@ impl Scheduler<'_> {
                 self.vectorised(map.body, &scope.about(&map.axes))
             }
             None => {
-                let (tiles, run) =
-                    self.tiled(&map.axes[innermost], if self.options.always_threads { 16 } else { LONGEST_RUN });
-                map.axes[innermost] = tiles;
+                let longest = if self.options.always_threads { 16 } else { LONGEST_RUN };
+                let runs = split(self.program, &map.axes[innermost], longest);
+                let run = runs.points();
+                map.axes[innermost] = runs.tiles;
                 self.vectorised(vec![host_map(vec![run], map.body, Origin::default())], &scope.about(&map.axes))
             }
         };
@@ -117,8 +120,7 @@ impl Scheduler<'_> {
                 update.atomic = matches!(&update.to, Target::Element(element) if meeting.contains(&element.buffer));
             }
         });
-        self.roles.insert(map.axes[0].var, Role::Shared { interleaved, vectorised, waits: false });
-        host_map(map.axes, body, Origin::default())
+        in_role(Role::Shared { interleaved, vectorised, waits: false }, map.axes, body, Origin::default())
     }
 
     /// Gives each thread its own total for each variable that the map reduces.
@@ -137,7 +139,7 @@ impl Scheduler<'_> {
                 }
                 _ => {
                     let started = self.program.add_var("started", Type::BOOL);
-                    let nothing = Expr::Intrinsic("{}".into(), var.ty, vec![]);
+                    let nothing = Expr::Composite(Composite::Zero, var.ty, vec![]);
                     partials.setup.extend([Stmt::set(own, nothing), Stmt::set(started, Expr::bool(false))]);
                     partials.merge.push(Stmt::If(started.into(), vec![merge], vec![]));
                     Some(started)
@@ -150,7 +152,7 @@ impl Scheduler<'_> {
                 }
                 *to = Target::Var(own);
                 if let Some(started) = started {
-                    let replace = Combine::Custom { old: own, new: var, result: Box::new(var.into()) };
+                    let replace = Combine::Custom(Box::new(Expr::Operand(Operand::New, var.ty)));
                     let start = update(Target::Var(started), Combine::Known(Reduction::Or), Expr::bool(true));
                     let first = vec![update(Target::Var(own), replace, value.clone()), start];
                     *stmt = Stmt::If(started.into(), vec![stmt.clone()], first);
@@ -199,7 +201,7 @@ impl Scheduler<'_> {
         walk_mut(&mut scan.body, &mut clear_atomic);
         let ty = scan.to.buffer.ty.scalar().filter(|_| is_plain && condition.as_int() != Some(0));
         let Some(ty) = ty.filter(|ty| !(self.options.strict_fp && ty.real().is_float())) else {
-            return vec![Stmt::Scan(scan)];
+            return scan_as_loop(self.program, scan);
         };
         let [carried, total, before] = ["carried", "total", "before"].map(|name| self.program.add_var(name, ty));
         let start = |var| Stmt::set(var, Expr::identity(scan.reduction, ty));
@@ -210,15 +212,15 @@ impl Scheduler<'_> {
             .indices
             .iter_mut()
             .for_each(|index| index.substitute(&|var| (var == axis.var).then(|| second.var.into())));
-        self.roles.insert(axis.var, Role::Shared { interleaved: false, vectorised: false, waits: false });
-        self.roles.insert(second.var, Role::Shared { interleaved: false, vectorised: true, waits: false });
+        let shared = |vectorised| Role::Shared { interleaved: false, vectorised, waits: false };
         let turn = vec![fold(before, carried.into()), fold(carried, total.into())];
         let body = vec![
             start(total),
             start(before),
-            host_map(vec![axis], own_share, Origin::default()),
+            in_role(shared(false), vec![axis], own_share, Origin::default()),
             self.for_each_thread(Role::InTurn, turn, Origin::default()),
-            host_map(
+            in_role(
+                shared(true),
                 vec![second],
                 vec![update(Target::Element(scan.to), combine.clone(), before.into())],
                 Origin::default(),

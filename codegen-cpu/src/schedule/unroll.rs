@@ -4,9 +4,10 @@
 use super::Scheduler;
 use super::vectors::is_short;
 use offlow_loops::analysis::{Access, Memory, accesses, any, escapes, own_accesses, size, walk};
-use offlow_loops::edit::{nest_of_loops, rewrite, substitute, walk_mut};
-use offlow_loops::ir::{Element, Expr, Stmt, Target, Update, Var};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use offlow_loops::edit::{nest_of_loops, walk_mut};
+use offlow_loops::ir::{Element, Expr, Stmt, Var};
+use offlow_loops::schedule::{stage_in_variables, trip};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Of one loop once it is unrolled, in statements and operators.
 const LARGEST_UNROLLED: usize = 600;
@@ -40,8 +41,7 @@ impl Scheduler<'_> {
         }
         let mut straight = vec![];
         for value in axis.start.as_int()?..axis.end.as_int()? {
-            let mut trip = body.clone();
-            substitute(self.program, &mut trip, &HashMap::from([(axis.var, value.into())]));
+            let mut trip = trip(self.program, &body, axis.var, value.into());
             self.unroll(&mut trip);
             straight.extend(trip);
             if any(&straight, |stmt| !stmt.axes().is_empty()) || size(&straight) > LARGEST_UNROLLED {
@@ -83,21 +83,9 @@ impl Scheduler<'_> {
                 .then(|| format!("{}{}", self.program[element.buffer].name, name().collect::<String>()))?;
             Some(*variables.entry(element.clone()).or_insert_with(|| self.program.add_var(name, element.buffer.ty)))
         };
-        rewrite(body, &mut |expr| {
-            if let Expr::Load(element) = expr
-                && let Some(var) = variable(element)
-            {
-                *expr = var.into();
-            }
-        });
-        walk_mut(body, &mut |stmt| {
-            if let Stmt::Assign(to, _) | Stmt::Update(Update { to, .. }) = stmt
-                && let Target::Element(element) = to
-                && let Some(var) = variable(element)
-            {
-                *to = Target::Var(var);
-            }
-        });
+        stage_in_variables(body, &mut |element, _| variable(element));
+        // The graph need not have set every element that it reads.
+        variables.into_values().for_each(|var| self.program.allow_unset(var));
         let is_kept = |stmt: &Stmt| stmt.declared().is_none_or(|buffer| !arrays.contains(&buffer));
         body.retain(is_kept);
         walk_mut(body, &mut |stmt| stmt.bodies_mut().into_iter().for_each(|inner| inner.retain(is_kept)));

@@ -1,10 +1,10 @@
 //! Maps on one thread: loops, with the shortest stride innermost, where it runs in vectors.
 
 use super::team::{contested, is_apart};
-use super::{Scheduler, host_map};
+use super::{Scheduler, host_map, in_role};
 use offlow_loops::analysis::{Footprint, Scope, any};
-use offlow_loops::edit::{nest_of_loops, reduced_vars, walk_mut};
-use offlow_loops::ir::{Axis, Combine, Expr, Map, Origin, Reduction, Stmt, Target, Var};
+use offlow_loops::edit::{nest_of_loops, reduced_vars, scan_as_loop, walk_mut};
+use offlow_loops::ir::{Axis, Combine, Expr, Map, Origin, Reduction, Role, Stmt, Target, Var};
 use offlow_loops::reduction::{accumulate, accumulated};
 use std::collections::BTreeMap;
 
@@ -54,7 +54,10 @@ impl Scheduler<'_> {
             }
             let inner = scope.about(stmt.axes());
             stmt.bodies_mut().into_iter().for_each(|body| *body = self.vectorised(std::mem::take(body), &inner));
-            scheduled.push(stmt);
+            match stmt {
+                Stmt::Scan(scan) => scheduled.extend(scan_as_loop(self.program, scan)),
+                _ => scheduled.push(stmt),
+            }
         }
         scheduled
     }
@@ -97,7 +100,7 @@ impl Scheduler<'_> {
             before.push(Stmt::set(part, Expr::identity(reduction, ty)));
             after.push(Stmt::update(Target::Var(var), reduction, part, false));
         }
-        [before, vec![host_map(vec![axis], body, origin)], after].concat()
+        [before, vec![in_role(Role::Vectorised, vec![axis], body, origin)], after].concat()
     }
 
     pub(super) fn may_vectorise(&self, axis: &Axis, body: &[Stmt]) -> bool {

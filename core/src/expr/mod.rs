@@ -10,6 +10,7 @@ mod display;
 mod function;
 pub mod polynomial;
 pub mod typing;
+pub mod update;
 
 pub use code::{Code, Combiner, Reduction, Statement};
 pub use function::Function;

@@ -27,7 +27,8 @@ impl Node {
     /// The names that this node's expressions take from around it. For C++ that is every identifier.
     pub fn free_names(&self) -> BTreeSet<Name> {
         let mut names: BTreeSet<Name> = self.exprs().into_iter().flat_map(Expr::names).cloned().collect();
-        names.extend(self.foreign_text().into_iter().flat_map(cpp_text::identifiers).map(Name::from));
+        let texts = self.foreign_text().into_iter().chain([self.init_text()]);
+        names.extend(texts.flat_map(cpp_text::identifiers).map(Name::from));
         if !names.is_empty() {
             self.bound_names().into_iter().for_each(|bound| _ = names.remove(bound));
         }
@@ -43,6 +44,11 @@ impl Node {
             },
             _ => None,
         }
+    }
+
+    /// The C++ that a tasklet runs before the first call. It may name the graph's arguments and symbols.
+    pub fn init_text(&self) -> &str {
+        if let NodeKind::Tasklet(tasklet) = &self.kind { &tasklet.code_init } else { "" }
     }
 }
 
@@ -73,7 +79,8 @@ impl State {
         let bound = self.bindings();
         let mut free = BTreeSet::new();
         for (id, node) in self.nodes() {
-            let is_free = |name: &Name| !bound.around(id, name) && (node.foreign_text().is_none() || is_symbol(name));
+            let has_cpp = node.foreign_text().is_some() || !node.init_text().is_empty();
+            let is_free = |name: &Name| !bound.around(id, name) && (!has_cpp || is_symbol(name));
             free.extend(node.free_names().into_iter().filter(is_free));
         }
         for link in self.links() {

@@ -3,8 +3,7 @@
 //! In maps, only single elements with linear indices are compared, and only where the clash does not hang on a symbol's value.
 
 use super::within;
-use crate::affine::Constraints;
-use crate::expr::BinaryOp;
+use crate::dependence::{Facts, Footprint, Meeting, is_point_of};
 use crate::expr::polynomial::Polynomial;
 use crate::file::LEFT_OPEN;
 use crate::graph::{BlockId, Jump, Memlet, NodeId, NodeKind, Region, Scopes, State};
@@ -47,24 +46,15 @@ fn overlapping_jumps(region: &Region, block: BlockId) -> Option<Diagnostic> {
     })
 }
 
-/// `None` unless each is an inequality between sums of whole numbers and names.
+/// `None` unless each is a comparison of sums of whole numbers and names.
 fn can_both_hold(first: &Expr, second: &Expr) -> Option<bool> {
-    let mut constraints = Constraints::default();
-    for condition in [first, second] {
-        let Expr::Binary(op, a, b) = condition else { return None };
-        let [a, b] = [a, b].map(|side| Polynomial::from(&**side));
-        let mut atoms = a.terms().chain(b.terms()).flat_map(|(atoms, _)| atoms);
-        atoms.all(|atom| atom.as_name().is_some()).then_some(())?;
-        match op {
-            BinaryOp::Lt => constraints.less(&a, &b),
-            BinaryOp::Le => constraints.at_most(&a, &b),
-            BinaryOp::Gt => constraints.less(&b, &a),
-            BinaryOp::Ge => constraints.at_most(&b, &a),
-            BinaryOp::Eq => constraints.equal(&a, &b),
-            _ => return None,
-        }
-    }
-    Some(constraints.may_hold())
+    let is_plain = |condition: &Expr| {
+        let is_sum_of_names = |side: &Expr| {
+            Polynomial::from(side).terms().flat_map(|(atoms, _)| atoms).all(|atom| atom.as_name().is_some())
+        };
+        matches!(condition, Expr::Binary(op, a, b) if op.is_comparison() && is_sum_of_names(a) && is_sum_of_names(b))
+    };
+    (is_plain(first) && is_plain(second)).then(|| Facts::default().with(first, true).with(second, true).may_hold())
 }
 
 fn in_state(state: &State, sdfg: &Sdfg) -> Vec<Diagnostic> {
@@ -144,39 +134,35 @@ fn race(params: &[(Name, Range)], accesses: &[Access<'_>]) -> Option<Diagnostic>
 
 /// Whether two different iterations can reach the same element. `None` where that cannot be told.
 fn clash(params: &[(Name, Range)], first: &Access<'_>, second: &Access<'_>) -> Option<bool> {
-    let mut constraints = Constraints::default();
-    let mut unknowns = BTreeSet::new();
-    let mut sides = vec![];
-    for (access, mark) in [(first, "'"), (second, "''")] {
-        let own = |name: &Name| Expr::name(format!("{name}{mark}"));
-        unknowns.extend(access.params.iter().map(|(name, _)| own(name)));
-        let marked = |expr: &Expr| {
-            let mut expr = expr.clone();
-            expr.substitute(&|name| access.params.iter().any(|(param, _)| param == name).then(|| own(name)));
-            let polynomial = Polynomial::from(&expr);
-            let is_linear = |atoms: &[Expr]| {
-                matches!(atoms, [Expr::Name(_)]) || atoms.iter().flat_map(Expr::names).all(|name| !name.ends_with('\''))
-            };
-            polynomial.terms().all(|(atoms, _)| is_linear(atoms)).then(|| polynomial.clone())
+    let is_param = |name: &Name| first.params.iter().chain(&second.params).any(|(param, _)| param == name);
+    let varies = |name: &Name| is_param(name) || name.ends_with(STEPS);
+    let [own, other] = [first, second].map(|access| access.footprint(&is_param));
+    let (own, other) = (own?, other?);
+    let meeting = Meeting::of(&own, &other, &varies);
+    for ([a, _], [b, _]) in own.ranges.iter().zip(&other.ranges) {
+        let difference = a.clone() - meeting.at_second(b);
+        let hangs_on_symbol = |name: &Name| !is_param(&name.trim_end_matches('\'').into());
+        (!difference.simplified().names().into_iter().any(hangs_on_symbol)).then_some(())?;
+    }
+    Some(params.iter().map(|(name, _)| Expr::Name(name.clone())).any(|param| meeting.may_differ(&param, &param)))
+}
+
+/// Ends the name of a parameter's number of steps.
+const STEPS: &str = " steps";
+
+impl Access<'_> {
+    /// `None` unless its subscripts and bounds are linear in the parameters, and its steps are constants.
+    fn footprint(&self, is_param: &dyn Fn(&Name) -> bool) -> Option<Footprint> {
+        let is_linear = |expr: &Expr| {
+            let is_fixed = |atoms: &[Expr]| !atoms.iter().flat_map(Expr::names).any(is_param);
+            Polynomial::from(expr).terms().all(|(atoms, _)| matches!(atoms, [Expr::Name(_)]) || is_fixed(atoms))
         };
-        for (name, range) in access.params.iter().copied() {
-            let (index, start) = (Polynomial::atom(own(name)), marked(&range.start)?);
-            let steps = Polynomial::atom(Expr::name(format!("{name} steps{mark}")));
-            constraints.equal(&index, &start.plus_scaled(range.step.as_int().filter(|step| *step > 0)?, &steps)?);
-            constraints.at_most(&start, &index);
-            constraints.at_most(&index, &marked(&range.end)?);
-        }
-        sides.push(access.memlet.subset.0.iter().map(|range| marked(&range.start)).collect::<Option<Vec<_>>>()?);
+        let condition = |(name, range): &&(Name, Range)| {
+            let is_exact = is_linear(&range.start) && is_linear(&range.end) && range.step.as_int().is_some();
+            is_exact.then(|| is_point_of(&Expr::Name(name.clone()), range, format!("{name}{STEPS}").into()))
+        };
+        let subscripts = self.memlet.subset.starts();
+        subscripts.iter().all(is_linear).then_some(())?;
+        Some(Footprint::of_element(subscripts, self.params.iter().map(condition).collect::<Option<_>>()?))
     }
-    for (a, b) in sides[0].iter().zip(&sides[1]) {
-        a.plus_scaled(-1, b)?.terms().flat_map(|(atoms, _)| atoms).all(|atom| unknowns.contains(atom)).then_some(())?;
-        constraints.equal(a, b);
-    }
-    let differ = |(name, marks): (&Name, [&str; 2])| {
-        let [a, b] = marks.map(|mark| Polynomial::atom(Expr::name(format!("{name}{mark}"))));
-        let mut apart = constraints.clone();
-        apart.less(&a, &b);
-        apart.may_hold()
-    };
-    Some(params.iter().flat_map(|(name, _)| [(name, ["'", "''"]), (name, ["''", "'"])]).any(differ))
 }

@@ -1,10 +1,11 @@
 //! Checks that a schedule gives the kernel one meaning, and adds the barriers that the threads of a block need.
 
 use super::accesses::Access;
-use super::bounds::{Bound, at_most, less, may_hold, proves, substituted};
+use super::bounds::condition;
 use super::hardware::Axes;
 use super::schedule::{Step, between, launches, positions};
 use super::{Home, Kernel, Names, Role, Tag};
+use offlow_core::dependence::{self, Footprint};
 use offlow_core::{Diagnostic, Expr, Fault, Name, Result};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,41 +14,37 @@ struct Meeting<'a> {
     kernel: &'a Kernel,
     positions: [usize; 2],
     accesses: [&'a Access; 2],
-    /// When they meet. The second's inames and temporaries have primes.
-    facts: Vec<Bound>,
+    meeting: dependence::Meeting<'a>,
 }
 
 /// The pairs of instructions that a barrier must keep apart, in both orders.
 type Hazards = BTreeSet<[usize; 2]>;
 
 impl<'a> Meeting<'a> {
-    fn of(kernel: &'a Kernel, positions: [usize; 2], accesses: [&'a Access; 2]) -> Result<Option<Self>> {
-        let [own, other] = [kernel.facts_at(accesses[0])?, kernel.facts_at(accesses[1])?];
-        let mut meeting = Self { kernel, positions, accesses, facts: own.clone() };
-        meeting.facts.extend(other.iter().map(|bound| substituted(bound, &|name| kernel.primed(name))));
-        for (a, b) in accesses[0]
-            .subscripts
-            .iter()
-            .zip(&accesses[1].subscripts)
-            .filter(|(a, b)| kernel.is_index(a) && kernel.is_index(b))
-        {
-            let rows = kernel.variables.keys().filter(|name| kernel.is_parameter(name));
-            let in_rows =
-                rows.into_iter().find_map(|width| row_and_column(a, width, &own).zip(row_and_column(b, width, &other)));
-            let pairs = in_rows.map_or_else(|| vec![(a.clone(), b.clone())], |(a, b)| a.into_iter().zip(b).collect());
-            pairs.into_iter().for_each(|(a, b)| meeting.require_same(&a, b));
-        }
-        Ok(may_hold(&meeting.facts).then_some(meeting))
+    /// `varies` holds of all but the kernel's parameters.
+    fn of(
+        kernel: &'a Kernel,
+        positions: [usize; 2],
+        accesses: [&'a Access; 2],
+        varies: &'a dyn Fn(&Name) -> bool,
+    ) -> Result<Option<Self>> {
+        let is_comparable = |dimension: &usize| {
+            accesses.iter().all(|access| access.subscripts.get(*dimension).is_some_and(|index| kernel.is_index(index)))
+        };
+        let footprint = |access: &Access| -> Result<_> {
+            let subscripts = (0..access.subscripts.len()).filter(is_comparable).map(|at| access.subscripts[at].clone());
+            Ok(Footprint::of_element(subscripts, kernel.facts_at(access)?.iter().map(condition).collect()))
+        };
+        let meeting = dependence::Meeting::of(&footprint(accesses[0])?, &footprint(accesses[1])?, varies);
+        Ok(meeting.may_happen().then_some(Self { kernel, positions, accesses, meeting }))
     }
 
-    fn require_same(&mut self, own: &Expr, mut other: Expr) {
-        other.substitute(&|name| self.kernel.primed(name));
-        self.facts.extend([at_most(own, &other), at_most(&other, own)]);
+    fn require_same(&mut self, own: &Expr, other: Expr) {
+        self.meeting.assume_same(own, &other);
     }
 
-    fn may_differ(&self, own: &Expr, mut other: Expr) -> bool {
-        other.substitute(&|name| self.kernel.primed(name));
-        [less(own, &other), less(&other, own)].into_iter().any(|apart| may_hold(&[&self.facts[..], &[apart]].concat()))
+    fn may_differ(&self, own: &Expr, other: Expr) -> bool {
+        self.meeting.may_differ(own, &other)
     }
 
     /// An iname along which the two may be on different blocks, or else on different threads.
@@ -83,14 +80,6 @@ impl<'a> Meeting<'a> {
     }
 }
 
-/// `[row, column]`, if the subscript is `width * row + column` with the column inside the row.
-fn row_and_column(subscript: &Expr, width: &Name, facts: &[Bound]) -> Option<[Expr; 2]> {
-    let width = Expr::Name(width.clone());
-    let (row, column) = Bound::from(subscript).divide(&Bound::atom(width.clone()));
-    let is_inside = || proves(facts, &column) && proves(facts, &less(&column.to_expr(), &width));
-    (row.as_constant().is_none() && is_inside()).then(|| [row.to_expr(), column.to_expr()])
-}
-
 /// The serial loops around each instruction, each with a number that tells it from other loops over that iname.
 fn loops_around(steps: &[Step], around: &mut Vec<(Name, usize)>, found: &mut BTreeMap<usize, Vec<(Name, usize)>>) {
     for step in steps {
@@ -107,10 +96,6 @@ fn loops_around(steps: &[Step], around: &mut Vec<(Name, usize)>, found: &mut BTr
 }
 
 impl Kernel {
-    fn primed(&self, name: &Name) -> Option<Expr> {
-        (!self.is_parameter(name)).then(|| Expr::name(format!("{name}'")))
-    }
-
     /// A temporary is shared as widely as the subscripts of its writes say.
     pub(super) fn home(&self, name: &Name) -> Home {
         let variable = &self.variables[name];
@@ -151,6 +136,7 @@ impl Kernel {
                 .into_iter()
                 .for_each(|it| uses.entry(it.variable.clone()).or_default().push((launch, at, it)));
         }
+        let varies = |name: &Name| !self.is_parameter(name);
         for (name, uses) in &uses {
             let home = self.home(name);
             let pairs = uses
@@ -165,7 +151,7 @@ impl Kernel {
                 if is_ordered && reopened.is_empty() && launch == other_launch && is_private {
                     continue;
                 }
-                let Some(mut meeting) = Meeting::of(self, [*own, *other], [a, b])? else { continue };
+                let Some(mut meeting) = Meeting::of(self, [*own, *other], [a, b], &varies)? else { continue };
                 if !is_ordered {
                     let fault = meeting.fault(
                         Fault::Invalid,

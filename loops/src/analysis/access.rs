@@ -1,7 +1,8 @@
 //! What statements read and write.
 
 use crate::ir::{
-    Binding, BufferId, BufferKind, CallKind, Combine, Element, Expr, Program, Reduction, Stmt, Target, Var,
+    Barrier, Binding, BufferId, BufferKind, CallKind, Combine, Element, Expr, Program, Reduction, Stmt, Target, Var,
+    Wide,
 };
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -15,7 +16,7 @@ pub enum Memory {
     Aim(BufferId),
     /// All the arguments that may overlap each other.
     Overlapping,
-    /// Whatever the graph's own C++ can reach.
+    /// Whatever the graph's own C++ can reach, and what threads do when they meet.
     World,
 }
 
@@ -157,7 +158,23 @@ impl<'a> Visitor<'_, 'a, '_> {
                     }
                 }
             }
-            Stmt::Effect(_) | Stmt::Launch(_) => self.whole(Memory::World, Mode::Update(None)),
+            Stmt::Wide(Wide { first, values, is_store }) => {
+                let (of_memory, of_values) =
+                    if *is_store { (Mode::Write, Mode::Read) } else { (Mode::Read, Mode::Write) };
+                self.buffer(first.buffer, None, of_memory);
+                values.iter().for_each(|var| self.whole(Memory::Var(*var), of_values));
+            }
+            Stmt::Collective(collective) => {
+                self.whole(Memory::World, Mode::Update(None));
+                self.whole(Memory::Var(collective.to), Mode::Write);
+            }
+            Stmt::Barrier(barrier) => {
+                self.whole(Memory::World, Mode::Update(None));
+                if let Barrier::Grid(arrivals) = barrier {
+                    self.anywhere(arrivals.buffer, true);
+                }
+            }
+            Stmt::Launch(_) | Stmt::InOrder | Stmt::Stop => self.whole(Memory::World, Mode::Update(None)),
             _ => {}
         }
     }

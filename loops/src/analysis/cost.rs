@@ -1,9 +1,10 @@
 //! Rough costs, for choosing between ways to run the same work.
 //!
-//! The unit is the time of one double-precision operation when the whole processor is busy. The ratios are an H100's,
-//! and a CPU's are much the same.
+//! The unit is the time of one simple operation when the whole processor is busy. [`Machine`](crate::Machine) gives the
+//! other prices in it. A CPU's ratios are much like an H100's.
 
 use super::{Scope, offset_from, own_accesses};
+use crate::Machine;
 use crate::ir::{Axis, BinaryOp, BufferId, Element, Expr, Function, Program, Stmt, Type};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -19,16 +20,12 @@ pub struct Cost {
 impl Cost {
     /// Of an access that hits the nearest cache.
     pub const ACCESS: f64 = 6.0;
-    /// Of a byte to or from main memory.
-    pub const BYTE: f64 = 5.0;
-    pub const MICROSECOND: f64 = 14e6;
-    pub const MULTIPROCESSORS: f64 = 132.0;
 
     pub fn of(program: &Program, scope: &Scope, body: &[Stmt]) -> Self {
         let mut cost = Self::default();
         let mut seen = FxHashSet::default();
         for stmt in body {
-            stmt.exprs().into_iter().for_each(|expr| cost.operations += operations(expr));
+            stmt.exprs().into_iter().for_each(|expr| cost.operations += operations(expr, &program.machine));
             own_accesses(program, stmt, &mut |access| {
                 let element = access.element.filter(|element| !element.indices.is_empty());
                 cost.accesses += f64::from(element.is_some_and(|element| seen.insert((element, access.writes()))));
@@ -53,8 +50,8 @@ impl Cost {
     }
 
     /// Of moving one element of the buffer to or from main memory.
-    pub fn traffic(buffer: BufferId) -> f64 {
-        Self::BYTE * buffer.ty.bytes() as f64
+    pub fn traffic(program: &Program, buffer: BufferId) -> f64 {
+        program.machine.byte() * buffer.ty.bytes() as f64
     }
 }
 
@@ -62,7 +59,7 @@ fn raw_cost(stmt: &Stmt) -> f64 {
     if let Stmt::Raw(raw) = stmt { 10.0 + raw.code.len() as f64 / 8.0 } else { 0.0 }
 }
 
-fn operations(expr: &Expr) -> f64 {
+fn operations(expr: &Expr, machine: &Machine) -> f64 {
     let own = match expr {
         // Subscripts mostly fold into the access.
         Expr::Load(_) | Expr::Address(_) => return 0.0,
@@ -76,7 +73,14 @@ fn operations(expr: &Expr) -> f64 {
         _ => 1.0,
     };
     let is_narrow = expr.ty() == Type::INDEX || expr.ty().bytes() < 8;
-    own * if is_narrow { 0.5 } else { 1.0 } + expr.children().into_iter().map(operations).sum::<f64>()
+    let weight = if is_narrow {
+        0.5
+    } else if expr.ty().is_inexact() {
+        machine.double_precision_cost
+    } else {
+        1.0
+    };
+    own * weight + expr.children().into_iter().map(|child| operations(child, machine)).sum::<f64>()
 }
 
 /// The number of statements, operators and loads, which is what a compiler's time grows with. Arithmetic in subscripts

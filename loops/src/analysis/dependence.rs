@@ -1,74 +1,67 @@
-//! Whether two iterations of a loop or a map can touch one element, where at least one of them writes it.
+//! The dependences among the accesses of a piece of the loop form.
 //!
-//! Each pair of accesses gives a set of linear constraints: the bounds and conditions around both, and equal subscripts.
-//! Whatever is not linear in the axes is an unknown of its own, so every answer errs towards a dependence.
+//! It describes each access to [`offlow_core::dependence`] by its subscripts, and by the bounds and conditions around it.
+//! Whatever is not integer arithmetic on axes and fixed values is an unknown of its own.
 
 use super::{Effects, Memory, Mode, own_accesses};
-use crate::ir::{Axis, BinaryOp, Element, Expr, Poly, Program, Stmt, Type, Var};
-use offlow_core::affine::Constraints;
-use offlow_core::expr::polynomial::Polynomial;
-use std::collections::{BTreeMap, BTreeSet};
+use crate::ir::{Axis, BinaryOp, Element, Expr, Program, Stmt, Type, UnaryOp, Var};
+use offlow_core::dependence::{Footprint, Meeting, at_most, less, not};
+use offlow_core::{Expr as Term, Name};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 
 /// The accesses of a body, with what is known wherever each of them runs.
 pub struct Dependences<'a> {
     program: &'a Program,
     /// Of the body, with its axes written.
-    effects: Effects,
+    pub effects: Effects,
+    /// Those of the body and those inside it.
+    axes: FxHashSet<Var>,
+    unknowns: RefCell<FxHashMap<Expr, Name>>,
     /// Only to memory that the iterations write and share.
-    sites: BTreeMap<Memory, Vec<Site<'a>>>,
+    pub sites: BTreeMap<Memory, Vec<Site<'a>>>,
 }
 
-#[derive(PartialEq)]
-struct Site<'a> {
-    mode: Mode,
-    element: Option<&'a Element>,
-    /// Comparisons that hold there.
-    facts: Vec<Expr>,
+pub struct Site<'a> {
+    pub stmt: &'a Stmt,
+    pub mode: Mode,
+    /// As the statement names it.
+    pub element: Option<&'a Element>,
+    footprint: Footprint,
 }
 
-/// Which of two accesses a value belongs to. One that never changes in the body belongs to both.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Instance {
-    Both,
-    First,
-    Second,
+impl Site<'_> {
+    /// Whether it matters which of the two comes first, if they meet.
+    pub fn conflicts(&self, other: &Self) -> bool {
+        self.mode != other.mode || matches!(self.mode, Mode::Write)
+    }
 }
-
-type Unknown = (Instance, Expr);
 
 impl<'a> Dependences<'a> {
     /// The variables that the body assigns are taken to be private to an iteration, as those of a map are.
     pub fn of(program: &'a Program, axes: &[Axis], body: &'a [Stmt]) -> Self {
         let mut effects = Effects::of(program, body);
         effects.writes.extend(axes.iter().map(|axis| Memory::Var(axis.var)));
-        let mut private = BTreeSet::new();
-        super::walk(body, &mut |stmt| private.extend(stmt.declared().map(Memory::Buffer)));
-        let mut dependences = Self { program, effects, sites: BTreeMap::new() };
-        let facts: Vec<_> = axes.iter().flat_map(bounds).collect();
-        dependences.survey(body, &facts);
+        let (mut private, mut all_axes) =
+            (FxHashSet::default(), axes.iter().map(|axis| axis.var).collect::<FxHashSet<_>>());
+        super::walk(body, &mut |stmt| {
+            private.extend(stmt.declared().map(Memory::Buffer));
+            all_axes.extend(stmt.axes().iter().map(|axis| axis.var));
+        });
+        let mut dependences =
+            Self { program, effects, axes: all_axes, unknowns: RefCell::default(), sites: BTreeMap::new() };
+        let conditions = dependences.bounds(axes);
+        dependences.survey(body, &conditions);
         dependences.sites.retain(|memory, _| !private.contains(memory));
         dependences
     }
 
-    fn survey(&mut self, list: &'a [Stmt], facts: &[Expr]) {
-        for stmt in list {
-            own_accesses(self.program, stmt, &mut |access| {
-                if access.is_addressed() && self.effects.writes.contains(&access.memory) {
-                    let site = Site { mode: access.mode, element: access.named, facts: facts.to_vec() };
-                    let known = self.sites.entry(access.memory).or_default();
-                    known.extend(Some(site).filter(|site| !known.contains(site)));
-                }
-            });
-            let inner = [facts.to_vec(), stmt.axes().iter().flat_map(bounds).collect()].concat();
-            stmt.bodies().into_iter().for_each(|body| self.survey(body, &inner));
-        }
-    }
-
     /// The memory in which two iterations that differ along this axis may meet, other than to update it alike.
     pub fn carried_by(&self, axis: Var) -> Option<Memory> {
+        let position = self.term(&axis.into());
         let meet = |first: &Site<'_>, second: &Site<'_>| {
-            let commute = first.mode == second.mode && first.mode != Mode::Write;
-            !commute && self.may_meet(first, second, axis)
+            first.conflicts(second) && self.meeting(first, second).may_rise(&position, &position)
         };
         let is_carried = |(memory, sites): &(&Memory, &Vec<Site<'_>>)| {
             **memory == Memory::World || sites.iter().any(|first| sites.iter().any(|second| meet(first, second)))
@@ -76,114 +69,98 @@ impl<'a> Dependences<'a> {
         self.sites.iter().find(is_carried).map(|(memory, _)| *memory)
     }
 
-    /// Whether the first access may touch an element that the second touches further along the axis.
-    fn may_meet(&self, first: &Site<'_>, second: &Site<'_>, axis: Var) -> bool {
-        let (Some(a), Some(b)) = (first.element, second.element) else { return true };
-        if a.buffer != b.buffer || self.effects.writes.contains(&Memory::Aim(a.buffer)) {
-            return true;
-        }
-        let mut system = System { dependences: self, constraints: Constraints::default() };
-        for (site, instance) in [(first, Instance::First), (second, Instance::Second)] {
-            site.facts.iter().for_each(|fact| system.assume(fact, instance));
-        }
-        let position = Expr::Var(axis).polynomial();
-        let (earlier, later) = (system.linear(&position, Instance::First), system.linear(&position, Instance::Second));
-        system.constraints.less(&earlier, &later);
-        a.indices.iter().zip(&b.indices).for_each(|(a, b)| system.equate(&a.polynomial(), &b.polynomial()));
-        system.constraints.may_hold()
+    /// What is true when the two touch one element.
+    pub fn meeting(&self, first: &Site<'_>, second: &Site<'_>) -> Meeting<'static> {
+        let are_comparable = first
+            .element
+            .zip(second.element)
+            .is_some_and(|(a, b)| a.buffer == b.buffer && !self.effects.writes.contains(&Memory::Aim(a.buffer)));
+        let anywhere = Footprint { ranges: vec![], conditions: first.footprint.conditions.clone() };
+        Meeting::of(if are_comparable { &first.footprint } else { &anywhere }, &second.footprint, &varies)
     }
 
-    /// Whether the value is the same throughout the body.
-    fn is_invariant(&self, expr: &Expr) -> bool {
-        self.effects.keeps(self.program, expr)
-    }
-}
-
-fn bounds(axis: &Axis) -> [Expr; 2] {
-    [axis.start.clone().less_or_equal(axis.var), Expr::from(axis.var).less(axis.end.clone())]
-}
-
-struct System<'d, 'a> {
-    dependences: &'d Dependences<'a>,
-    constraints: Constraints<Unknown>,
-}
-
-impl System<'_, '_> {
-    fn assume(&mut self, fact: &Expr, instance: Instance) {
-        let Expr::Binary(op @ (BinaryOp::Lt | BinaryOp::Le), a, b) = fact else { return };
-        // What the body assigns may have changed between the test and the access.
-        let is_steady = |part: &Expr| !matches!(part, Expr::Load(_) | Expr::Var(_)) || self.is_steady(part);
-        if a.ty() != Type::INDEX || fact.any(&|part| !is_steady(part)) {
-            return;
-        }
-        let (a, b) = (self.linear(&a.polynomial(), instance), self.linear(&b.polynomial(), instance));
-        if *op == BinaryOp::Lt { self.constraints.less(&a, &b) } else { self.constraints.at_most(&a, &b) }
-    }
-
-    fn is_steady(&self, part: &Expr) -> bool {
-        self.dependences.is_invariant(part) || matches!(part, Expr::Var(var) if var.is_index())
-    }
-
-    /// Requires a subscript of the first access to equal one of the second.
-    fn equate(&mut self, a: &Poly, b: &Poly) {
-        let (a, b) = (self.linear(a, Instance::First), self.linear(b, Instance::Second));
-        self.constraints.equal(&a, &b);
-        self.equate_rows(&a, &b);
-    }
-
-    /// Two flat subscripts such as `i * N + j` are equal only if their rows are, provided that `j` stays within `0..N`.
-    fn equate_rows(&mut self, a: &Polynomial<Unknown>, b: &Polynomial<Unknown>) {
-        let is_fixed = |(instance, _): &&Unknown| *instance == Instance::Both;
-        let mixed = a.terms().filter(|(atoms, _)| !atoms.iter().all(|atom| is_fixed(&atom)));
-        let lengths: BTreeSet<_> = mixed.flat_map(|(atoms, _)| atoms.iter().filter(is_fixed).cloned()).collect();
-        for length in lengths.into_iter().map(Polynomial::atom) {
-            let [(row, column), (other_row, other_column)] = [a, b].map(|index| index.divide(&length));
-            let are_near = |x: &Polynomial<Unknown>, y: &Polynomial<Unknown>| {
-                let beyond = x.plus_scaled(1, &Polynomial::constant(1)).zip(y.plus_scaled(1, &length));
-                beyond.is_some_and(|(x, y)| self.constraints.proves_at_most(&x, &y))
-            };
-            if are_near(&column, &other_column) && are_near(&other_column, &column) {
-                self.constraints.equal(&row, &other_row);
-                self.constraints.equal(&column, &other_column);
-                return self.equate_rows(&row, &other_row);
+    /// An index or a condition, as the dependence test reads it.
+    pub fn term(&self, expr: &Expr) -> Term {
+        use BinaryOp::{Add, And, FloorDiv, Max, Min, Mod, Mul, Or, Sub};
+        match expr {
+            Expr::Int(value, _) if expr.ty() == Type::INDEX => Term::Int(*value),
+            Expr::Int(value, _) if expr.ty() == Type::BOOL => Term::Bool(*value != 0),
+            Expr::Unary(op @ UnaryOp::Not, a) => Term::unary(*op, self.term(a)),
+            Expr::Unary(op @ UnaryOp::Neg, a) if a.ty() == Type::INDEX => Term::unary(*op, self.term(a)),
+            Expr::Binary(op @ (And | Or), a, b) if a.ty() == Type::BOOL => {
+                Term::binary(*op, self.term(a), self.term(b))
             }
+            Expr::Binary(op, a, b)
+                if a.ty() == Type::INDEX
+                    && (op.is_comparison() || matches!(op, Add | Sub | Mul | Min | Max | FloorDiv | Mod)) =>
+            {
+                Term::binary(*op, self.term(a), self.term(b))
+            }
+            _ => Term::Name(self.unknown(expr)),
         }
     }
 
-    /// The polynomial over unknowns, whose own bounds are added to the constraints.
-    fn linear(&mut self, polynomial: &Poly, instance: Instance) -> Polynomial<Unknown> {
-        let mut sum = Polynomial::constant(0);
-        for (atoms, coefficient) in polynomial.terms() {
-            let mut factors = atoms.iter().map(|atom| self.unknown(atom, instance));
-            let term = factors.try_fold(Polynomial::constant(1), |product, factor| product.times(&factor));
-            let Some(next) = term.and_then(|term| sum.plus_scaled(coefficient, &term)) else {
-                return Polynomial::atom((instance, Expr::from_polynomial(polynomial)));
-            };
-            sum = next;
-        }
-        sum
+    fn unknown(&self, expr: &Expr) -> Name {
+        let mut unknowns = self.unknowns.borrow_mut();
+        let number = unknowns.len();
+        let name = || format!("{}{number}", if self.effects.keeps(self.program, expr) { 'p' } else { VARYING }).into();
+        unknowns.entry(expr.clone()).or_insert_with(name).clone()
     }
 
-    fn unknown(&mut self, atom: &Expr, instance: Instance) -> Polynomial<Unknown> {
-        let owner = if self.dependences.is_invariant(atom) { Instance::Both } else { instance };
-        let value = Polynomial::atom((owner, atom.clone()));
-        let Expr::Binary(op, a, b) = atom else { return value };
-        match (op, b.as_int()) {
-            (BinaryOp::Min | BinaryOp::Max, _) => {
-                for operand in [a, b] {
-                    let operand = self.linear(&operand.polynomial(), instance);
-                    let (least, most) = if *op == BinaryOp::Min { (&value, &operand) } else { (&operand, &value) };
-                    self.constraints.at_most(least, most);
+    fn survey(&mut self, list: &'a [Stmt], conditions: &[Term]) {
+        for stmt in list {
+            let mut accesses = vec![];
+            own_accesses(self.program, stmt, &mut |access| accesses.push(access));
+            accesses.retain(|access| access.is_addressed() && self.effects.writes.contains(&access.memory));
+            for access in accesses {
+                let subscripts = access.named.iter().flat_map(|element| &element.indices).map(|index| self.term(index));
+                let footprint = Footprint::of_element(subscripts, conditions.to_vec());
+                let site = Site { stmt, mode: access.mode, element: access.named, footprint };
+                let known = self.sites.entry(access.memory).or_default();
+                let is_same = |other: &Site<'_>| {
+                    std::ptr::eq(other.stmt, stmt) && (other.mode, other.element) == (site.mode, site.element)
+                };
+                if !known.iter().any(is_same) {
+                    known.push(site);
                 }
             }
-            (BinaryOp::FloorDiv, Some(divisor @ 1..)) => {
-                if let Some(rest) = self.linear(&a.polynomial(), instance).plus_scaled(-divisor, &value) {
-                    self.constraints.at_most(&Polynomial::constant(0), &rest);
-                    self.constraints.less(&rest, &Polynomial::constant(divisor));
+            match stmt {
+                Stmt::If(condition, then, otherwise) if self.is_steady(condition) => {
+                    let condition = self.term(condition);
+                    self.survey(then, &[conditions, std::slice::from_ref(&condition)].concat());
+                    self.survey(otherwise, &[conditions, &[not(condition)]].concat());
+                }
+                _ => {
+                    let inner = [conditions, &self.bounds(stmt.axes())].concat();
+                    stmt.bodies().into_iter().for_each(|body| self.survey(body, &inner));
                 }
             }
-            _ => {}
         }
-        value
     }
+
+    fn bounds(&self, axes: &[Axis]) -> Vec<Term> {
+        let of_axis = |axis: &Axis| {
+            let position = self.term(&axis.var.into());
+            let from = self.is_steady(&axis.start).then(|| at_most(self.term(&axis.start), position.clone()));
+            from.into_iter().chain(self.is_steady(&axis.end).then(|| less(position, self.term(&axis.end))))
+        };
+        axes.iter().flat_map(of_axis).collect()
+    }
+
+    /// Whether only the axes change it. Anything else may have changed between a test and the access under it.
+    fn is_steady(&self, expr: &Expr) -> bool {
+        let mut is_steady = true;
+        super::expr_accesses(self.program, expr, &mut |access| {
+            is_steady &= !self.effects.writes.contains(&access.memory)
+                || matches!(access.memory, Memory::Var(var) if self.axes.contains(&var));
+        });
+        is_steady
+    }
+}
+
+/// Begins the names of the unknowns that change within the body.
+const VARYING: char = '#';
+
+fn varies(name: &Name) -> bool {
+    name.starts_with(VARYING)
 }

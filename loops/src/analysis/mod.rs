@@ -7,6 +7,8 @@ mod partition;
 mod placement;
 mod scope;
 mod traffic;
+mod unset;
+mod updates;
 
 pub use access::{Access, Effects, Memory, Mode, Uses, accesses, escapes, expr_accesses, own_accesses};
 pub use cost::{Cost, axes_by_stride, size};
@@ -15,6 +17,8 @@ pub use partition::{Footprint, offset_from};
 pub use placement::{Extent, Placement};
 pub use scope::Scope;
 pub use traffic::bytes_moved;
+pub use unset::{incoming_variables, unset_variables};
+pub use updates::{as_update, folded_into};
 
 use crate::ir::Stmt;
 

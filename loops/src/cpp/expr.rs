@@ -1,7 +1,7 @@
 //! Expressions, with no more parentheses than C++ and its readers need.
 
 use super::{Printer, scalar_name};
-use crate::ir::{BinaryOp, BufferKind, Element, Expr, Function, UnaryOp};
+use crate::ir::{BinaryOp, BufferKind, Composite, Element, Expr, Operand, Type, UnaryOp};
 use offlow_core::Scalar;
 
 /// How tightly a piece of text holds together, loosest first.
@@ -106,11 +106,14 @@ impl Printer<'_> {
     fn text(&self, expr: &Expr) -> Text {
         match expr {
             Expr::Var(var) => Text(Level::Atom, self.var(*var)),
+            Expr::Int(value, Scalar::I64) if self.dumping => signed(value.to_string()),
             Expr::Int(value, ty) => integer(*value, *ty),
             Expr::Float(value, ty) => float(value.get(), *ty),
             Expr::Load(element) => Text(Level::Atom, self.element(element)),
             Expr::Address(element) => Text(Level::Prefix, self.address(element)),
-            Expr::Unary(UnaryOp::Neg, operand) if may_overflow(expr) => self.call("negate", [&**operand]),
+            Expr::Unary(UnaryOp::Neg, operand) if may_overflow(expr) && !self.dumping => {
+                self.call("negate", [&**operand])
+            }
             Expr::Unary(op, operand) => {
                 let sign = match op {
                     UnaryOp::Neg => "-",
@@ -130,18 +133,22 @@ impl Printer<'_> {
                 Some(from) if from.is_complex() && !to.is_complex() => cast(*to, self.call("real", [&**operand])),
                 _ => cast(*to, self.text(operand)),
             },
-            Expr::Call(Function::Other(name), arguments) => {
-                Text(Level::Atom, format!("{name}({})", self.list(arguments)))
-            }
             Expr::Call(function, arguments) => self.call(&function.to_string(), arguments),
-            Expr::Intrinsic(template, _, arguments) => self.intrinsic(template, arguments),
+            Expr::Composite(operation, ty, arguments) => self.composite(operation, *ty, arguments),
+            Expr::Foreign(name, ty, None) => cast(*ty, Text(Level::Atom, name.to_string())),
+            Expr::Foreign(name, ty, Some(arguments)) => {
+                cast(*ty, Text(Level::Atom, format!("{name}({})", self.arguments(arguments))))
+            }
+            Expr::Builtin(builtin) => Text(Level::Atom, (self.spell)(*builtin).into()),
+            Expr::Operand(Operand::Old, _) => Text(Level::Atom, "offlow_old".into()),
+            Expr::Operand(Operand::New, _) => Text(Level::Atom, "offlow_new".into()),
         }
     }
 
     fn binary(&self, op: BinaryOp, a: &Expr, b: &Expr, whole: &Expr, overflow: Overflow) -> Text {
         use BinaryOp::*;
         use Level::{Bits, Comparison, Prefix, Product, Sum};
-        if let Some(function) = guarded(op, b, whole, overflow) {
+        if let Some(function) = guarded(op, b, whole, overflow).filter(|_| !self.dumping) {
             return self.call(function, [a, b]);
         }
         let overflow = if matches!(op, Add | Sub | Mul) { overflow } else { Overflow::Wraps };
@@ -184,29 +191,29 @@ impl Printer<'_> {
     }
 
     fn call<'e>(&self, name: &str, arguments: impl IntoIterator<Item = &'e Expr>) -> Text {
-        let arguments: Vec<_> = arguments.into_iter().map(|argument| self.expr(argument)).collect();
-        Text(Level::Atom, format!("offlow::{name}({})", arguments.join(", ")))
+        let namespace = if self.dumping { "" } else { "offlow::" };
+        Text(Level::Atom, format!("{namespace}{name}({})", self.arguments(arguments)))
     }
 
-    fn intrinsic(&self, template: &str, arguments: &[Expr]) -> Text {
-        let mut text = String::new();
-        let mut rest = template;
-        while let Some((before, after)) = rest.split_once('{') {
-            text.push_str(before);
-            let hole = after
-                .split_once('}')
-                .and_then(|(number, after)| Some((arguments.get(number.parse::<usize>().ok()?)?, after)));
-            let Some((argument, after)) = hole else {
-                text.push('{');
-                rest = after;
-                continue;
-            };
-            let delimited = text.trim_end().ends_with(['(', '[', '{', ',']) && after.starts_with([')', ']', '}', ',']);
-            text.push_str(&self.text(argument).at(if delimited { Level::Select } else { Level::Atom }));
-            rest = after;
-        }
-        text.push_str(rest);
-        Text(if is_atom(template) { Level::Atom } else { Level::Select }, text)
+    fn arguments<'e>(&self, arguments: impl IntoIterator<Item = &'e Expr>) -> String {
+        arguments.into_iter().map(|argument| self.expr(argument)).collect::<Vec<_>>().join(", ")
+    }
+
+    fn composite(&self, operation: &Composite, ty: Type, arguments: &[Expr]) -> Text {
+        let (ty, first) = (self.type_name(ty), || self.text(&arguments[0]).at(Level::Atom));
+        let text = match operation {
+            Composite::Construct => format!("{ty}{{{}}}", self.arguments(arguments)),
+            Composite::Zero => format!("offlow::zero<{ty}>()"),
+            Composite::Null => "nullptr".into(),
+            Composite::Convert => return Text(Level::Prefix, format!("({ty}){}", first())),
+            Composite::Field(name) => format!("{}.{name}", first()),
+            Composite::PointedField(name) => format!("{}->{name}", first()),
+            Composite::Lane => format!("{}[{}]", first(), self.arguments(&arguments[1..])),
+            Composite::WithLane => format!("{}.with({})", first(), self.arguments(&arguments[1..])),
+            Composite::SizeOf(sized) => format!("offlow_int(sizeof({}))", self.type_name(*sized)),
+            Composite::IsAligned(bytes) => format!("offlow::is_aligned<{bytes}>({})", self.arguments(arguments)),
+        };
+        Text(Level::Atom, text)
     }
 }
 
@@ -231,16 +238,6 @@ fn guarded(op: BinaryOp, right: &Expr, whole: &Expr, overflow: Overflow) -> Opti
 /// Whether C++ may assume that this does not wrap, though it can.
 fn may_overflow(arithmetic: &Expr) -> bool {
     matches!(arithmetic.ty().scalar(), Some(Scalar::I32 | Scalar::I64)) && !arithmetic.is_exact()
-}
-
-/// Whether a template has nothing but names, members, calls and subscripts outside its brackets.
-fn is_atom(template: &str) -> bool {
-    let mut depth = 0;
-    !template.starts_with('(')
-        && template.chars().all(|c| {
-            depth += i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
-            depth > 0 || c.is_alphanumeric() || "_.:)]}".contains(c)
-        })
 }
 
 /// Undoes C's promotion of narrow operands.

@@ -1,6 +1,6 @@
 //! Where each variable and alias is declared: in the narrowest scope that keeps every value that is read later.
 
-use crate::ir::{Binding, BufferId, BufferKind, Combine, Expr, Program, Stmt, Target, Update, Var};
+use crate::ir::{Barrier, Binding, BufferId, BufferKind, Expr, Program, Space, Stmt, Target, Update, Var};
 use indexmap::IndexMap;
 use std::collections::HashMap;
 
@@ -23,10 +23,21 @@ pub fn mentions(program: &Program, stmt: &Stmt, visit: &mut impl FnMut(Local)) {
         Stmt::Declare(buffer) => {
             expr_mentions(program, &program[*buffer].len, visit);
             visit(Local::Buffer(*buffer));
+            match &program[*buffer].space {
+                Space::Own => {}
+                Space::Shared(byte) => expr_mentions(program, byte, visit),
+                Space::Scratch(first) => expr_mentions(program, &Expr::Address(first.clone()), visit),
+            }
         }
         Stmt::Aim(alias, at) => {
             visit(Local::Buffer(*alias));
             buffers.push(at.buffer);
+        }
+        Stmt::Collective(collective) => visit(Local::Var(collective.to)),
+        Stmt::Barrier(Barrier::Grid(arrivals)) => buffers.push(arrivals.buffer),
+        Stmt::Wide(wide) => {
+            wide.values.iter().for_each(|var| visit(Local::Var(*var)));
+            buffers.push(wide.first.buffer);
         }
         Stmt::Scan(scan) => buffers.push(scan.to.buffer),
         Stmt::Transfer(from, to) => buffers.extend([from.origin.buffer, to.origin.buffer]),
@@ -61,12 +72,8 @@ fn buffer_mentions(program: &Program, buffer: BufferId, visit: &mut dyn FnMut(Lo
 /// What a statement gives a value to, not counting its bodies.
 pub(super) fn assigned(stmt: &Stmt) -> Vec<Local> {
     match stmt {
-        Stmt::Assign(Target::Var(var), _) => vec![Local::Var(*var)],
         Stmt::Aim(alias, _) => vec![Local::Buffer(*alias)],
-        Stmt::Raw(raw) => (raw.bindings.iter())
-            .filter_map(|(_, binding)| if let Binding::Variable(var) = binding { Some(Local::Var(*var)) } else { None })
-            .collect(),
-        _ => vec![],
+        _ => stmt.assigned().into_iter().map(Local::Var).collect(),
     }
 }
 
@@ -98,7 +105,7 @@ struct Usage<'a> {
     /// Statements that assign it, and that update it.
     assignments: usize,
     updates: usize,
-    /// An axis, a combiner or a map further in declares it.
+    /// An axis or a map further in declares it.
     bound_inside: bool,
 }
 
@@ -129,7 +136,8 @@ impl Usage<'_> {
         let first_use = &last.list[last.index];
         let mut count = 0;
         mentions(program, first_use, &mut |other| count += usize::from(other == local));
-        let overwrites = !matches!(first_use, Stmt::Raw(_)) && assigned(first_use) == [local] && count == 1;
+        let overwrites =
+            matches!(first_use, Stmt::Assign(..) | Stmt::Aim(..)) && assigned(first_use) == [local] && count == 1;
         if overwrites && !last.has_labels {
             return (first_use, if self.assignments + self.updates == 1 { Form::Constant } else { Form::Assigned });
         }
@@ -179,16 +187,10 @@ impl<'a> Survey<'a> {
             usage.assignments += usize::from(!in_map);
             usage.bound_inside |= in_map;
         }
-        let mut bound: Vec<_> = stmt.axes().iter().map(|axis| axis.var).collect();
-        if let Stmt::Update(Update { to, combine, .. }) = stmt {
-            if let Target::Var(var) = to {
-                self.note(Local::Var(*var)).updates += 1;
-            }
-            if let Combine::Custom { old, new, .. } = combine {
-                bound.extend([*old, *new]);
-            }
+        if let Stmt::Update(Update { to: Target::Var(var), .. }) = stmt {
+            self.note(Local::Var(*var)).updates += 1;
         }
-        bound.into_iter().for_each(|var| self.note(Local::Var(var)).bound_inside = true);
+        stmt.axes().iter().for_each(|axis| self.note(Local::Var(axis.var)).bound_inside = true);
     }
 
     fn note(&mut self, local: Local) -> &mut Usage<'a> {

@@ -13,7 +13,7 @@ mod stmt;
 pub use locals::{Local, mentions};
 pub(crate) use names::is_reserved;
 
-use crate::ir::{Binding, BufferId, BufferKind, Origin, Program, Side, Stmt, Type, Var};
+use crate::ir::{Binding, BufferId, BufferKind, Builtin, Origin, Program, Side, Stmt, Type, Var};
 use locals::Declarations;
 use names::Names;
 use offlow_core::expr::cpp_text::identifiers;
@@ -83,7 +83,11 @@ pub struct Printer<'p> {
     among_labels: bool,
     /// Elements are shown by dimension, which is not C++.
     dumping: bool,
+    spell: Spelling,
 }
+
+/// What a back end calls each built-in value.
+pub type Spelling = fn(Builtin) -> &'static str;
 
 impl<'p> Printer<'p> {
     /// A printer for a function with this body. It keeps clear of the names that the graph's own C++ uses.
@@ -109,7 +113,13 @@ impl<'p> Printer<'p> {
             by_value: HashSet::new(),
             among_labels: false,
             dumping: false,
+            spell: Into::into,
         }
+    }
+
+    #[must_use]
+    pub fn with_spelling(self, spell: Spelling) -> Self {
+        Self { spell, ..self }
     }
 
     pub fn finish(self) -> String {

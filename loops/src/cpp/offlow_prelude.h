@@ -38,6 +38,7 @@ template <class To, class From> OFFLOW_INLINE To bits_as(From value) {
 }
 
 template <class T> OFFLOW_INLINE T zero() { return T(); }
+template <int Bytes> OFFLOW_INLINE bool is_aligned(const void* at) { return (unsigned long long)at % Bytes == 0; }
 
 // ---- Integers, as in NumPy: they wrap, division by zero gives 0, and a shift may move every bit out
 

@@ -2,7 +2,7 @@
 
 use super::locals::{self, Form, Local};
 use super::{Backend, Printer};
-use crate::ir::{Axis, Binding, BufferId, Combine, Expr, Raw, Reduction, Scan, Stmt, Target, Update};
+use crate::ir::{Axis, Binding, BufferId, Combine, Expr, Operand, Raw, Reduction, Stmt, Target, Update};
 use offlow_core::expr::cpp_text::identifiers;
 use offlow_core::{Diagnostic, Fault, Result};
 
@@ -33,8 +33,8 @@ impl Printer<'_> {
         Ok(())
     }
 
-    /// Prints a statement as plain C++. Maps and scans become loops, atomic updates are not atomic, and a buffer
-    /// becomes a local array. Transfers, calls and launches have no plain form.
+    /// Prints a statement as plain C++. Maps become loops, atomic updates are not atomic, and a buffer becomes a local
+    /// array. What involves other threads or the other processor has no plain form.
     pub fn statement(&mut self, stmt: &Stmt, backend: &mut dyn Backend) -> Result<()> {
         match stmt {
             Stmt::Assign(to, value) => self.line(format!("{} = {};", self.expr(&to.value()), self.value(value))),
@@ -44,7 +44,10 @@ impl Printer<'_> {
             Stmt::For(repeated) => {
                 self.comment(&repeated.origin);
                 repeated.unroll.iter().for_each(|count| self.line(format!("#pragma unroll {count}")));
-                self.open_loop(&repeated.axis, &repeated.body);
+                match &repeated.step {
+                    Some(step) => self.open_strided_loop(&repeated.axis, step),
+                    None => self.open_loop(&repeated.axis, &repeated.body),
+                }
                 self.block(&repeated.body, backend)?;
                 self.close();
             }
@@ -57,7 +60,6 @@ impl Printer<'_> {
                 self.iteration(&map.body, backend)?;
                 (0..map.axes.len().max(1)).for_each(|_| self.close());
             }
-            Stmt::Scan(scan) => self.scan(scan, backend)?,
             Stmt::While(condition, body) => {
                 self.open(format!("while ({})", self.value(condition)));
                 self.block(body, backend)?;
@@ -72,10 +74,13 @@ impl Printer<'_> {
             Stmt::Goto(label) => self.line(format!("goto block_{};", label.0)),
             Stmt::Label(label) => self.line(format!("block_{}:;", label.0)),
             Stmt::Raw(raw) => self.raw(raw),
-            Stmt::Effect(call) => self.line(format!("{};", self.expr(call))),
-            Stmt::Transfer(..) | Stmt::Call(_) | Stmt::Launch(_) => {
+            Stmt::InOrder => self.line("offlow::in_order();"),
+            Stmt::Transfer(..) | Stmt::Call(_) | Stmt::Launch(_) | Stmt::Stop => {
                 let message = "a copy between host and device, a library call or a launch stands inside a kernel";
                 return Err(Diagnostic::new(Fault::Placement, message));
+            }
+            Stmt::Scan(_) | Stmt::Barrier(_) | Stmt::Collective(_) | Stmt::Wide(_) => {
+                return Err(Diagnostic::new(Fault::Internal, "work for several threads was left to one"));
             }
         }
         Ok(())
@@ -93,7 +98,7 @@ impl Printer<'_> {
         let (ty, start, end) = (self.type_name(axis.var.ty), self.index(&axis.start), self.bound(&axis.end));
         self.names.get_mut().enter();
         let name = self.introduce(Local::Var(axis.var));
-        if is_steady || self.dumping {
+        if is_steady {
             self.indent(&format!("for ({ty} {name} = {start}; {name} < {end}; ++{name})"));
         } else {
             let last = self.fresh(&format!("{name}_end"));
@@ -102,7 +107,7 @@ impl Printer<'_> {
     }
 
     /// Opens a loop over every `step`th point of an axis, whose end the body does not change.
-    pub fn open_strided_loop(&mut self, axis: &Axis, step: &Expr) {
+    fn open_strided_loop(&mut self, axis: &Axis, step: &Expr) {
         let (ty, start, end) = (self.type_name(axis.var.ty), self.index(&axis.start), self.bound(&axis.end));
         self.names.get_mut().enter();
         let name = self.introduce(Local::Var(axis.var));
@@ -117,10 +122,10 @@ impl Printer<'_> {
         self.indent(&format!("for ({ty} {name} = {start}; {name} < {end}; ++{name})"));
     }
 
-    /// The value that an update leaves, as C++ in `old` and `new`, which are names or other atoms.
-    pub fn combined(&self, update: &Update, old: &str, new: &str) -> String {
-        let text = |text: &str| Expr::Intrinsic(text.into(), update.value.ty(), vec![]);
-        self.expr(&combination(&update.combine, text(old), text(new)))
+    /// The value that an update leaves, as C++ in `offlow_old` and `offlow_new`.
+    pub fn combined(&self, update: &Update) -> String {
+        let [old, new] = [Operand::Old, Operand::New].map(|operand| Expr::Operand(operand, update.value.ty()));
+        self.expr(&update.combine.apply(old, new))
     }
 
     fn planned(&mut self, body: &[Stmt], backend: &mut dyn Backend) -> Result<()> {
@@ -185,7 +190,7 @@ impl Printer<'_> {
         self.line(match combine {
             Combine::Known(Reduction::Sum) if is_plain => format!("{target} += {};", self.value(value)),
             Combine::Known(Reduction::Product) if is_plain => format!("{target} *= {};", self.value(value)),
-            _ => format!("{target} = {};", self.value(&combination(combine, to.value(), value.clone()))),
+            _ => format!("{target} = {};", self.value(&combine.apply(to.value(), value.clone()))),
         });
     }
 
@@ -201,24 +206,6 @@ impl Printer<'_> {
         } else {
             self.line(format!("{ty} {name}[{}];", len.max(1)));
         }
-        Ok(())
-    }
-
-    fn scan(&mut self, scan: &Scan, backend: &mut dyn Backend) -> Result<()> {
-        let ty = scan.to.buffer.ty;
-        let number = ty.scalar().ok_or_else(|| Diagnostic::unsupported("a scan over values that are not numbers"))?;
-        self.comment(&scan.origin);
-        self.open("");
-        let total = self.fresh("total");
-        self.line(format!("{} {total} = {};", self.type_name(ty), self.value(&Expr::identity(scan.reduction, number))));
-        let total = Expr::Intrinsic(total.into(), ty, vec![]);
-        let next = combination(&Combine::Known(scan.reduction), total.clone(), scan.value.clone());
-        let advance = Stmt::Effect(Expr::Intrinsic("{0} = {1}".into(), ty, vec![total.clone(), next]));
-        let body: Vec<_> = scan.body.iter().cloned().chain([advance, Stmt::store(scan.to.clone(), total)]).collect();
-        self.open_loop(&scan.axis, &body);
-        self.iteration(&body, backend)?;
-        self.close();
-        self.close();
         Ok(())
     }
 
@@ -247,21 +234,5 @@ impl Printer<'_> {
             self.line(";");
         }
         self.close_with(format!("}}({});", arguments.join(", ")));
-    }
-}
-
-fn combination(combine: &Combine, before: Expr, value: Expr) -> Expr {
-    match combine {
-        Combine::Known(reduction) => Expr::binary(reduction.operator(), before, value),
-        Combine::Custom { old, new, result } => {
-            let mut result = result.as_ref().clone();
-            result.substitute(&|var| {
-                [(*old, &before), (*new, &value)]
-                    .into_iter()
-                    .find(|(own, _)| *own == var)
-                    .map(|(_, value)| value.clone())
-            });
-            result
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Typed expressions. They have no effects, and every conversion in them is explicit.
 
-use super::{BinaryOp, BufferId, Function, Type, UnaryOp, Var};
+use super::{BinaryOp, BufferId, Builtin, Function, Type, UnaryOp, Var};
 use offlow_core::expr::{Float, typing};
 use offlow_core::{Name, Scalar};
 
@@ -18,7 +18,7 @@ pub enum Expr {
     Int(i64, Scalar),
     Float(Float, Scalar),
     Load(Element),
-    /// Only as an argument of a launch or of an intrinsic.
+    /// Only as an argument of a launch or of a foreign call.
     Address(Element),
     Unary(UnaryOp, Box<Expr>),
     /// Both operands have one type. The result has it too, wrapping if it must, except that comparisons give `bool`.
@@ -28,8 +28,42 @@ pub enum Expr {
     Cast(Scalar, Box<Expr>),
     /// Never [`Function::Other`]. The arguments have the type that [`typing::call`] asks for.
     Call(Function, Vec<Expr>),
-    /// C++ in which `{0}`, `{1}`, ... stand for the arguments: members, constructors, built-ins and foreign calls.
-    Intrinsic(Name, Type, Vec<Expr>),
+    /// An operation on values that are not plain numbers, with the type of its result.
+    Composite(Composite, Type, Vec<Expr>),
+    /// A name from the graph's own C++, called with these arguments. Without any list, it is a variable there.
+    Foreign(Name, Scalar, Option<Vec<Expr>>),
+    Builtin(Builtin),
+    /// Only in a custom combiner.
+    Operand(Operand, Type),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Composite {
+    /// A struct, a vector or a complex number, from all of its parts in order.
+    Construct,
+    Zero,
+    Null,
+    /// To or from a vector, a pointer or an opaque type.
+    Convert,
+    /// Of a struct.
+    Field(Name),
+    /// Of the struct that a pointer points at.
+    PointedField(Name),
+    /// Of a vector or a pointer, at an index.
+    Lane,
+    /// A vector, with the lane at an index replaced by a value.
+    WithLane,
+    /// The size in bytes of this type.
+    SizeOf(Type),
+    /// Whether an address is a multiple of this many bytes.
+    IsAligned(u32),
+}
+
+/// What an update combines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Operand {
+    Old,
+    New,
 }
 
 /// Runs `$body` for each child of `$expr`, borrowed the way that `$expr` is. It allocates nothing: passes spend much of
@@ -38,7 +72,8 @@ macro_rules! for_each_child {
     ($expr:expr, $iter:ident, $unbox:ident, |$child:ident| $body:expr) => {{
         let mut visit = |$child| $body;
         match $expr {
-            Self::Var(_) | Self::Int(..) | Self::Float(..) => {}
+            Self::Var(_) | Self::Int(..) | Self::Float(..) | Self::Builtin(_) | Self::Operand(..) => {}
+            Self::Foreign(_, _, arguments) => arguments.$iter().flatten().for_each(visit),
             Self::Load(element) | Self::Address(element) => element.indices.$iter().for_each(visit),
             Self::Unary(_, a) | Self::Cast(_, a) => visit(a.$unbox()),
             Self::Binary(_, a, b) => {
@@ -46,7 +81,7 @@ macro_rules! for_each_child {
                 visit(b.$unbox());
             }
             Self::Select(a, b, c) => [a.$unbox(), b.$unbox(), c.$unbox()].into_iter().for_each(visit),
-            Self::Call(_, arguments) | Self::Intrinsic(_, _, arguments) => arguments.$iter().for_each(visit),
+            Self::Call(_, arguments) | Self::Composite(_, _, arguments) => arguments.$iter().for_each(visit),
         }
     }};
 }
@@ -54,11 +89,6 @@ macro_rules! for_each_child {
 impl Expr {
     pub fn index(value: i64) -> Self {
         Self::Int(value, Scalar::I64)
-    }
-
-    /// Of the GPU, in host code.
-    pub fn multiprocessors() -> Self {
-        Self::Intrinsic("offlow_rt->multiprocessors".into(), Scalar::I32.into(), vec![]).cast(Scalar::I64)
     }
 
     pub fn bool(value: bool) -> Self {
@@ -125,7 +155,7 @@ impl Expr {
     pub fn ty(&self) -> Type {
         match self {
             Self::Var(var) => var.ty,
-            Self::Int(_, ty) | Self::Float(_, ty) | Self::Cast(ty, _) => (*ty).into(),
+            Self::Int(_, ty) | Self::Float(_, ty) | Self::Cast(ty, _) | Self::Foreign(_, ty, _) => (*ty).into(),
             Self::Load(element) | Self::Address(element) => element.buffer.ty,
             Self::Binary(op, ..) if op.is_comparison() => Type::BOOL,
             Self::Unary(_, a) | Self::Binary(_, _, a) | Self::Select(_, a, _) => a.ty(),
@@ -134,7 +164,9 @@ impl Expr {
                 let typing = first.scalar().and_then(|ty| typing::call(function, &vec![ty; arguments.len()]));
                 typing.map_or(first, |typing| typing.result.into())
             }
-            Self::Intrinsic(_, ty, _) => *ty,
+            Self::Composite(_, ty, _) | Self::Operand(_, ty) => *ty,
+            Self::Builtin(Builtin::MustStop) => Type::BOOL,
+            Self::Builtin(_) => Type::INDEX,
         }
     }
 
@@ -185,6 +217,16 @@ impl Expr {
         self.any(&|expr| matches!(expr, Self::Load(_)))
     }
 
+    /// Whether it holds anything but arithmetic on numbers. That may fail, or be beyond a kernel.
+    pub fn is_opaque(&self) -> bool {
+        self.any(&|expr| matches!(expr, Self::Address(_) | Self::Composite(..) | Self::Foreign(..)))
+    }
+
+    /// Whether it evaluates some of its operands only under a condition: all but the first.
+    pub fn is_conditional(&self) -> bool {
+        matches!(self, Self::Select(..) | Self::Binary(BinaryOp::And | BinaryOp::Or, ..))
+    }
+
     pub fn uses(&self, var: Var) -> bool {
         self.any(&|expr| *expr == Self::Var(var))
     }
@@ -204,6 +246,12 @@ impl Expr {
 impl From<Var> for Expr {
     fn from(var: Var) -> Self {
         Self::Var(var)
+    }
+}
+
+impl From<Builtin> for Expr {
+    fn from(builtin: Builtin) -> Self {
+        Self::Builtin(builtin)
     }
 }
 

@@ -6,17 +6,20 @@
 mod expr;
 mod fold;
 mod overflow;
+mod parallel;
 mod stmt;
 
-pub use expr::{Element, Expr};
+pub use expr::{Composite, Element, Expr, Operand};
 pub use fold::Poly;
 pub use offlow_core::data::Side;
 pub use offlow_core::expr::{BinaryOp, Function, Reduction, UnaryOp};
+pub use parallel::{Barrier, Builtin, Collective, Exchange, Role, Space, Wide};
 pub use stmt::{
     Axis, Binding, Call, CallKind, Combine, For, Label, Launch, Map, Origin, Raw, Scan, Slab, SlabAxis, Stmt, Target,
     Update,
 };
 
+use crate::Machine;
 use offlow_core::{Name, Scalar};
 use std::ops::{Index, IndexMut};
 
@@ -93,6 +96,9 @@ pub struct Buffer {
     pub len: Expr,
     pub side: Side,
     pub kind: BufferKind,
+    pub space: Space,
+    /// In bytes, what its address is known to be a multiple of, beyond the alignment of its elements.
+    pub alignment: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,7 +120,8 @@ impl Buffer {
     pub fn temporary(name: impl Into<Name>, shape: Vec<Expr>, side: Side) -> Self {
         let product = |extents: &[Expr]| Expr::product(extents.iter().cloned());
         let strides = (1..=shape.len()).map(|inner| product(&shape[inner..])).collect();
-        Self { name: name.into(), len: product(&shape), shape, strides, side, kind: BufferKind::Temporary }
+        let (len, kind) = (product(&shape), BufferKind::Temporary);
+        Self { name: name.into(), len, shape, strides, side, kind, space: Space::Own, alignment: 1 }
     }
 
     /// Whether its elements can be reached through no other buffer that is not an alias of it.
@@ -150,6 +157,7 @@ pub enum Parameter {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
     pub name: Name,
+    pub machine: Machine,
     pub parameters: Vec<Parameter>,
     pub body: Vec<Stmt>,
     pub types: Vec<NamedType>,
@@ -160,20 +168,27 @@ pub struct Program {
     /// state's fields as `__state`, of the type `offlow_fields` that `host_code` defines.
     pub init: Vec<Stmt>,
     pub exit: Vec<Stmt>,
-    var_names: Vec<Name>,
+    variables: Vec<Variable>,
     buffers: Vec<Buffer>,
     labels: u32,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+struct Variable {
+    name: Name,
+    /// It stands for a scalar or a symbol that the graph may read before it sets it.
+    may_be_unset: bool,
+}
+
 impl Program {
-    pub fn new(name: impl Into<Name>) -> Self {
-        Self { name: name.into(), ..Self::default() }
+    pub fn new(name: impl Into<Name>, machine: Machine) -> Self {
+        Self { name: name.into(), machine, ..Self::default() }
     }
 
     /// Names are hints for the reader: the printer makes them legal and distinct.
     pub fn add_var(&mut self, name: impl Into<Name>, ty: impl Into<Type>) -> Var {
-        self.var_names.push(name.into());
-        Var { id: self.var_names.len() as u32 - 1, ty: ty.into(), is_index: false }
+        self.variables.push(Variable { name: name.into(), may_be_unset: false });
+        Var { id: self.variables.len() as u32 - 1, ty: ty.into(), is_index: false }
     }
 
     /// A variable for a position or a size.
@@ -183,7 +198,8 @@ impl Program {
 
     /// Another variable of the same name and kind.
     pub fn add_var_like(&mut self, var: Var) -> Var {
-        Var { is_index: var.is_index, ..self.add_var(self.var_name(var).clone(), var.ty) }
+        self.variables.push(self.variables[var.id as usize].clone());
+        Var { id: self.variables.len() as u32 - 1, ..var }
     }
 
     pub fn add_buffer(&mut self, ty: impl Into<Type>, buffer: Buffer) -> BufferId {
@@ -197,7 +213,23 @@ impl Program {
     }
 
     pub fn var_name(&self, var: Var) -> &Name {
-        &self.var_names[var.id as usize]
+        &self.variables[var.id as usize].name
+    }
+
+    /// Tells the verifier that reading the variable before it is set is the graph's doing.
+    pub fn allow_unset(&mut self, var: Var) {
+        self.variables[var.id as usize].may_be_unset = true;
+    }
+
+    pub fn may_be_unset(&self, var: Var) -> bool {
+        self.variables[var.id as usize].may_be_unset
+    }
+
+    /// Whether the element's address is known to be a multiple of this many bytes.
+    pub fn is_aligned(&self, element: &Element, bytes: usize) -> bool {
+        let (buffer, elements) = (&self[element.buffer], (bytes / element.buffer.ty.bytes()).max(1) as i64);
+        (buffer.alignment as usize).is_multiple_of(bytes)
+            && buffer.offset(&element.indices).polynomial().terms().all(|(_, factor)| factor % elements == 0)
     }
 
     pub fn buffers_mut(&mut self) -> &mut [Buffer] {

@@ -1,6 +1,6 @@
 //! Which integer arithmetic can overflow or divide by zero. All of it has a meaning, but only that needs guards in C++.
 
-use super::{BinaryOp, Expr, Type, UnaryOp};
+use super::{BinaryOp, Composite, Expr, Type, UnaryOp};
 
 /// An index counts as this wide, so that the product of two fits in 64 bits.
 const INDEX_BITS: u32 = 32;
@@ -30,8 +30,7 @@ impl Expr {
             Self::Int(value, _) => 64 - value.unsigned_abs().leading_zeros(),
             _ if self.ty().bytes() <= 4 && !self.ty().is_inexact() => INDEX_BITS,
             Self::Var(var) if var.is_index => INDEX_BITS,
-            // Which thread this is, and the like.
-            Self::Intrinsic(_, Type::INDEX, arguments) if arguments.is_empty() => INDEX_BITS,
+            Self::Builtin(_) | Self::Composite(Composite::SizeOf(_), ..) => INDEX_BITS,
             Self::Cast(_, a) if !a.ty().is_inexact() => a.magnitude_bits(),
             Self::Unary(UnaryOp::Neg, a) | Self::Binary(Div | FloorDiv | Rem, a, _) => a.magnitude_bits(),
             Self::Binary(Mod, _, divisor) => divisor.magnitude_bits(),

@@ -1,6 +1,6 @@
 //! Statements.
 
-use super::{BufferId, Element, Expr, Reduction, Side, Var};
+use super::{Barrier, BufferId, Collective, Element, Expr, Operand, Reduction, Role, Side, Var, Wide};
 use offlow_core::Name;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,10 +26,17 @@ pub enum Stmt {
     Transfer(Slab, Slab),
     Call(Call),
     Raw(Raw),
-    /// An intrinsic called for its effect. Only back ends make these.
-    Effect(Expr),
-    /// What the CUDA generator leaves in the host program in place of device work.
+
+    // Only a planned program has the rest.
+    /// Stands in the host program in place of device work.
     Launch(Launch),
+    Barrier(Barrier),
+    Collective(Collective),
+    Wide(Wide),
+    /// Keeps the C++ compiler from running trips of the loop around it side by side.
+    InOrder,
+    /// Ends the call, as stopped. Only the host's main thread may.
+    Stop,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,12 +64,8 @@ pub struct Update {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Combine {
     Known(Reduction),
-    /// `result` is an expression in `old` and `new`.
-    Custom {
-        old: Var,
-        new: Var,
-        result: Box<Expr>,
-    },
+    /// An expression in the two [`Operand`]s.
+    Custom(Box<Expr>),
 }
 
 /// `var` goes from `start` up to but not including `end`, in steps of 1. Both are evaluated once, beforehand.
@@ -88,6 +91,8 @@ pub struct For {
     pub origin: Origin,
     /// Asks the compiler to unroll it this many times.
     pub unroll: Option<u32>,
+    /// In a planned kernel, only every so many points of the axis are visited. It is positive, and does not change.
+    pub step: Option<Expr>,
 }
 
 /// Iterations in any order, or at once. No bound uses another of the map's own variables.
@@ -101,6 +106,8 @@ pub struct Map {
     pub origin: Origin,
     /// The graph's own choice of threads in a block.
     pub block_size: Option<[u32; 3]>,
+    /// Every map of a planned host program has one.
+    pub role: Option<Role>,
 }
 
 /// For each point of the axis in turn: runs `body`, folds `value` into a running total, and stores the total in `to`.
@@ -203,11 +210,38 @@ impl Axis {
     }
 }
 
+impl Combine {
+    pub fn apply(&self, old: Expr, new: Expr) -> Expr {
+        match self {
+            Self::Known(reduction) => Expr::binary(reduction.operator(), old, new),
+            Self::Custom(result) => {
+                let mut result = result.as_ref().clone();
+                result.rewrite(&mut |part| match part {
+                    Expr::Operand(Operand::Old, _) => *part = old.clone(),
+                    Expr::Operand(Operand::New, _) => *part = new.clone(),
+                    _ => {}
+                });
+                result
+            }
+        }
+    }
+}
+
+impl For {
+    pub fn new(axis: Axis, body: Vec<Stmt>, origin: Origin) -> Self {
+        Self { axis, body, origin, unroll: None, step: None }
+    }
+}
+
 impl Map {
+    pub fn new(axes: Vec<Axis>, body: Vec<Stmt>, side: Side, origin: Origin) -> Self {
+        Self { axes, body, side, origin, block_size: None, role: None }
+    }
+
     /// A map from the same place in the graph, on the same side.
     #[must_use]
     pub fn with(&self, axes: Vec<Axis>, body: Vec<Stmt>) -> Self {
-        Self { axes, body, side: self.side, origin: self.origin.clone(), block_size: self.block_size }
+        Self { block_size: self.block_size, ..Self::new(axes, body, self.side, self.origin.clone()) }
     }
 
     /// Whether its last axes are those of its block, so that it is already laid out.
@@ -278,16 +312,21 @@ macro_rules! exprs {
         match $stmt {
             Stmt::Assign(to, value) => to.$indices().$iter().chain([value]).collect(),
             Stmt::Update(Update { to, combine, value, .. }) => {
-                let custom = if let Combine::Custom { result, .. } = combine { Some(result.$unbox()) } else { None };
+                let custom = if let Combine::Custom(result) = combine { Some(result.$unbox()) } else { None };
                 to.$indices().$iter().chain([value]).chain(custom).collect()
             }
-            Stmt::Aim(_, at) => at.indices.$iter().collect(),
-            Stmt::For(For { axis: Axis { start, end, .. }, .. }) => vec![start, end],
-            Stmt::Map(map) => map.axes.$iter().flat_map(|Axis { start, end, .. }| [start, end]).collect(),
+            Stmt::Aim(_, at) | Stmt::Wide(Wide { first: at, .. }) => at.indices.$iter().collect(),
+            Stmt::For(For { axis: Axis { start, end, .. }, step, .. }) => {
+                [start, end].into_iter().chain(step).collect()
+            }
+            Stmt::Map(Map { axes, role, .. }) => {
+                let condition = if let Some(Role::Team(condition)) = role { Some(condition) } else { None };
+                axes.$iter().flat_map(|Axis { start, end, .. }| [start, end]).chain(condition).collect()
+            }
             Stmt::Scan(Scan { axis: Axis { start, end, .. }, value, to, .. }) => {
                 [start, end, value].into_iter().chain(to.indices.$iter()).collect()
             }
-            Stmt::While(value, _) | Stmt::If(value, ..) | Stmt::Effect(value) => vec![value],
+            Stmt::While(value, _) | Stmt::If(value, ..) | Stmt::Collective(Collective { value, .. }) => vec![value],
             Stmt::Transfer(from, to) => from.$exprs().chain(to.$exprs()).collect(),
             Stmt::Call(Call { kind, inputs, output, .. }) => {
                 let factors = if let CallKind::Gemm { alpha, beta } = kind { vec![alpha, beta] } else { vec![] };
@@ -302,6 +341,7 @@ macro_rules! exprs {
                 .collect(),
             Stmt::Launch(launch) => launch.grid.$iter().chain(launch.arguments.$iter()).collect(),
             Stmt::Declare(_) | Stmt::Break | Stmt::Continue | Stmt::Goto(_) | Stmt::Label(_) => vec![],
+            Stmt::Barrier(_) | Stmt::InOrder | Stmt::Stop => vec![],
         }
     };
 }
@@ -335,6 +375,22 @@ impl Stmt {
 
     pub fn update(to: Target, reduction: Reduction, value: impl Into<Expr>, atomic: bool) -> Self {
         Self::Update(Update { to, combine: Combine::Known(reduction), value: value.into(), atomic })
+    }
+
+    pub fn collective(to: Var, operation: super::Exchange, value: impl Into<Expr>) -> Self {
+        Self::Collective(Collective { to, operation, value: value.into() })
+    }
+
+    /// The variables that it assigns, not counting its axes and its bodies.
+    pub fn assigned(&self) -> Vec<Var> {
+        match self {
+            Self::Assign(Target::Var(var), _) | Self::Collective(Collective { to: var, .. }) => vec![*var],
+            Self::Wide(wide) if !wide.is_store => wide.values.clone(),
+            Self::Raw(raw) => (raw.bindings.iter())
+                .filter_map(|(_, binding)| if let Binding::Variable(var) = binding { Some(*var) } else { None })
+                .collect(),
+            _ => vec![],
+        }
     }
 
     /// The statement's own outermost expressions, subscripts of what it writes included.

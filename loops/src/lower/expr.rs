@@ -2,8 +2,7 @@
 
 use super::Lowerer;
 use super::frame::{Named, Pointer};
-use super::types::holes;
-use crate::ir::{BinaryOp, Element, Expr, Function, Slab, Type, UnaryOp};
+use crate::ir::{BinaryOp, Composite, Element, Expr, Function, Slab, Type, UnaryOp};
 use offlow_core::connectors::subscripted_dimensions;
 use offlow_core::expr::typing::{self, LiteralPower};
 use offlow_core::{DataType, Diagnostic, Expr as Source, Name, Result, Scalar};
@@ -56,7 +55,7 @@ impl Lowerer<'_> {
             Source::Float(value) => Expr::Float(*value, Scalar::F64),
             Source::Imaginary(value) => self
                 .construct(Scalar::C128.into(), vec![Expr::number(0, Scalar::F64), Expr::Float(*value, Scalar::F64)]),
-            Source::None => Expr::Intrinsic("nullptr".into(), self.ty(&DataType::Opaque("void*".into()))?, vec![]),
+            Source::None => Expr::Composite(Composite::Null, self.ty(&DataType::Opaque("void*".into()))?, vec![]),
             Source::Name(name) => self.read(name, &[])?,
             Source::Index(base, indices) => match self.path(base) {
                 Some(name) => self.read(&name, indices)?,
@@ -162,7 +161,7 @@ impl Lowerer<'_> {
             (DataType::Pointer(target), [_]) => self.ty(&target)?,
             _ => return Ok(value),
         };
-        Ok(Expr::Intrinsic("{0}[{1}]".into(), ty, vec![value, self.index(&indices[0])?]))
+        Ok(Expr::Composite(Composite::Lane, ty, vec![value, self.index(&indices[0])?]))
     }
 
     fn field(&mut self, base: Expr, member: &Name) -> Result<Expr> {
@@ -187,8 +186,7 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn zero(&self, ty: Type) -> Expr {
-        let text = || format!("offlow::zero<{}>()", self.type_name(ty));
-        ty.scalar().map_or_else(|| Expr::Intrinsic(text().into(), ty, vec![]), |ty| Expr::number(0, ty))
+        ty.scalar().map_or(Expr::Composite(Composite::Zero, ty, vec![]), |ty| Expr::number(0, ty))
     }
 
     fn operation(&mut self, op: BinaryOp, a: &Source, b: &Source, integers: Integers) -> Result<Expr> {
@@ -260,7 +258,7 @@ impl Lowerer<'_> {
                 _ => self.value(argument)?,
             });
         }
-        let ty: Type = values.iter().filter_map(|value| value.ty().scalar()).fold(Scalar::F64, Scalar::join).into();
-        Ok(Expr::Intrinsic(format!("{}({callee}({}))", self.type_name(ty), holes(values.len())).into(), ty, values))
+        let ty = values.iter().filter_map(|value| value.ty().scalar()).fold(Scalar::F64, Scalar::join);
+        Ok(Expr::Foreign(callee.into(), ty, Some(values)))
     }
 }

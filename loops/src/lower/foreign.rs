@@ -269,7 +269,7 @@ impl<'g> Lowerer<'g> {
     /// A number that the graph's own C++ defines.
     pub(super) fn foreign_value(&mut self, name: &Name) -> Expr {
         self.foreign.need(self.side, [name.as_str()]);
-        Expr::Intrinsic(format!("double({name})").into(), Scalar::F64.into(), vec![])
+        Expr::Foreign(name.clone(), Scalar::F64, None)
     }
 
     pub(super) fn finish_foreign_code(&mut self) {

@@ -29,7 +29,7 @@ impl<'g> Lowerer<'g> {
             self.emit_loops(axes, body, &origin);
         } else {
             self.ordered.extend(axes.iter().map(|axis| axis.var).filter(|_| flow.state[id].is_ordered()));
-            self.emit(nest(Map { axes, body, side, origin, block_size: map.block_size }));
+            self.emit(nest(Map { block_size: map.block_size, ..Map::new(axes, body, side, origin) }));
         }
         Ok(())
     }
@@ -74,7 +74,7 @@ fn nest(mut map: Map) -> Stmt {
     };
     if let Some(at) = (1..map.axes.len()).find(depends) {
         let (axes, body) = (map.axes.split_off(at), std::mem::take(&mut map.body));
-        map.body = vec![nest(Map { axes, body, side: map.side, origin: Origin::default(), block_size: None })];
+        map.body = vec![nest(Map::new(axes, body, map.side, Origin::default()))];
     }
     Stmt::Map(map)
 }

@@ -22,6 +22,7 @@ mod tasklet;
 mod types;
 mod views;
 
+use crate::Machine;
 use crate::ir::{Axis, BufferId, Expr, For, Map, Origin, Program, Side, Stmt, Target, Var};
 use frame::Frame;
 use offlow_core::graph::{NodeKind, Schedule, State};
@@ -34,6 +35,7 @@ pub struct LowerOptions {
     pub constants: BTreeMap<Name, i64>,
     /// Everything runs and lives on the host, whatever the graph says.
     pub host_only: bool,
+    pub machine: Machine,
 }
 
 pub fn lower(sdfg: &Sdfg, options: &LowerOptions) -> Result<Program> {
@@ -82,7 +84,7 @@ impl<'g> Lowerer<'g> {
     fn new(sdfg: &'g Sdfg, options: &'g LowerOptions) -> Self {
         Self {
             options,
-            program: Program::new(sdfg.name.clone()),
+            program: Program::new(sdfg.name.clone(), options.machine),
             frame: Frame::new(sdfg),
             out: vec![],
             side: Side::Host,
@@ -107,6 +109,9 @@ impl<'g> Lowerer<'g> {
         if !self.ordered.is_empty() {
             ordered::keep_order(&mut self.program, &self.ordered);
         }
+        let is_given = |var: &Var| self.parameters.contains(var);
+        let incoming = crate::analysis::incoming_variables(&self.program, &self.program.body);
+        incoming.into_iter().filter(|var| !is_given(var)).for_each(|var| self.program.allow_unset(var));
         Ok(self.program)
     }
 
@@ -147,7 +152,7 @@ impl<'g> Lowerer<'g> {
             return write(self, &positions);
         }
         let body = self.iteration(side, |this| write(this, &positions))?;
-        self.emit(Stmt::Map(Map { axes, body, side, origin: origin.clone(), block_size: None }));
+        self.emit(Stmt::Map(Map::new(axes, body, side, origin.clone())));
         Ok(())
     }
 
@@ -170,7 +175,7 @@ impl<'g> Lowerer<'g> {
     fn emit_loops(&mut self, axes: Vec<Axis>, body: Vec<Stmt>, origin: &Origin) {
         let nest = axes.into_iter().enumerate().rfold(body, |body, (depth, axis)| {
             let origin = if depth == 0 { origin.clone() } else { Origin::default() };
-            vec![Stmt::For(For { axis, body, origin, unroll: None })]
+            vec![Stmt::For(For::new(axis, body, origin))]
         });
         self.out.extend(nest);
     }

@@ -146,7 +146,7 @@ impl<'g> Lowerer<'g> {
         } else {
             sizes(std::slice::from_ref(&container.total_size))?.remove(0).at_least(span).simplified()
         };
-        Ok(Buffer { name: name.clone(), shape, strides, len, side, kind })
+        Ok(Buffer { shape, strides, len, kind, ..Buffer::temporary(name.clone(), vec![], side) })
     }
 
     /// Shifts a slab so that its positions are the container's indices.

@@ -3,7 +3,7 @@
 use super::Lowerer;
 use super::dataflow::{Flow, Port};
 use super::frame::{Named, Pointer};
-use crate::ir::{Combine, Element, Expr, Origin, Stmt, Target, Type, Update, Var};
+use crate::ir::{Combine, Composite, Element, Expr, Operand, Origin, Stmt, Target, Type, Update, Var};
 use offlow_core::connectors::{Connector, Mode};
 use offlow_core::expr::{Code, Combiner, Statement};
 use offlow_core::graph::{NodeId, Tasklet};
@@ -210,7 +210,7 @@ impl<'g> Lowerer<'g> {
                 let value = match (self.dtype(var.ty), indices) {
                     (DataType::Vector(element, _), [lane]) => {
                         let parts = vec![var.into(), self.index(lane)?, self.convert(value, element.into())?];
-                        Expr::Intrinsic("{0}.with({1}, {2})".into(), var.ty, parts)
+                        Expr::Composite(Composite::WithLane, var.ty, parts)
                     }
                     (DataType::Pointer(_), [_, ..]) => return Err(unassignable(target)),
                     _ => self.convert(value, var.ty)?.simplified(),
@@ -251,12 +251,9 @@ impl<'g> Lowerer<'g> {
             None => None,
             Some(Combiner::Known(reduction)) => Some(Combine::Known(*reduction)),
             Some(Combiner::Custom { old, new, value }) => Some(self.scoped(|this| {
-                let [old, new] = [old, new].map(|name| {
-                    let var = this.program.add_var(name.clone(), ty);
-                    this.frame.bind(name, Named::Value(var.into()));
-                    var
-                });
-                Ok(Combine::Custom { old, new, result: Box::new(this.value_as(value, ty)?) })
+                this.frame.bind(old, Named::Value(Expr::Operand(Operand::Old, ty)));
+                this.frame.bind(new, Named::Value(Expr::Operand(Operand::New, ty)));
+                Ok(Combine::Custom(Box::new(this.value_as(value, ty)?)))
             })?),
         })
     }

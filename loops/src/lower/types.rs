@@ -2,7 +2,7 @@
 
 use super::Lowerer;
 use crate::cpp::{harmless, scalar_name};
-use crate::ir::{Expr, NamedType, Type};
+use crate::ir::{Composite, Expr, NamedType, Type};
 use offlow_core::expr::cpp_text::identifiers;
 use offlow_core::{DataType, Diagnostic, Name, Result, Scalar};
 
@@ -82,7 +82,7 @@ impl Lowerer<'_> {
             (DataType::Scalar(_), DataType::Vector(..))
             | (DataType::Pointer(_) | DataType::Opaque(_), _)
             | (_, DataType::Pointer(_) | DataType::Opaque(_)) => {
-                Ok(Expr::Intrinsic(format!("({}){{0}}", self.type_name(to)).into(), to, vec![value]))
+                Ok(Expr::Composite(Composite::Convert, to, vec![value]))
             }
             (from, to) => Err(Diagnostic::invalid(format!("a `{from}` cannot be converted to a `{to}`"))),
         }
@@ -100,22 +100,17 @@ impl Lowerer<'_> {
 
     pub(super) fn member(&mut self, value: Expr, name: &Name) -> Result<Expr> {
         let (ty, operator) = match self.dtype(value.ty()) {
-            DataType::Pointer(target) => (self.ty(&target)?, "->"),
-            _ => (value.ty(), "."),
+            DataType::Pointer(target) => (self.ty(&target)?, Composite::PointedField(name.clone())),
+            _ => (value.ty(), Composite::Field(name.clone())),
         };
         let field = self.fields(ty)?.into_iter().find(|(field, _)| field == name);
         let (_, field) =
             field.ok_or_else(|| Diagnostic::invalid(format!("`{}` has no member `{name}`", self.dtype(ty))))?;
-        Ok(Expr::Intrinsic(format!("{{0}}{operator}{name}").into(), field, vec![value]))
+        Ok(Expr::Composite(operator, field, vec![value]))
     }
 
     /// A struct or a vector from all of its parts, in order.
     pub(super) fn construct(&self, ty: Type, parts: Vec<Expr>) -> Expr {
-        Expr::Intrinsic(format!("{}{{{}}}", self.type_name(ty), holes(parts.len())).into(), ty, parts)
+        Expr::Composite(Composite::Construct, ty, parts)
     }
-}
-
-/// `{0}, {1}, ...`
-pub(super) fn holes(count: usize) -> String {
-    (0..count).map(|number| format!("{{{number}}}")).collect::<Vec<_>>().join(", ")
 }

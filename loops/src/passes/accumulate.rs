@@ -1,17 +1,28 @@
-//! Gathers the updates of one element in a variable, so that memory is updated once and a back end sees a reduction.
+//! Gathers the updates of one element in a variable, so that memory is updated once and a planner sees a reduction.
+//!
+//! ```text
+//! map i, k                            map i
+//!     atomic y[i] += A[i, k]    =>        y_part = 0
+//!                                         map k: y_part += A[i, k]
+//!                                         atomic y[i] += y_part
+//! ```
 
-use crate::analysis::Cost;
+use crate::Pass;
 use crate::edit::each_list;
 use crate::ir::{Axis, Expr, Program, Side, Stmt};
 use crate::reduction::{accumulate, accumulated, kept_and_reduced};
 
 /// A sum of this many terms is one thread's work.
 const SHORT: i64 = 16;
-pub(super) const ENOUGH_THREADS: f64 = 128.0 * Cost::MULTIPROCESSORS;
+
+/// Fewer threads than this on a multiprocessor leave it mostly waiting.
+pub(super) const ENOUGH_THREADS: f64 = 128.0;
+
+pub const PASS: Pass = Pass { name: "accumulate", run: |program, _| accumulate_in_variables(program) };
 
 /// A map on the device that stands outside every other is left alone unless its sums are short or a contraction: how
 /// best to split it depends on the kernel.
-pub fn accumulate_in_variables(program: &mut Program) {
+fn accumulate_in_variables(program: &mut Program) {
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
             let Stmt::Map(mut map) = stmt else {
@@ -23,7 +34,8 @@ pub fn accumulate_in_variables(program: &mut Program) {
                 let is_product = reduced.len() == 1 && map.body.len() == 1 && is_contraction(&map.axes, &map.body);
                 let is_short = Expr::product(reduced.iter().map(Axis::extent)).as_int().is_some_and(|n| n <= SHORT);
                 let is_ours_to_lay_out = map.side == Side::Device && map.block_size.is_none() && !site.is_laid_out;
-                let fills_card = site.in_map && site.iterations() * site.scope.count(&kept) >= ENOUGH_THREADS;
+                let fills_card =
+                    site.in_map && site.iterations() * site.scope.count(&kept) >= program.machine.times(ENOUGH_THREADS);
                 if (is_free && map.axes.starts_with(&kept))
                     || (is_product && !site.in_map)
                     || (is_ours_to_lay_out && (is_short || fills_card))

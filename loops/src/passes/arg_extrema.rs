@@ -1,28 +1,36 @@
 //! Finds where a maximum or a minimum is, as `argmax` does, without a lock for each element.
 //!
+//! ```text
+//! map i: best = better(best, (x[i], i))    =>    map lane: found[lane] = the best of its own points
+//!                                                best = better(best, the first of the best in found)
+//! ```
+//!
 //! Needs tidy code, and must come after recomputation. Each lane keeps its best pair, and the pairs are then compared.
 //! Of equal values, the one with the least index wins.
 
-use super::Context;
 use crate::analysis::{Footprint, Memory, has_map};
 use crate::edit::{Site, each_list, nest_of_loops, numbered, reduced_vars};
 use crate::ir::{
-    Axis, BinaryOp, Buffer, Combine, Element, Expr, Map, Program, Reduction, Side, Stmt, Target, Update, Var,
+    Axis, BinaryOp, Buffer, Combine, Composite, Element, Expr, Map, Operand, Program, Reduction, Side, Stmt, Target,
+    Update, Var,
 };
+use crate::{Context, Pass, Rewrite};
 use offlow_core::Scalar;
 
 /// Threads that fill the card.
 const THREADS: f64 = 131_072.0;
 const WARP: f64 = 32.0;
 
-pub fn find_extrema_in_lanes(program: &mut Program, context: &mut Context) {
+pub const PASS: Pass = Pass { name: "find-extrema", run: find_extrema_in_lanes };
+
+fn find_extrema_in_lanes(program: &mut Program, context: &mut Context) {
     each_list(program, &mut |program, site, list| {
         for stmt in list {
             if let Stmt::Map(map) = stmt
                 && let Some(search) = Search::of(program, map)
             {
-                context.notes.push(format!("map {} looks for the place of an extremum", map.origin.label()));
-                let lanes = context.options.strategy.chunks.map_or_else(|| search.lanes(site, map), i64::from);
+                context.remark(&map.origin, Rewrite::Search);
+                let lanes = context.strategy.chunks.map_or_else(|| search.lanes(site, map), i64::from);
                 search.rewrite(program, map, lanes);
             }
         }
@@ -42,8 +50,8 @@ struct Choice {
 
 impl Choice {
     fn of(combine: &Combine) -> Option<Self> {
-        let Combine::Custom { old, new, result } = combine else { return None };
-        let Expr::Intrinsic(_, _, fields) = &**result else { return None };
+        let Combine::Custom(result) = combine else { return None };
+        let Expr::Composite(Composite::Construct, _, fields) = &**result else { return None };
         let value_at =
             fields.iter().position(|field| matches!(field, Expr::Binary(..))).filter(|_| fields.len() == 2)?;
         let (Expr::Binary(op, kept, offered), Expr::Select(test, taken, left)) =
@@ -57,8 +65,12 @@ impl Choice {
             _ => return None,
         };
         let is_one_field = |of_old: &Expr, of_new: &Expr| match (of_old, of_new) {
-            (Expr::Intrinsic(a, _, of_old), Expr::Intrinsic(b, _, of_new)) => {
-                a == b && *of_old == [Expr::Var(*old)] && *of_new == [Expr::Var(*new)]
+            (Expr::Composite(a @ Composite::Field(_), _, of_old), Expr::Composite(b, _, of_new)) => {
+                a == b
+                    && matches!(
+                        (&of_old[0], &of_new[0]),
+                        (Expr::Operand(Operand::Old, _), Expr::Operand(Operand::New, _))
+                    )
             }
             _ => false,
         };
@@ -82,11 +94,12 @@ struct Search {
 impl Search {
     fn of(program: &Program, map: &Map) -> Option<Self> {
         let (position, choice, to) = map.body.iter().enumerate().find_map(|(position, stmt)| match stmt {
-            Stmt::Update(Update { to: Target::Element(to), combine, value: Expr::Intrinsic(built, ..), .. }) => {
-                let Combine::Custom { result, .. } = combine else { return None };
-                let is_built_alike = matches!(&**result, Expr::Intrinsic(same, ..) if same == built);
-                Some((position, Choice::of(combine).filter(|_| is_built_alike)?, to))
-            }
+            Stmt::Update(Update {
+                to: Target::Element(to),
+                combine,
+                value: Expr::Composite(Composite::Construct, ..),
+                ..
+            }) => Some((position, Choice::of(combine)?, to)),
             _ => None,
         })?;
         let footprint = Footprint::of(program, map);
@@ -120,7 +133,7 @@ impl Search {
             return;
         }
         let Stmt::Update(mut update) = body.remove(position) else { return };
-        let Expr::Intrinsic(_, _, fields) = &mut update.value else { return };
+        let Expr::Composite(Composite::Construct, _, fields) = &mut update.value else { return };
         let order = [choice.value_at, 1 - choice.value_at];
         let [own, offered, best] = ["own", "offered", "best"].map(|name| choice.variables(program, name));
         let is_better = Expr::binary(choice.is_beaten, own[0].into(), offered[0].into());

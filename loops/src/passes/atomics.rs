@@ -1,13 +1,22 @@
 //! Clears `atomic` on each update that no other iteration of any map around it can meet.
+//!
+//! ```text
+//! map i                            map i
+//!     atomic y[i] += x[i]    =>        y[i] += x[i]
+//! ```
 
+use crate::Pass;
 use crate::analysis::{Effects, Footprint, Memory};
+use crate::edit::on_body;
 use crate::ir::{Program, Stmt};
 use std::collections::BTreeSet;
 
-pub fn clear_needless_atomics(program: &Program, body: &mut [Stmt]) {
-    clear(program, body, &BTreeSet::new());
-}
+pub const PASS: Pass = Pass {
+    name: "clear-atomics",
+    run: |program, _| on_body(program, |program, body| clear(program, body, &BTreeSet::new())),
+};
 
+/// `contended` is the memory in which iterations of the maps around the list may meet.
 fn clear(program: &Program, list: &mut [Stmt], contended: &BTreeSet<Memory>) {
     for stmt in list {
         match stmt {

@@ -1,27 +1,35 @@
 //! Runs all the trips of a loop around small matrix products at once.
 //!
+//! ```text
+//! for b in 0..B                 =>    C[0..B] = Gemm of A[0..B], W
+//!     C[b] = Gemm of A[b], W
+//! ```
+//!
 //! Needs a body of products and device maps, whose trips write different elements. Each product becomes a batch, each
 //! map gains the loop's axis, and so does each temporary.
 
-use super::Context;
 use super::distribute::{repeated_over, widen};
 use crate::analysis::{Footprint, Memory, offset_from};
-use crate::edit::{Site, each_list, fresh_like};
+use crate::edit::{Site, each_list};
 use crate::ir::{Axis, BufferKind, Call, CallKind, Expr, For, Map, Program, Side, Slab, SlabAxis, Stmt};
+use crate::{Context, Pass, Rewrite};
 use std::slice::from_ref;
 
 /// A product of more multiplications than this fills the card by itself.
 const LARGE_PRODUCT: f64 = 1e9;
+/// A small share of any card's memory.
 const MOST_TEMPORARY_BYTES: f64 = 2e9;
 
-pub fn batch_products(program: &mut Program, context: &mut Context) {
+pub const PASS: Pass = Pass { name: "batch-products", run: batch_products };
+
+fn batch_products(program: &mut Program, context: &mut Context) {
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
             match stmt {
                 Stmt::For(repeated)
                     if !site.in_map && pays(program, site, &repeated) && is_possible(program, &repeated) =>
                 {
-                    context.notes.push(format!("the products in loop {} run as a batch", repeated.origin.label()));
+                    context.remark(&repeated.origin, Rewrite::Batched);
                     list.push(batched(program, repeated));
                 }
                 _ => list.push(stmt),
@@ -89,7 +97,7 @@ fn is_possible(program: &mut Program, For { axis, body, .. }: &For) -> bool {
 fn as_map(program: &mut Program, like: &Axis, stmt: &Stmt) -> Stmt {
     let Stmt::Call(call) = stmt else { return stmt.clone() };
     let axes: Vec<_> =
-        call.output.axes.iter().map(|_| Axis { var: fresh_like(program, like.var), ..like.clone() }).collect();
+        call.output.axes.iter().map(|_| Axis { var: program.add_var_like(like.var), ..like.clone() }).collect();
     let element = |slab: &Slab| {
         let position =
             |(own, axis): (&SlabAxis, &Axis)| if own.extent.is_number(1) { 0.into() } else { axis.var.into() };
@@ -97,7 +105,7 @@ fn as_map(program: &mut Program, like: &Axis, stmt: &Stmt) -> Stmt {
     };
     let body = call.inputs.iter().map(|input| Stmt::store(element(&call.output), Expr::Load(element(input))));
     let body = body.chain([Stmt::store(element(&call.output), 0)]).collect();
-    Stmt::Map(Map { axes, body, side: call.side, origin: call.origin.clone(), block_size: None })
+    Stmt::Map(Map::new(axes, body, call.side, call.origin.clone()))
 }
 
 fn batched(program: &mut Program, For { axis, mut body, .. }: For) -> Stmt {

@@ -1,10 +1,20 @@
 //! Merges a map with the one that is its whole body, and orders each map's axes from the longest stride to the shortest.
+//!
+//! ```text
+//! map j                              map i, j
+//!     map i                    =>        B[i, j] = A[i, j]
+//!         B[i, j] = A[i, j]
+//! ```
 
-use crate::analysis::{Effects, Memory, axes_by_stride};
+use crate::Pass;
+use crate::analysis::{Effects, Memory};
 use crate::edit::each_list;
 use crate::ir::{Expr, Map, Program, Stmt};
+use crate::schedule::reorder;
 
-pub fn collapse_maps(program: &mut Program) {
+pub const PASS: Pass = Pass { name: "collapse", run: |program, _| collapse_maps(program) };
+
+fn collapse_maps(program: &mut Program) {
     each_list(program, &mut |program, site, list| {
         for stmt in list {
             let Stmt::Map(map) = stmt else { continue };
@@ -13,11 +23,8 @@ pub fn collapse_maps(program: &mut Program) {
                 map.origin.add(&inner.origin);
                 map.body = inner.body;
             }
-            if map.axes.len() > 1 && !map.ends_in_its_block() {
-                let penalties = axes_by_stride(program, &site.scope, &map.axes, &map.body);
-                let mut axes: Vec<_> = penalties.into_iter().zip(map.axes.drain(..)).collect();
-                axes.sort_by(|(a, _), (b, _)| b.total_cmp(a));
-                map.axes = axes.into_iter().map(|(_, axis)| axis).collect();
+            if !map.ends_in_its_block() {
+                reorder(program, &site.scope, map);
             }
         }
     });

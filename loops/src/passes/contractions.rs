@@ -1,21 +1,29 @@
 //! Hands sums of products to the matrix library, however the maps around them are written.
 //!
+//! ```text
+//! map i, j                                   product = Gemm of A, B
+//!     map k: s += A[i, k] * B[k, j]    =>    map i, j
+//!     C[i, j] += s                               C[i, j] += product[i, j]
+//! ```
+//!
 //! Needs the sum in a variable, and each factor to use the row or the column but not both. The two sides are gathered
 //! in temporaries, which [`matrix_products`](super::matrix_products) removes again where they are plain copies.
 
-use super::Context;
 use crate::analysis::{Effects, Scope, offset_from};
-use crate::edit::{each_list, fresh_like};
+use crate::edit::each_list;
 use crate::ir::{
     Axis, BinaryOp, Buffer, Call, CallKind, Combine, Element, Expr, Map, Program, Reduction, Slab, SlabAxis, Stmt,
     Update,
 };
+use crate::{Context, Pass, Rewrite};
 use offlow_core::Scalar;
 
 /// Below this extent a product is no work for a library.
 const LEAST_EXTENT: f64 = 16.0;
 
-pub fn recognise_contractions(program: &mut Program, context: &mut Context) {
+pub const PASS: Pass = Pass { name: "find-products", run: recognise_contractions };
+
+fn recognise_contractions(program: &mut Program, context: &mut Context) {
     each_list(program, &mut |program, site, list| {
         for mut stmt in std::mem::take(list) {
             if !site.in_map && matches!(stmt, Stmt::Map(_)) {
@@ -23,7 +31,7 @@ pub fn recognise_contractions(program: &mut Program, context: &mut Context) {
                 let before = list.len();
                 Search { program, effects, outside: &site.scope, products: list }.within(&mut stmt, &[]);
                 if let (Stmt::Map(map), true) = (&stmt, list.len() > before) {
-                    context.notes.push(format!("the sum in map {} is a matrix product", map.origin.label()));
+                    context.remark(&map.origin, Rewrite::Contraction);
                 }
             }
             list.push(stmt);
@@ -149,7 +157,7 @@ impl Search<'_> {
         let (slab, element) = self.matrices(sum, name, ty, batch, &matrix, value.any(&ends_in_first));
         let old: Vec<_> = batch.into_iter().chain(matrix).collect();
         let axes: Vec<_> =
-            old.iter().map(|&axis| Axis { var: fresh_like(self.program, axis.var), ..axis.clone() }).collect();
+            old.iter().map(|&axis| Axis { var: self.program.add_var_like(axis.var), ..axis.clone() }).collect();
         let values = old.iter().zip(&axes).map(|(old, new)| (old.var, new.var.into()));
         let body = crate::edit::instance(self.program, &[Stmt::store(element, value)], values);
         self.products.push(Stmt::Map(sum.with(axes, body)));

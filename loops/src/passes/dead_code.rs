@@ -1,10 +1,23 @@
 //! Removes what nothing reads: values of variables and temporaries, stores that are overwritten, and empty statements.
 //!
+//! ```text
+//! map i: unused[i] = x[i]    =>    map i: y[i] = x[i]
+//! map i: y[i] = x[i]
+//! ```
+//!
 //! Variables that the statements do not assign, and buffers that they do not declare, are taken to be read elsewhere.
 
+use crate::Pass;
 use crate::analysis::{Effects, Memory, Mode, own_accesses, walk};
+use crate::edit::on_body;
 use crate::ir::{BufferKind, Program, Stmt, Target};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Stores that are looked at for one that hides an earlier. It keeps the pass linear.
+const MOST_REMEMBERED: usize = 32;
+
+pub const PASS: Pass =
+    Pass { name: "dead-code", run: |program, _| on_body(program, |program, body| remove_dead_code(program, body)) };
 
 pub fn remove_dead_code(program: &Program, body: &mut Vec<Stmt>) {
     let mut reads = FxHashMap::default();
@@ -56,7 +69,7 @@ impl DeadCode<'_> {
             if let Stmt::Assign(to, _) = &stmt {
                 overwritten.push(to.clone());
             }
-            let recent = overwritten.len().saturating_sub(32);
+            let recent = overwritten.len().saturating_sub(MOST_REMEMBERED);
             overwritten.drain(..recent);
             overwritten.retain(|to| !effects.jumps && self.is_hidden_from(to, &effects));
             kept.push(stmt);

@@ -1,14 +1,27 @@
 //! Splits a device map that may have few iterations, and has big maps inside, into one map for each of those.
+//!
+//! ```text
+//! map b                                      map b
+//!     map i: t[i] = A[b, i]            =>        map i: t[b, i] = A[b, i]
+//!     map i: B[b, i] = t[N - 1 - i]          map b
+//!                                                map i: B[b, i] = t[b, N - 1 - i]
+//! ```
+//!
 //! Collapsing then gives each kernel all the axes. The outer map's own buffers gain its axes as dimensions.
 
-use super::Context;
 use crate::analysis::{Cost, Effects, Memory, accesses, has_map};
-use crate::edit::{Site, each_list, edit_elements, fresh_like, instance, reduced_vars};
+use crate::edit::{Site, each_list, edit_elements, instance, reduced_vars};
 use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, Map, Program, Side, Stmt};
+use crate::{Context, Pass, Rewrite};
 use std::slice::from_ref;
 
-pub fn distribute_maps(program: &mut Program, context: &mut Context) {
-    let is_forced = context.options.strategy.split;
+/// With fewer blocks than this for each multiprocessor, the last to finish leave much of the card idle.
+const FEW_BLOCKS: f64 = 4.0;
+
+pub const PASS: Pass = Pass { name: "distribute", run: distribute_maps };
+
+fn distribute_maps(program: &mut Program, context: &mut Context) {
+    let is_forced = context.strategy.split;
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
             match stmt {
@@ -17,7 +30,7 @@ pub fn distribute_maps(program: &mut Program, context: &mut Context) {
                         && (is_forced || pays(program, site, &map))
                         && is_possible(program, &map) =>
                 {
-                    context.notes.push(format!("map {} is split around the maps inside it", map.origin.label()));
+                    context.remark(&map.origin, Rewrite::Distributed);
                     distribute(program, map, list);
                 }
                 _ => list.push(stmt),
@@ -35,16 +48,16 @@ fn pays(program: &Program, site: &Site, map: &Map) -> bool {
     let is_wide = |stmt: &Stmt| {
         let is_box =
             stmt.exprs().iter().all(|bound| !bound.has_load() && !map.axes.iter().any(|axis| bound.uses(axis.var)));
-        matches!(stmt, Stmt::Map(_)) && is_box && inside.count(stmt.axes()) >= 32.0
+        matches!(stmt, Stmt::Map(_)) && is_box && inside.count(stmt.axes()) >= program.machine.warp.into()
     };
     let is_known = map.axes.iter().all(|axis| site.scope.typical(&axis.extent()).is_some());
-    let may_be_few = !is_known || site.scope.count(&map.axes) < 4.0 * Cost::MULTIPROCESSORS;
+    let may_be_few = !is_known || site.scope.count(&map.axes) < program.machine.times(FEW_BLOCKS);
     let is_worth_launches =
-        Cost::of(program, &inside, &map.body).total() * Cost::MULTIPROCESSORS > 4.0 * Cost::MICROSECOND;
+        Cost::of(program, &inside, &map.body).total() > program.machine.launch() / program.machine.times(1);
     may_be_few && is_worth_launches && map.body.iter().any(is_wide)
 }
 
-/// Each map is a part, and so is each stretch of other statements.
+/// Each map is a part, and so is each run of other statements.
 fn parts(body: &[Stmt]) -> impl Iterator<Item = &[Stmt]> {
     body.chunk_by(|a, b| !matches!(a, Stmt::Map(_)) && !matches!(b, Stmt::Map(_)))
 }
@@ -108,7 +121,7 @@ pub(super) fn widen(program: &mut Program, buffer: BufferId, axes: &[Axis], body
 /// A map like this one, with variables of its own, around a part of its body.
 pub(super) fn repeated_over(program: &mut Program, map: &Map, part: &[Stmt]) -> Stmt {
     let axes: Vec<_> =
-        map.axes.iter().map(|axis| Axis { var: fresh_like(program, axis.var), ..axis.clone() }).collect();
+        map.axes.iter().map(|axis| Axis { var: program.add_var_like(axis.var), ..axis.clone() }).collect();
     let body = instance(program, part, map.axes.iter().zip(&axes).map(|(old, new)| (old.var, new.var.into())));
     Stmt::Map(map.with(axes, body))
 }

@@ -1,13 +1,25 @@
 //! Forwards what is known to where it is used: copies, constants, index arithmetic, stored values and repeated
 //! expressions. Branches, loops and axes that constants decide disappear.
 //!
+//! ```text
+//! k = i + 1                k = i + 1
+//! if 2 > 1           =>    y[i + 1] = x[i + 1]
+//!     y[k] = x[k]
+//! ```
+//!
 //! Needs separate variables. Guarantees that subscripts are written in terms of axes wherever they can be.
 
+use crate::Pass;
 use crate::analysis::{Effects, Memory, escapes, expr_accesses, own_accesses, walk};
+use crate::edit::on_body;
 use crate::ir::{BufferKind, Combine, Expr, Program, Side, Stmt, Target, Type, Update};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// Index arithmetic of this size is mostly shared or folded by the C++ compiler.
 const MOST_NODES_TO_REPEAT: usize = 24;
+
+pub const PASS: Pass =
+    Pass { name: "forward", run: |program, _| on_body(program, |program, body| forward(program, body, false)) };
 
 pub fn forward(program: &mut Program, body: &mut Vec<Stmt>, in_map: bool) {
     let mut assigned = FxHashSet::default();

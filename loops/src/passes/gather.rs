@@ -1,19 +1,25 @@
-//! Puts neighbouring device maps in one kernel when each is little enough for a single block. A barrier within a block
-//! costs a twentieth of a launch, and the scalars between the maps stay in registers.
+//! Puts neighbouring device maps in one kernel when each is little enough for a single block.
+//!
+//! ```text
+//! map i: t[i] = x[i]                  map
+//! map i: y[i] = t[N - 1 - i]    =>        map i: t[i] = x[i]
+//!                                         map i: y[i] = t[N - 1 - i]
+//! ```
+//!
+//! A barrier within a block costs a twentieth of a launch, and the scalars between the maps stay in registers.
 
-use super::Context;
 use super::fuse::MOST_SIZE;
 use crate::analysis::{Cost, size};
 use crate::edit::{Site, each_list};
 use crate::ir::{Map, Program, Side, Stmt};
 use crate::reduction::is_shareable;
+use crate::{Context, Pass};
 use std::slice::from_ref;
 
-/// What one multiprocessor does in the time of a launch.
-const MOST_WORK: f64 = 4.0 * Cost::MICROSECOND / Cost::MULTIPROCESSORS;
+pub const PASS: Pass = Pass { name: "gather", run: gather_small_maps };
 
-pub fn gather_small_maps(program: &mut Program, context: &mut Context) {
-    let forced = context.options.strategy.gather;
+fn gather_small_maps(program: &mut Program, context: &mut Context) {
+    let forced = context.strategy.gather;
     each_list(program, &mut |program, site, list| {
         if site.in_map {
             return;
@@ -45,8 +51,10 @@ fn can_join(stmt: &Stmt) -> bool {
         && (!map.axes.is_empty() || is_shareable(&map.body))
 }
 
+/// Whether one multiprocessor does it in the time of a launch.
 fn is_small(program: &Program, site: &Site, stmt: &Stmt) -> bool {
-    site.scope.knows_sizes(from_ref(stmt)) && Cost::of(program, &site.scope, from_ref(stmt)).total() <= MOST_WORK
+    site.scope.knows_sizes(from_ref(stmt))
+        && Cost::of(program, &site.scope, from_ref(stmt)).total() <= program.machine.launch() / program.machine.times(1)
 }
 
 fn joined(mut run: Vec<Map>) -> Option<Stmt> {

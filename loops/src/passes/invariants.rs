@@ -1,10 +1,19 @@
 //! Moves out of a loop the scalars that it computes alike in every iteration, so that only its maps are left in it.
+//!
+//! ```text
+//! for t                               c = sqrt(dt)
+//!     c = sqrt(dt)              =>    for t
+//!     map i: u[i] = c * u[i]              map i: u[i] = c * u[i]
+//! ```
 
+use crate::Pass;
 use crate::analysis::{Effects, Memory, Uses, has_map};
 use crate::edit::each_list;
 use crate::ir::{BinaryOp, Expr, Program, Stmt, Target};
 
-pub fn hoist_invariants(program: &mut Program) {
+pub const PASS: Pass = Pass { name: "hoist", run: |program, _| hoist_invariants(program) };
+
+fn hoist_invariants(program: &mut Program) {
     let uses = Uses::of(program, &program.body);
     each_list(program, &mut |program, _, list| {
         for mut stmt in std::mem::take(list) {
@@ -36,7 +45,7 @@ fn may_fault(part: &Expr) -> bool {
         Expr::Binary(BinaryOp::Div | BinaryOp::FloorDiv | BinaryOp::Rem | BinaryOp::Mod, _, divisor) => {
             !divisor.ty().is_inexact() && divisor.as_int().is_none_or(|divisor| divisor <= 0)
         }
-        Expr::Intrinsic(..) => true,
+        Expr::Composite(..) | Expr::Foreign(..) => true,
         _ => false,
     }
 }

@@ -1,31 +1,38 @@
 //! Turns a loop in a kernel that only accumulates into one element into a reduction.
 //!
+//! ```text
+//! map i                                     map i
+//!     for k: y[i] = y[i] + A[i, k]    =>        map k: atomic y[i] += A[i, k]
+//! ```
+//!
 //! Needs loops sunk into their maps. It is done where the maps around the loop leave the card idle, or where the sum may
 //! be a matrix product.
 
-use super::Context;
 use super::accumulate::{ENOUGH_THREADS, is_contraction};
-use crate::analysis::{Effects, Footprint, Memory, Uses};
+use crate::analysis::{Effects, Footprint, Memory, Uses, as_update};
 use crate::edit::{Site, each_list};
-use crate::ir::{BinaryOp, Combine, Element, Expr, For, Map, Program, Reduction, Side, Stmt, Target, UnaryOp, Update};
+use crate::ir::{Element, Expr, For, Map, Program, Reduction, Side, Stmt, Target};
+use crate::{Context, Pass, Rewrite};
 
+/// A shorter loop is unrolled, and needs no help.
 const FEWEST_TRIPS: f64 = 17.0;
 
-/// Returns whether any loop was turned.
-pub fn parallelise_sums(program: &mut Program, context: &mut Context) -> bool {
-    let (uses, notes) = (Uses::of(program, &program.body), context.notes.len());
+pub const PASS: Pass = Pass { name: "loop-sums", run: parallelise_sums };
+
+fn parallelise_sums(program: &mut Program, context: &mut Context) {
+    let uses = Uses::of(program, &program.body);
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
             match stmt {
                 Stmt::For(repeated) if let Some(sum) = Sum::of(program, site, &uses, &repeated) => {
-                    context.notes.push(format!("loop {} is a reduction", repeated.origin.label()));
+                    context.remark(&repeated.origin, Rewrite::Reduction);
+                    context.note_progress(true);
                     list.extend(sum.in_place_of(program, repeated));
                 }
                 _ => list.push(stmt),
             }
         }
     });
-    context.notes.len() > notes
 }
 
 /// The last statement of a loop, as `to = to op term`.
@@ -41,10 +48,10 @@ impl Sum {
     fn of(program: &Program, site: &Site, uses: &Uses, repeated: &For) -> Option<Self> {
         let (last, before) =
             repeated.body.split_last().filter(|_| site.side == Some(Side::Device) && !site.is_laid_out)?;
-        let (to, reduction, term) = as_update(last)?;
+        let (to, reduction, term) = as_sum(last)?;
         let axes = std::slice::from_ref(&repeated.axis);
-        let pays =
-            site.iterations() < ENOUGH_THREADS || is_contraction(&[&site.map_axes, axes].concat(), &repeated.body);
+        let pays = site.iterations() < program.machine.times(ENOUGH_THREADS)
+            || is_contraction(&[&site.map_axes, axes].concat(), &repeated.body);
         if !pays || site.scope.trips(&repeated.axis) < FEWEST_TRIPS || !are_private(program, uses, repeated, before) {
             return None;
         }
@@ -74,29 +81,15 @@ impl Sum {
             Some((part, _)) => Stmt::update(Target::Var(*part), reduction, term, false),
             None => Stmt::update(Target::Element(to.clone()), reduction, term, true),
         });
-        let map = Stmt::Map(Map { axes: vec![axis], body, side: Side::Device, origin, block_size: None });
+        let map = Stmt::Map(Map::new(vec![axis], body, Side::Device, origin));
         let Some((part, identity)) = part else { return vec![map] };
         let total = Stmt::update(Target::Element(to), reduction, part, true);
         vec![Stmt::set(part, identity), map, Stmt::when(runs, vec![total])]
     }
 }
 
-fn as_update(stmt: &Stmt) -> Option<(&Element, Reduction, Expr)> {
-    let (to, reduction, term) = match stmt {
-        Stmt::Update(Update { to: Target::Element(to), combine: Combine::Known(reduction), value, .. }) => {
-            (to, *reduction, value.clone())
-        }
-        Stmt::Assign(Target::Element(to), Expr::Binary(op, a, b)) => {
-            let is_own = |side: &Expr| matches!(side, Expr::Load(element) if element == to);
-            match op {
-                BinaryOp::Add if is_own(b) => (to, Reduction::Sum, (**a).clone()),
-                _ if !is_own(a) => return None,
-                BinaryOp::Sub => (to, Reduction::Sum, Expr::unary(UnaryOp::Neg, (**b).clone())),
-                _ => (to, Reduction::of(*op)?, (**b).clone()),
-            }
-        }
-        _ => return None,
-    };
+fn as_sum(stmt: &Stmt) -> Option<(&Element, Reduction, Expr)> {
+    let (Target::Element(to), reduction, term) = as_update(stmt)? else { return None };
     let may_overflow_in_parts = reduction == Reduction::Product && to.buffer.ty.is_inexact();
     to.buffer.ty.scalar().filter(|ty| ty.bytes() >= 4 && !may_overflow_in_parts).map(|_| (to, reduction, term))
 }

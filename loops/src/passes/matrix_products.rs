@@ -1,20 +1,30 @@
 //! Folds into a matrix product the maps that copy, transpose or scale its operands, and the map that takes its result.
 //!
+//! ```text
+//! map i, k: t[i, k] = 2 * A[i, k]    =>    C = Gemm(2, 0) of A, B
+//! C = Gemm(1, 0) of t, B
+//! ```
+//!
 //! A library reads nothing that it multiplies by zero, and the unscaled product can overflow where the scaled one does
 //! not. So unless a factor is of moderate size, the original statements run instead.
 
-use super::Context;
 use crate::analysis::{Effects, Memory, Placement, Uses, offset_from};
 use crate::edit::each_list;
 use crate::ir::{
     BinaryOp, BufferId, BufferKind, Call, CallKind, Element, Expr, Function, Map, Program, Side, Slab, SlabAxis, Stmt,
     Target, UnaryOp,
 };
+use crate::{Context, Pass, Rewrite};
 use offlow_core::Scalar;
 use offlow_core::expr::Float;
 
+pub const COPIES: Pass =
+    Pass { name: "fold-copies", run: |program, context| fold_into_products(program, context, false) };
+pub const FACTORS: Pass =
+    Pass { name: "fold-factors", run: |program, context| fold_into_products(program, context, !context.strict_fp) };
+
 /// Without `scales`, only copies are folded.
-pub fn fold_into_products(program: &mut Program, context: &mut Context, scales: bool) {
+fn fold_into_products(program: &mut Program, context: &mut Context, scales: bool) {
     let uses = Uses::of(program, &program.body);
     each_list(program, &mut |program, _, list| {
         let mut position = 0;
@@ -33,11 +43,7 @@ pub fn fold_into_products(program: &mut Program, context: &mut Context, scales: 
                 folding.result(position);
                 let Folding { call, parts, factors, .. } = folding;
                 if parts.len() > 1 {
-                    context.notes.push(format!(
-                        "product {} takes in {} of the maps around it",
-                        call.origin.label(),
-                        parts.len() - 1
-                    ));
+                    context.remark(&call.origin, Rewrite::FoldedIntoProduct(parts.len() - 1));
                     position = replace(list, call, parts, factors);
                 }
             }

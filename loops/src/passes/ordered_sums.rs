@@ -1,12 +1,21 @@
 //! Makes floating-point reductions run in the order of their axes: an axis along which updates meet becomes a loop.
 //!
-//! Products always keep their order, because a part of one can overflow where the running product does not.
+//! ```text
+//! map i, k                            map i
+//!     atomic y[i] *= A[i, k]    =>        for k: atomic y[i] *= A[i, k]
+//! ```
+//!
+//! Sums do so only with `strict_fp`. Products always do, because a part of one can overflow where the running product
+//! does not.
 
+use crate::Pass;
 use crate::analysis::{Footprint, Memory, Mode};
 use crate::edit::{each_list, nest_of_loops, reduced_vars};
 use crate::ir::{Axis, Program, Reduction, Stmt};
 
-pub fn order_sums(program: &mut Program, strict_fp: bool) {
+pub const PASS: Pass = Pass { name: "order-sums", run: |program, context| order_sums(program, context.strict_fp) };
+
+fn order_sums(program: &mut Program, strict_fp: bool) {
     let must_keep_order =
         |mode: Mode| mode == Mode::Update(Some(Reduction::Product)) || (strict_fp && matches!(mode, Mode::Update(_)));
     each_list(program, &mut |program, _, list| {

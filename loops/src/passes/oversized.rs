@@ -1,27 +1,37 @@
 //! Cuts a kernel that is over the size budget into several, because a compiler's time grows faster than its input.
 //!
+//! ```text
+//! map i                    map i: s[i] = f(x[i])
+//!     s = f(x[i])    =>    map i: y[i] = g(s[i])
+//!     y[i] = g(s)
+//! ```
+//!
 //! Cuts go between the outermost statements of the map's body. A variable that is needed across one passes through a
 //! temporary with an element for each iteration. No cut goes across a jump, an alias or a private buffer.
 
-use super::Context;
 use crate::analysis::{Effects, Memory, size};
-use crate::edit::{each_list, fresh_like, instance};
+use crate::edit::{each_list, instance};
 use crate::ir::{Axis, Buffer, Element, Expr, Map, Program, Side, Stmt};
+use crate::{Context, Pass, Rewrite};
 use std::collections::{BTreeMap, BTreeSet};
 use std::slice::from_ref;
 
+/// NVRTC takes a few seconds for a kernel of this size.
 pub const BUDGET: usize = 20_000;
+/// So that the small programs of tests are cut too.
 const FORCED_BUDGET: usize = 16;
 
-pub fn cut_oversized_kernels(program: &mut Program, context: &mut Context) {
-    let budget = if context.options.strategy.split { FORCED_BUDGET } else { BUDGET };
+pub const PASS: Pass = Pass { name: "cut-oversized", run: cut_oversized_kernels };
+
+fn cut_oversized_kernels(program: &mut Program, context: &mut Context) {
+    let budget = if context.strategy.split { FORCED_BUDGET } else { BUDGET };
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
             match stmt {
                 Stmt::Map(map) if !site.in_map && map.side == Side::Device && size(&map.body) > budget => {
-                    let label = map.origin.label().to_owned();
+                    let origin = map.origin.clone();
                     let kernels = cut(program, map, budget, list);
-                    context.notes.push(format!("map {label} is over the size budget; kernels made of it: {kernels}"));
+                    context.remark(&origin, Rewrite::CutIntoKernels(kernels));
                 }
                 _ => list.push(stmt),
             }
@@ -68,7 +78,7 @@ fn cut(program: &mut Program, map: Map, budget: usize, list: &mut Vec<Stmt>) -> 
 
 fn own_map(program: &mut Program, map: &Map, body: &[Stmt]) -> Stmt {
     let axes: Vec<_> =
-        map.axes.iter().map(|axis| Axis { var: fresh_like(program, axis.var), ..axis.clone() }).collect();
+        map.axes.iter().map(|axis| Axis { var: program.add_var_like(axis.var), ..axis.clone() }).collect();
     let body = instance(program, body, map.axes.iter().zip(&axes).map(|(old, new)| (old.var, new.var.into())));
     Stmt::Map(map.with(axes, body))
 }

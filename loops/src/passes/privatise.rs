@@ -1,18 +1,27 @@
 //! Gives each iteration of a map its own part of a temporary that nothing else uses, without the map's dimensions.
 //!
+//! ```text
+//! declare t[N, 4]                       map i
+//! map i                                     declare t[4]
+//!     for k: t[i, k] = A[i, k]    =>        for k: t[k] = A[i, k]
+//!     y[i] = t[i, at[i]]                    y[i] = t[at[i]]
+//! ```
+//!
 //! Needs the temporary to be declared in the same list as the map, or each iteration to assign its element first: no
 //! value may come from an earlier run of the map.
 
-use super::Context;
 use crate::analysis::{Footprint, Memory, Uses};
 use crate::edit::{each_list, edit_elements};
 use crate::ir::{Buffer, BufferId, BufferKind, Expr, Map, Program, Stmt, Target};
+use crate::{Context, Pass};
 use std::slice::from_ref;
 
 /// What a thread or a block can keep near at hand.
 const MOST_BYTES: i64 = 40 << 10;
 
-pub fn privatise_temporaries(program: &mut Program, context: &mut Context) {
+pub const PASS: Pass = Pass { name: "privatise", run: privatise_temporaries };
+
+fn privatise_temporaries(program: &mut Program, context: &mut Context) {
     let uses = Uses::of(program, &program.body);
     each_list(program, &mut |program, _, list| {
         // A jump back to a label could bring values from an earlier run.
@@ -34,7 +43,7 @@ pub fn privatise_temporaries(program: &mut Program, context: &mut Context) {
             };
             let candidates: Vec<_> = footprint.shared_writes().filter_map(candidate).collect();
             for (buffer, dropped) in candidates {
-                context.has_changed |= move_inside(program, map, buffer, &dropped);
+                context.note_progress(move_inside(program, map, buffer, &dropped));
             }
         }
     });

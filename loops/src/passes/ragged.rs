@@ -1,27 +1,36 @@
 //! Flattens a map over a few wide blocks, each of which first works out its own bounds for the maps inside it.
 //!
+//! ```text
+//! map b                                   map b, lane in 0..width
+//!     n = count[b]                  =>        n = count[b]
+//!     map i in 0..n: A[b, i] = 0              for i in lane..n step width: A[b, i] = 0
+//! ```
+//!
 //! Weather codes are written so. With one thread block for each of them, most of the card would be idle. Afterwards
 //! each inner map is a kernel over all blocks and the full width of its arrays, and every thread works out the bounds.
 
-use super::Context;
 use super::distribute::{distribute, is_ours_to_split, is_possible};
-use crate::analysis::{Cost, Effects, Memory, accesses, has_map, offset_from};
-use crate::edit::{Site, each_list, fresh_like, instance, nest_of_loops, reduced_vars, rewrite, walk_mut};
+use crate::analysis::{Effects, Memory, accesses, has_map, offset_from};
+use crate::edit::{Site, each_list, instance, nest_of_loops, reduced_vars, walk_mut};
 use crate::ir::{Axis, Buffer, Element, Expr, Map, Program, Side, Stmt, Target, UnaryOp, Var};
+use crate::schedule::stage_in_elements;
+use crate::{Context, Pass, Rewrite};
 use std::slice::from_ref;
 
-/// With this many blocks the card is full as it is, and each block keeps its data in one cache.
-const ENOUGH_BLOCKS: f64 = 16.0 * Cost::MULTIPROCESSORS;
+/// With this many blocks for each multiprocessor the card is full as it is, and each block keeps its data in one cache.
+const ENOUGH_BLOCKS: f64 = 16.0;
 /// A narrower block does not fill two warps.
 const LEAST_WIDTH: f64 = 64.0;
 
-pub fn flatten_ragged_blocks(program: &mut Program, context: &mut Context) {
-    let is_forced = context.options.strategy.split;
+pub const PASS: Pass = Pass { name: "spread-blocks", run: flatten_ragged_blocks };
+
+fn flatten_ragged_blocks(program: &mut Program, context: &mut Context) {
+    let is_forced = context.strategy.split;
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
             match &stmt {
                 Stmt::Map(map) if let Some(flat) = flattened(program, site, map, is_forced) => {
-                    context.notes.push(format!("the blocks of map {} are spread over all threads", map.origin.label()));
+                    context.remark(&map.origin, Rewrite::Spread);
                     distribute(program, flat, list);
                 }
                 _ => list.push(stmt),
@@ -39,7 +48,7 @@ fn flattened(program: &mut Program, site: &Site, map: &Map, is_forced: bool) -> 
         let dimension = || dimension_walked(program, &map.body, axis.var, &|_| true);
         site.scope.typical(&axis.extent()).or_else(|| site.scope.typical(&dimension()?)).unwrap_or(1.0)
     };
-    if !is_forced && map.axes.iter().map(blocks).product::<f64>() >= ENOUGH_BLOCKS {
+    if !is_forced && map.axes.iter().map(blocks).product::<f64>() >= program.machine.times(ENOUGH_BLOCKS) {
         return None;
     }
     let mut body = map.body.clone();
@@ -52,7 +61,7 @@ fn flattened(program: &mut Program, site: &Site, map: &Map, is_forced: bool) -> 
         whole,
         levels: vec![],
         parts: vec![],
-        spoilt: vec![],
+        confined: vec![],
         has_ragged_map: false,
         is_forced,
     };
@@ -82,18 +91,11 @@ fn keep_reductions_in_memory(program: &mut Program, body: &mut Vec<Stmt>) {
     for var in reduced {
         let buffer = program.add_buffer(var.ty, Buffer::temporary(program.var_name(var).clone(), vec![], Side::Device));
         let element = Element { buffer, indices: vec![] };
-        rewrite(body, &mut |expr| {
-            if *expr == Expr::Var(var) {
-                *expr = Expr::Load(element.clone());
-            }
-        });
         walk_mut(body, &mut |stmt| match stmt {
-            Stmt::Assign(to, _) if *to == Target::Var(var) => *to = Target::Element(element.clone()),
-            Stmt::Update(update) if update.to == Target::Var(var) => {
-                (update.to, update.atomic) = (Target::Element(element.clone()), true);
-            }
+            Stmt::Update(update) if update.to == Target::Var(var) => update.atomic = true,
             _ => {}
         });
+        stage_in_elements(body, &|other| (other == var).then(|| element.clone()));
         body.insert(0, Stmt::Declare(buffer));
     }
 }
@@ -123,7 +125,7 @@ struct Splitter<'a> {
     levels: Vec<Level>,
     parts: Vec<Stmt>,
     /// The variables whose values belong to one part, and are lost to the others.
-    spoilt: Vec<Memory>,
+    confined: Vec<Memory>,
     has_ragged_map: bool,
     is_forced: bool,
 }
@@ -132,22 +134,22 @@ impl Splitter<'_> {
     /// Returns the statements that were repeated, or `None` if the list cannot be split.
     fn split(&mut self, condition: Expr, body: &[Stmt]) -> Option<Vec<Stmt>> {
         self.levels.push(Level { condition, repeated: vec![] });
-        let mut stretch = vec![];
+        let mut run = vec![];
         for stmt in body {
             let effects = Effects::of_one(self.program, stmt);
-            if effects.jumps || self.spoilt.iter().any(|memory| effects.touches(*memory)) {
+            if effects.jumps || self.confined.iter().any(|memory| effects.touches(*memory)) {
                 return None;
             }
-            let earlier = Effects::of(self.program, &stretch);
+            let earlier = Effects::of(self.program, &run);
             let stands_alone = has_map(from_ref(stmt)) || stmt.declared().is_some();
             if !stands_alone
                 && (!self.is_repeatable(&effects) || variables(&earlier).any(|memory| effects.touches(memory)))
             {
-                stretch.push(stmt.clone());
+                run.push(stmt.clone());
                 continue;
             }
-            self.close(std::mem::take(&mut stretch));
-            if self.spoilt.iter().any(|memory| effects.touches(*memory)) {
+            self.close(std::mem::take(&mut run));
+            if self.confined.iter().any(|memory| effects.touches(*memory)) {
                 return None;
             }
             let repeated = match stmt {
@@ -170,7 +172,7 @@ impl Splitter<'_> {
             };
             self.levels.last_mut()?.repeated.push(repeated);
         }
-        self.close(stretch);
+        self.close(run);
         Some(self.levels.pop()?.repeated)
     }
 
@@ -189,10 +191,10 @@ impl Splitter<'_> {
         instance(self.program, &self.levels.iter().rev().fold(body, around), [])
     }
 
-    fn close(&mut self, stretch: Vec<Stmt>) {
-        if !stretch.is_empty() {
-            self.spoilt.extend(variables(&Effects::of(self.program, &stretch)));
-            let part = self.in_context(stretch);
+    fn close(&mut self, run: Vec<Stmt>) {
+        if !run.is_empty() {
+            self.confined.extend(variables(&Effects::of(self.program, &run)));
+            let part = self.in_context(run);
             self.parts.extend(part);
         }
     }
@@ -219,7 +221,7 @@ impl Splitter<'_> {
             }
             // The width is only an estimate, so a thread goes round again if the bounds are further apart.
             let (width, [lane, round]) =
-                (width.at_least(1).simplified(), [(); 2].map(|()| fresh_like(self.program, axis.var)));
+                (width.at_least(1).simplified(), [(); 2].map(|()| self.program.add_var_like(axis.var)));
             let first = axis.start.clone() + Expr::from(lane);
             let rounds = Axis::upto(round, (axis.end.clone() - first.clone()).ceil_div(width.clone()));
             body.insert(0, Stmt::set(axis.var, first + Expr::from(round) * width.clone()));

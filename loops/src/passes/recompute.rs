@@ -1,25 +1,35 @@
 //! Computes the elements of a temporary where they are read, when that costs less than storing them.
 //!
+//! ```text
+//! map i: d[i] = x[i + 1] - x[i]    =>    map i: y[i] = (x[i + 1] - x[i]) - (x[i] - x[i - 1])
+//! map i: y[i] = d[i] - d[i - 1]
+//! ```
+//!
 //! Needs a map that stores each element once, from inputs that do not change before the last reader. The store stays,
 //! for dead-code removal to take.
 
-use super::Context;
 use super::dead_code::remove_dead_code;
 use super::forward::forward;
 use super::fuse::MOST_SIZE;
 use crate::analysis::{Cost, Effects, Memory, Placement, Scope, Uses, accesses, any, size};
 use crate::edit::{Site, each_list, instance};
-use crate::ir::{BinaryOp, BufferId, BufferKind, Element, Expr, Map, Program, Side, Stmt, Target, Var};
+use crate::ir::{BufferId, BufferKind, Element, Expr, Map, Program, Side, Stmt, Target, Var};
+use crate::{Context, Pass};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Which {
+enum Which {
     /// Only elements that are copies of others, or constants.
     Copies,
     All,
 }
 
-pub fn recompute_temporaries(program: &mut Program, context: &mut Context, which: Which) {
+pub const COPIES: Pass =
+    Pass { name: "recompute-copies", run: |program, context| recompute_temporaries(program, context, Which::Copies) };
+pub const ALL: Pass =
+    Pass { name: "recompute", run: |program, context| recompute_temporaries(program, context, Which::All) };
+
+fn recompute_temporaries(program: &mut Program, context: &mut Context, which: Which) {
     let uses = Uses::of(program, &program.body);
     each_list(program, &mut |program, site, list| {
         if !list.iter().any(|stmt| matches!(stmt, Stmt::Map(_))) {
@@ -62,7 +72,7 @@ pub fn recompute_temporaries(program: &mut Program, context: &mut Context, which
                         .for_each(|memory| _ = readers_of.entry(*memory).or_default().insert(reader));
                     list[reader] = stmt.remove(0);
                 }
-                context.has_changed = true;
+                context.note_progress(true);
             }
         }
     });
@@ -99,7 +109,7 @@ fn recipes(program: &mut Program, uses: &Uses, map: &Map, which: Which) -> Vec<R
         }
         let placement = Placement::of(program, &whole, &map.axes, to)?;
         let value = program.add_var(program[to.buffer].name.clone(), stored.ty());
-        let body = slice(program, &map.body[..position], value, stored);
+        let body = slice(program, &map.body[..position], value, (to, stored));
         let effects = Effects::of(program, &body);
         let is_foreign = |memory: &Memory| {
             !effects.writes.contains(memory) && !map.axes.iter().any(|axis| *memory == Memory::Var(axis.var))
@@ -119,7 +129,7 @@ fn recipes(program: &mut Program, uses: &Uses, map: &Map, which: Which) -> Vec<R
 }
 
 /// The part of `before` that `value = stored` needs.
-fn slice(program: &Program, before: &[Stmt], value: Var, stored: &Expr) -> Vec<Stmt> {
+fn slice(program: &Program, before: &[Stmt], value: Var, (to, stored): (&Element, &Expr)) -> Vec<Stmt> {
     fn drop_effects(list: &mut Vec<Stmt>, reduced: &[Var]) {
         list.retain(|stmt| match stmt {
             Stmt::Assign(to, _) | Stmt::Update(crate::ir::Update { to, .. }) => {
@@ -131,7 +141,8 @@ fn slice(program: &Program, before: &[Stmt], value: Var, stored: &Expr) -> Vec<S
     }
     let mut body = before.to_vec();
     drop_effects(&mut body, &crate::edit::reduced_vars(before).iter().map(|(var, _)| *var).collect::<Vec<_>>());
-    body.push(Stmt::Effect(stored.clone()));
+    // The store keeps alive what it needs.
+    body.push(Stmt::store(Element { buffer: to.buffer, indices: vec![] }, stored.clone()));
     remove_dead_code(program, &mut body);
     body.pop();
     body.push(Stmt::set(value, stored.clone()));
@@ -172,22 +183,25 @@ impl Recipe {
             inputs
                 .iter()
                 .filter(|input| !skip.reads.contains(&Memory::Buffer(**input)))
-                .map(|input| Cost::traffic(*input))
+                .map(|input| Cost::traffic(program, *input))
                 .sum()
         };
-        let mut stored = points * Cost::traffic(self.buffer);
+        let mut stored = points * Cost::traffic(program, self.buffer);
         if self.is_whole_map {
             stored += points * (once.total() + input_traffic(&Effects::default()));
-            stored += if site.in_map { 0.0 } else { Cost::MICROSECOND / 8.0 };
+            stored += if site.in_map { 0.0 } else { program.machine.microsecond() / 8.0 };
         }
         let (mut recomputed, mut count) = (0.0, 0);
         for &position in readers {
             let mut reads = Reads::default();
             let side = if site.in_map { self.map.side } else { Side::Host };
             self.survey(program, &site.scope, &later[position], side, 1.0, &mut reads)?;
-            let gathers =
-                if reads.is_gathered { (once.accesses - 1.0).max(0.0) * Cost::traffic(self.buffer) } else { 0.0 };
-            stored += reads.runs * Cost::ACCESS + reads.runs.min(points) * Cost::traffic(self.buffer);
+            let gathers = if reads.is_gathered {
+                (once.accesses - 1.0).max(0.0) * Cost::traffic(program, self.buffer)
+            } else {
+                0.0
+            };
+            stored += reads.runs * Cost::ACCESS + reads.runs.min(points) * Cost::traffic(program, self.buffer);
             recomputed +=
                 reads.runs * (once.total() + gathers) + reads.runs.min(points) * input_traffic(&effects[position]);
             count += reads.count;
@@ -252,7 +266,7 @@ impl Recipe {
         {
             found.push((element, is_lazy));
         }
-        let is_conditional = matches!(expr, Expr::Select(..) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..));
+        let is_conditional = expr.is_conditional();
         for (position, child) in expr.children().into_iter().enumerate() {
             self.find(child, is_lazy || (is_conditional && position > 0), found);
         }
@@ -265,7 +279,7 @@ impl Recipe {
                 expr.rewrite(&mut |part| {
                     let Expr::Load(element) = part else { return };
                     if element.buffer == self.buffer {
-                        let value = crate::edit::fresh_like(program, self.value);
+                        let value = program.add_var_like(self.value);
                         let values =
                             self.placement.axes_at(&element.indices).into_iter().chain([(self.value, value.into())]);
                         list.extend(instance(program, &self.map.body, values));

@@ -1,12 +1,27 @@
 //! Keeps in a variable an element that a loop inside a map assigns in every iteration, and stores it once at the end.
+//!
+//! ```text
+//! map i                                            map i
+//!     for k: y[i] = y[i] * y[i] + A[i, k]    =>        y_value = y[i]
+//!                                                      for k: y_value = y_value * y_value + A[i, k]
+//!                                                      y[i] = y_value
+//! ```
+//!
+//! Needs needless atomics cleared.
 
-use crate::analysis::{Footprint, Memory, escapes, has_map};
-use crate::edit::{rewrite, walk_mut};
+use crate::Pass;
+use crate::analysis::{Footprint, Memory, as_update, escapes, has_map};
+use crate::edit::{on_body, walk_mut};
 use crate::ir::{BinaryOp, Element, Expr, Program, Reduction, Stmt, Target, Update, Var};
+use crate::schedule::stage_in_variables;
 use std::slice::from_ref;
 
-/// Needs needless atomics cleared.
-pub fn keep_in_registers(program: &mut Program, list: &mut Vec<Stmt>, in_map: bool) {
+pub const PASS: Pass = Pass {
+    name: "registers",
+    run: |program, _| on_body(program, |program, body| keep_in_registers(program, body, false)),
+};
+
+fn keep_in_registers(program: &mut Program, list: &mut Vec<Stmt>, in_map: bool) {
     for mut stmt in std::mem::take(list) {
         let (elements, runs) = if in_map { carried(program, &stmt) } else { (vec![], Expr::bool(true)) };
         let (mut loads, mut stores) = (vec![], vec![]);
@@ -61,23 +76,15 @@ fn carried(program: &Program, stmt: &Stmt) -> (Vec<Element>, Expr) {
 
 fn replace(stmt: &mut Stmt, element: &Element, var: Var) {
     let body = std::slice::from_mut(stmt);
-    rewrite(body, &mut |expr| {
-        if matches!(expr, Expr::Load(read) if read == element) {
-            *expr = var.into();
-        }
-    });
+    stage_in_variables(body, &mut |other, _| (other == element).then_some(var));
+    // As an update, a sum shows the planners that its trips may change places.
     walk_mut(body, &mut |stmt| {
-        if let Stmt::Assign(to, _) | Stmt::Update(Update { to, .. }) = stmt
-            && matches!(to, Target::Element(written) if written == element)
+        if let (Stmt::Assign(..), Some((to, Reduction::Sum, term))) = (&*stmt, as_update(stmt))
+            && *to == Target::Var(var)
+            && matches!(stmt.exprs()[0], Expr::Binary(BinaryOp::Add, before, _) if **before == var.into())
+            && !term.uses(var)
         {
-            *to = Target::Var(var);
-        }
-        if let Stmt::Assign(Target::Var(to), Expr::Binary(BinaryOp::Add, before, more)) = stmt
-            && *to == var
-            && **before == var.into()
-            && !more.uses(var)
-        {
-            *stmt = Stmt::update(Target::Var(var), Reduction::Sum, (**more).clone(), false);
+            *stmt = Stmt::update(Target::Var(var), Reduction::Sum, term, false);
         }
     });
 }

@@ -1,21 +1,33 @@
 //! Takes a host loop that only steers small kernels into one kernel, with the scalars that it steers by.
 //!
+//! ```text
+//! for t                                          map
+//!     map i: v[i] = u[i - 1] * u[i + 1]    =>        for t
+//!     map i: u[i] = v[i]                                 map i: v[i] = u[i - 1] * u[i + 1]
+//!                                                        map i: u[i] = v[i]
+//! ```
+//!
 //! The host's scalars become variables of the kernel. Those that are needed afterwards come back once, at the end.
 
-use super::Context;
 use crate::analysis::{Cost, Effects, Memory, Scope, Uses, size};
-use crate::edit::{fresh_like, rewrite, substitute, walk_mut};
+use crate::edit::{substitute, walk_mut};
 use crate::ir::{
     Buffer, BufferId, BufferKind, Element, Expr, Map, Origin, Parameter, Program, Side, Slab, Stmt, Target, Update, Var,
 };
 use crate::reduction::is_shareable;
+use crate::schedule::stage_in_variables;
+use crate::{Context, Pass, Rewrite};
 use std::collections::{BTreeMap, HashMap};
 use std::slice::from_ref;
 
 /// Above this much work in an average map, launches no longer matter, and kernels of their own are laid out better.
-const MOST_WORK: f64 = 5.0 * Cost::MICROSECOND;
+const MOST_MICROSECONDS: f64 = 5.0;
+/// Fewer launches cost less than bringing the scalars back.
+const FEWEST_LAUNCHES: f64 = 8.0;
 
-pub fn keep_loops_on_device(program: &mut Program, context: &mut Context) {
+pub const PASS: Pass = Pass { name: "keep-resident", run: keep_loops_on_device };
+
+fn keep_loops_on_device(program: &mut Program, context: &mut Context) {
     let mut body = std::mem::take(&mut program.body);
     let uses = Uses::of(program, &body);
     Resident { program, context, uses }.list(&Scope::default(), &mut body, false);
@@ -61,8 +73,7 @@ impl Resident<'_> {
     fn can_move(&self, stmt: &Stmt) -> bool {
         let is_foreign = |part: &Expr| match part {
             Expr::Load(element) => !self.is_host_scalar(element.buffer),
-            Expr::Address(_) | Expr::Intrinsic(..) => true,
-            _ => false,
+            _ => part.is_opaque(),
         };
         let is_single = |slab: &Slab| slab.axes.iter().all(|axis| axis.extent.is_number(1));
         let is_scalar = |to: &Target| match to {
@@ -95,8 +106,10 @@ impl Resident<'_> {
     fn pays(&self, scope: &Scope, stmt: &Stmt) -> bool {
         let launches = launches(scope, stmt);
         let work = Cost::of(self.program, scope, from_ref(stmt)).total();
-        let pays = launches >= 8.0 && work <= launches * MOST_WORK && size(from_ref(stmt)) <= super::oversized::BUDGET;
-        launches > 0.0 && self.context.options.strategy.resident.unwrap_or(pays) && self.has_known_buffers(stmt)
+        let pays = launches >= FEWEST_LAUNCHES
+            && work <= launches * MOST_MICROSECONDS * self.program.machine.microsecond()
+            && size(from_ref(stmt)) <= super::oversized::BUDGET;
+        launches > 0.0 && self.context.strategy.resident.unwrap_or(pays) && self.has_known_buffers(stmt)
     }
 
     /// The host reserves the loop's buffers ahead of it, so their sizes may follow its counters but not its scalars.
@@ -110,32 +123,34 @@ impl Resident<'_> {
 
     fn move_to_device(&mut self, stmt: Stmt, is_repeated: bool, host: &mut Vec<Stmt>) {
         let (inside, effects) = (Uses::of(self.program, from_ref(&stmt)), Effects::of_one(self.program, &stmt));
-        let mut kernel =
-            Map { axes: vec![], body: vec![], side: Side::Device, origin: Origin::default(), block_size: None };
+        let mut kernel = Map::new(vec![], vec![], Side::Device, Origin::default());
         stmt.walk(&mut |inner| match inner {
             Stmt::For(repeated) if kernel.origin.elements.is_empty() => kernel.origin.add(&repeated.origin),
             Stmt::Map(map) => kernel.origin.add(&map.origin),
             _ => {}
         });
-        self.context.notes.push(format!("the loop around {} stays on the device", kernel.origin.label()));
+        self.context.remark(&kernel.origin, Rewrite::Resident);
         let (mut scalars, mut renamed, mut results) = (BTreeMap::new(), HashMap::new(), vec![]);
         for &memory in effects.reads.union(&effects.writes) {
             let (is_written, is_confined) = (effects.writes.contains(&memory), self.uses.are_all_in(&inside, memory));
             let (original, own) = match memory {
                 Memory::Var(var) if is_written && (!is_confined || self.is_parameter(var)) => {
-                    let own = fresh_like(self.program, var);
+                    let own = self.program.add_var_like(var);
+                    // Its value from before the loop is passed, whether or not it has one.
+                    self.program.allow_unset(var);
                     renamed.insert(var, own.into());
                     kernel.body.push(Stmt::set(own, var));
                     (Target::Var(var), own)
                 }
                 Memory::Buffer(buffer) if self.is_host_scalar(buffer) => {
                     let own = self.program.add_var(self.program[buffer].name.clone(), buffer.ty);
+                    self.program.allow_unset(own);
                     scalars.insert(buffer, own);
                     if is_confined && self.program[buffer].kind == BufferKind::Temporary {
                         continue;
                     }
                     let element = Element { buffer, indices: vec![0.into(); self.program[buffer].shape.len()] };
-                    let passed = fresh_like(self.program, own);
+                    let passed = self.program.add_var_like(own);
                     host.push(Stmt::set(passed, Expr::Load(element.clone())));
                     kernel.body.push(Stmt::set(own, passed));
                     (Target::Element(element), own)
@@ -181,28 +196,14 @@ fn launches(scope: &Scope, stmt: &Stmt) -> f64 {
 }
 
 fn as_variables(body: &mut [Stmt], scalars: &BTreeMap<BufferId, Var>) {
-    walk_mut(body, &mut |stmt| {
-        match stmt {
-            Stmt::Transfer(from, to) => *stmt = Stmt::store(to.origin.clone(), Expr::Load(from.origin.clone())),
-            Stmt::Declare(buffer) => {
-                if let Some((var, ty)) = scalars.get(buffer).zip(buffer.ty.scalar()) {
-                    *stmt = Stmt::set(*var, Expr::number(0, ty));
-                }
+    walk_mut(body, &mut |stmt| match stmt {
+        Stmt::Transfer(from, to) => *stmt = Stmt::store(to.origin.clone(), Expr::Load(from.origin.clone())),
+        Stmt::Declare(buffer) => {
+            if let Some((var, ty)) = scalars.get(buffer).zip(buffer.ty.scalar()) {
+                *stmt = Stmt::set(*var, Expr::number(0, ty));
             }
-            _ => {}
         }
-        if let Stmt::Assign(to, _) | Stmt::Update(Update { to, .. }) = stmt
-            && let Target::Element(element) = to
-            && let Some(var) = scalars.get(&element.buffer)
-        {
-            *to = Target::Var(*var);
-        }
+        _ => {}
     });
-    rewrite(body, &mut |expr| {
-        if let Expr::Load(element) = expr
-            && let Some(var) = scalars.get(&element.buffer)
-        {
-            *expr = (*var).into();
-        }
-    });
+    stage_in_variables(body, &mut |element, _| scalars.get(&element.buffer).copied());
 }

@@ -1,15 +1,25 @@
 //! Turns temporaries of one element into variables.
 //!
+//! ```text
+//! declare s[1]                s = x[i]
+//! s[0] = x[i]           =>    y[i] = s * s
+//! y[i] = s[0] * s[0]
+//! ```
+//!
 //! Needs their address not to be taken. A map further in than the declaration may read the element or reduce into it,
 //! but not both, and may not assign it.
 
-use crate::analysis::{Memory, Mode, accesses, own_accesses, walk};
-use crate::edit::{rewrite, walk_mut};
-use crate::ir::{BufferId, BufferKind, Expr, Program, Side, Stmt, Target, Update};
+use crate::Pass;
+use crate::analysis::{Memory, Mode, accesses, incoming_variables, own_accesses, walk};
+use crate::edit::walk_mut;
+use crate::ir::{BufferId, BufferKind, Expr, Program, Side, Stmt};
+use crate::schedule::stage_in_variables;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::slice::from_ref;
 
-pub fn promote_scalars(program: &mut Program) {
+pub const PASS: Pass = Pass { name: "promote-scalars", run: |program, _| promote_scalars(program) };
+
+fn promote_scalars(program: &mut Program) {
     let mut body = std::mem::take(&mut program.body);
     let mut candidates = BTreeSet::new();
     survey(program, &body, false, &mut candidates);
@@ -27,21 +37,8 @@ pub fn promote_scalars(program: &mut Program) {
         .into_iter()
         .map(|buffer| (buffer, program.add_var(program[buffer].name.clone(), buffer.ty)))
         .collect();
-    rewrite(&mut body, &mut |expr| {
-        if let Expr::Load(element) = expr
-            && let Some(var) = vars.get(&element.buffer)
-        {
-            *expr = Expr::Var(*var);
-        }
-    });
+    stage_in_variables(&mut body, &mut |element, _| vars.get(&element.buffer).copied());
     walk_mut(&mut body, &mut |stmt| match stmt {
-        Stmt::Assign(to, _) | Stmt::Update(Update { to, .. }) => {
-            if let Target::Element(element) = to
-                && let Some(var) = vars.get(&element.buffer)
-            {
-                *to = Target::Var(*var);
-            }
-        }
         // Without an assignment, the variable would belong to the code outside.
         Stmt::Declare(buffer) if !assigned.contains(buffer) => {
             if let Some((var, ty)) = vars.get(buffer).zip(buffer.ty.scalar()) {
@@ -50,6 +47,10 @@ pub fn promote_scalars(program: &mut Program) {
         }
         _ => {}
     });
+    if !vars.is_empty() {
+        let incoming = incoming_variables(program, &body);
+        vars.values().filter(|var| incoming.contains(var)).for_each(|var| program.allow_unset(*var));
+    }
     program.body = body;
 }
 

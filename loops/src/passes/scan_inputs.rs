@@ -1,10 +1,18 @@
 //! Computes the values of a scan in place where they are scanned, and not in a map just before it.
+//!
+//! ```text
+//! map i: y[i] = 2 * x[i]      =>    scan i: y[i] = sum of 2 * x[i]
+//! scan i: y[i] = sum of y[i]
+//! ```
 
+use crate::Pass;
 use crate::analysis::{Effects, Memory, Placement, Scope};
 use crate::edit::{each_list, instance};
 use crate::ir::{Expr, Map, Program, Scan, Stmt, Target};
 
-pub fn fuse_scan_inputs(program: &mut Program) {
+pub const PASS: Pass = Pass { name: "scan-inputs", run: |program, _| fuse_scan_inputs(program) };
+
+fn fuse_scan_inputs(program: &mut Program) {
     each_list(program, &mut |program, _, list| {
         for mut stmt in std::mem::take(list) {
             if let (Some(Stmt::Map(map)), Stmt::Scan(scan)) = (list.last(), &mut stmt)

@@ -1,12 +1,27 @@
-//! Moves a value that is used once into the statement that uses it, and turns a branch between two values into a
-//! choice. Guarantees whole expressions for passes that match them, and code that reads like the user's.
+//! Moves a value that is used once into the statement that uses it, and turns a branch between two values into a choice.
+//!
+//! ```text
+//! s = 2 * x[i]    =>    y[i] = 2 * x[i] + 1
+//! y[i] = s + 1
+//! ```
+//!
+//! Guarantees whole expressions for passes that match them, and code that reads like the user's.
 
+use crate::Pass;
 use crate::analysis::{Effects, Memory, Uses, size};
-use crate::ir::{BinaryOp, Element, Expr, Program, Side, Stmt, Target, Var};
+use crate::edit::on_body;
+use crate::ir::{Element, Expr, Program, Side, Stmt, Target, Var};
 use std::slice::from_ref;
 
+/// A longer expression is easier to read in parts.
 const MOST_OPERATORS: usize = 40;
+/// Values that wait for their use. It keeps the pass linear.
 const MOST_WAITING: usize = 48;
+
+pub const PASS: Pass = Pass {
+    name: "inline-values",
+    run: |program, _| on_body(program, |program, body| inline_single_uses(program, body)),
+};
 
 pub fn inline_single_uses(program: &Program, body: &mut Vec<Stmt>) {
     let uses = Uses::of(program, body);
@@ -59,7 +74,7 @@ fn substitute(expr: &mut Expr, is_lazy: bool, value_of: &mut impl FnMut(Var, boo
         }
         return;
     }
-    let is_conditional = matches!(expr, Expr::Select(..) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..));
+    let is_conditional = expr.is_conditional();
     for (position, child) in expr.children_mut().into_iter().enumerate() {
         substitute(child, is_lazy || (is_conditional && position > 0), value_of);
     }

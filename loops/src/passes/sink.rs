@@ -1,12 +1,20 @@
 //! Moves a loop inside the map that is its body, where each iteration of the map needs only its own earlier results.
+//!
+//! ```text
+//! for k                                        map i
+//!     map i: A[k, i] = f(A[k - 1, i])    =>        for k: A[k, i] = f(A[k - 1, i])
+//! ```
+//!
 //! A column sweep then costs one launch, and keeps its column near at hand.
 
-use super::Context;
-use crate::analysis::{Cost, Effects, Footprint, Memory, Uses, axes_by_stride, expr_accesses, has_map};
+use crate::analysis::{Effects, Footprint, Memory, Uses, axes_by_stride, expr_accesses, has_map};
 use crate::edit::{Site, each_list};
 use crate::ir::{Axis, For, Map, Program, Side, Stmt, Target};
+use crate::{Context, Pass, Rewrite};
 
-pub fn sink_loops(program: &mut Program, context: &mut Context) {
+pub const PASS: Pass = Pass { name: "sink", run: sink_loops };
+
+fn sink_loops(program: &mut Program, context: &mut Context) {
     let uses = Uses::of(program, &program.body);
     each_list(program, &mut |program, site, list| {
         for stmt in std::mem::take(list) {
@@ -20,8 +28,8 @@ pub fn sink_loops(program: &mut Program, context: &mut Context) {
             };
             let Some(Stmt::Map(mut map)) = repeated.body.pop() else { continue };
             list.extend(repeated.body.extract_if(.., |stmt| stmt.declared().is_some()));
-            context.notes.push(format!("loop {} runs inside map {}", repeated.origin.label(), map.origin.label()));
-            context.has_changed = true;
+            context.remark(&repeated.origin, Rewrite::Sunk(map.origin.clone()));
+            context.note_progress(true);
             map.axes.retain(|axis| !outer.contains(axis));
             let mut lifted = map.with(outer, vec![]);
             repeated.body.extend(if map.axes.is_empty() { map.body } else { vec![Stmt::Map(map)] });
@@ -73,7 +81,7 @@ fn axes_to_lift(program: &Program, site: &Site, uses: &Uses, repeated: &For) -> 
         outer.pop();
     }
     let is_enough =
-        outer.len() == map.axes.len() || site.scope.count(&outer) >= Cost::MULTIPROCESSORS || map.side == Side::Host;
+        outer.len() == map.axes.len() || site.scope.count(&outer) >= program.machine.times(1) || map.side == Side::Host;
     (!outer.is_empty() && is_enough && crate::edit::reduced_vars(&map.body).is_empty()).then_some(outer)
 }
 

@@ -101,7 +101,12 @@ pub struct Gpu {
     pub peak_gb_per_s: f64,
     /// The most threads that it holds at once.
     #[serde(skip)]
-    pub(crate) resident_threads: u32,
+    pub resident_threads: u32,
+    /// Bytes of shared memory in a multiprocessor, and the most that one block may ask for.
+    #[serde(skip)]
+    pub shared_bytes: [u32; 2],
+    #[serde(skip)]
+    pub cache_bytes: u32,
     #[serde(skip)]
     handle: c_int,
 }
@@ -149,6 +154,11 @@ impl Gpu {
             arch: format!("sm_{major}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?),
             multiprocessors,
             resident_threads: multiprocessors * attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+            shared_bytes: [
+                attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+                attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            ],
+            cache_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
             memory_bytes,
             // Data moves on both edges of the clock.
             peak_gb_per_s: 2.0 * f64::from(kilohertz) * f64::from(bus_bytes) / 1e6,

@@ -62,20 +62,27 @@ fn on_the_emulator() {
     sweep(one_of_each_case(2), |fixture| run(fixture, Target::Emulated));
 }
 
+/// Many strategies give the same code for a small graph, and then the cache spares the compile.
+fn with_each_strategy_forced(fixtures: impl Iterator<Item = Fixture>) {
+    sweep(fixtures, |fixture| {
+        let graph = load(fixture)?;
+        let unforced = options(&graph, &fixture.case, Target::Emulated)?;
+        Strategy::FORCED.iter().try_for_each(|strategy| {
+            let options = CompileOptions { strategy: Some(strategy.to_string()), ..unforced.clone() };
+            let outcome = check_compiled(&graph, &fixture.case, &options);
+            outcome.map(drop).map_err(|fault| format!("with {strategy}: {fault}").into())
+        })
+    });
+}
+
 #[test]
-fn on_the_emulator_with_each_strategy_forced() {
-    for (turn, strategy) in Strategy::FORCED.iter().enumerate() {
-        sweep(spread(29, 5 * turn).into_iter().filter(is_small), |fixture| {
-            let graph = load(fixture)?;
-            let options = CompileOptions {
-                strategy: Some(strategy.to_string()),
-                ..options(&graph, &fixture.case, Target::Emulated)?
-            };
-            check_compiled(&graph, &fixture.case, &options)
-                .map(drop)
-                .map_err(|fault| format!("with {strategy}: {fault}").into())
-        });
-    }
+fn every_second_graph_with_each_strategy_forced() {
+    with_each_strategy_forced(all().into_iter().step_by(2));
+}
+
+#[test]
+fn the_other_graphs_with_each_strategy_forced() {
+    with_each_strategy_forced(all().into_iter().skip(1).step_by(2));
 }
 
 #[test]

@@ -3,21 +3,31 @@
 use offlow::{Arguments, Array, Arrays, CompileOptions, Graph, Number, OffloadOptions, Scalar, Target};
 use offlow_core::graph::{LibraryOp, Product};
 use offlow_core::{DataType, Sdfg};
-use offlow_loops::LowerOptions;
+use offlow_kernels::{Choice, KernelPlan, PlanOptions, plan_kernels};
+use offlow_loops::{LowerOptions, Machine, OptimizeOptions, PIPELINE, Remark, Rewrite, Team, run_steps};
 use offlow_runtime::{compare, interpret};
 use offlow_tests::build::{container, count, graph, state};
 use offlow_tests::program::program;
 
 const SIZES: [&str; 3] = ["N", "M", "K"];
 
-/// What the optimiser and the kernel generator say that they did, and the number of kernels.
-fn plan(mut sdfg: Sdfg, sizes: &[i64]) -> (String, usize) {
+/// What the optimiser did, and the kernels that were planned.
+pub fn planned(mut sdfg: Sdfg, sizes: &[i64], machine: Machine, strategy: &str) -> (Vec<Remark>, Vec<KernelPlan>) {
     offlow_transforms::offload(&mut sdfg, &OffloadOptions { device_args: true, ..OffloadOptions::default() }).unwrap();
     let constants = SIZES.into_iter().map(Into::into).zip(sizes.iter().copied()).collect();
-    let mut lowered = offlow_loops::lower(&sdfg, &LowerOptions { constants, host_only: false }).unwrap();
-    let notes = offlow_loops::optimize(&mut lowered, &Default::default());
-    let module = offlow_codegen_cuda::generate(&mut lowered, &Default::default()).unwrap();
-    ([notes, module.notes].concat().join("\n"), module.kernels.len())
+    let mut lowered = offlow_loops::lower(&sdfg, &LowerOptions { constants, host_only: false, machine }).unwrap();
+    let planning = PlanOptions { strategies: strategy.parse().unwrap(), verify: true, ..PlanOptions::default() };
+    let optimizing =
+        OptimizeOptions { strategy: planning.strategies.common, verify: true, ..OptimizeOptions::default() };
+    let optimized = run_steps(&mut lowered, PIPELINE, &optimizing, &mut |_, _| Ok(())).unwrap();
+    (optimized.remarks, plan_kernels(&mut lowered, &planning).unwrap())
+}
+
+/// What `--explain` says of that, and the number of kernels.
+fn plan(sdfg: Sdfg, sizes: &[i64]) -> (String, usize) {
+    let (remarks, plans) = planned(sdfg, sizes, Machine::H100, "");
+    let lines = remarks.iter().map(Remark::to_string).chain(plans.iter().map(KernelPlan::to_string));
+    (lines.collect::<Vec<_>>().join("\n"), plans.len())
 }
 
 #[track_caller]
@@ -33,7 +43,7 @@ fn agrees(text: &str, sizes: [i64; 3], strategy: &str) {
 }
 
 #[track_caller]
-fn check(sdfg: Sdfg, sizes: [i64; 3], are_compiled_in: bool, strategy: &str) {
+pub fn check(sdfg: Sdfg, sizes: [i64; 3], are_compiled_in: bool, strategy: &str) {
     let graph = Graph::from(sdfg);
     let size = |(name, size): (&str, i64)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size)));
     let given: Arrays = SIZES.into_iter().zip(sizes).map(size).collect();
@@ -131,7 +141,7 @@ fn a_sweep_has_a_thread_for_each_column() {
           map i=0:N | X[i, k] = A[i, k] - 0.5 * X[i, k - 1]
         for k in M-2..-1 step -1:
           map i=0:N | X[i, k] = X[i, k] + 0.25 * X[i, k + 1]";
-    plans(text, [400_000, 80, 1], 1, &["in stretches"]);
+    plans(text, [400_000, 80, 1], 1, &["several levels at a time"]);
     agrees(text, [5, 29, 1], "");
 }
 
@@ -181,7 +191,7 @@ fn a_long_sum_into_few_elements_is_shared_out() {
 }
 
 /// `X[e + shift] = X[e] @ B`, through a temporary.
-fn products_in_a_loop(shift: i64) -> Sdfg {
+pub fn products_in_a_loop(shift: i64) -> Sdfg {
     let floats = |shape| container(Scalar::F64, shape);
     let body = state(|flow| {
         flow.library(LibraryOp::MatMul(Product::default()), &["_a=X[e, 0:M, 0:K]", "_b=B[0:K, 0:K]"], "_c=t[0:M, 0:K]");
@@ -202,7 +212,7 @@ fn independent_products_in_a_loop_are_one_batch() {
 }
 
 /// As DaCe writes `argmax(B, axis=1)`, where `B` has many equal values.
-fn places_of_maxima() -> Sdfg {
+pub fn places_of_maxima() -> Sdfg {
     let fields = vec![("idx".into(), Scalar::I32.into()), ("val".into(), Scalar::F64.into())];
     let best = container(DataType::Struct { name: "pair".into(), fields }, "N").transient();
     let pick = "lambda x, y: pair(val=max(x.val, y.val), idx=(y.idx if x.val < y.val else x.idx))";
@@ -267,4 +277,42 @@ fn a_kernel_over_the_budget_is_cut() {
     let (notes, kernels) = plan(sdfg.clone(), &[1000]);
     assert!(kernels > 1, "{notes}");
     check(sdfg, [5, 1, 1], true, "");
+}
+
+#[test]
+fn neighbouring_elements_move_together() {
+    let text = "in A, B: float32[N]\nmap i=0:N | B[i] = A[i] + B[i]";
+    let (_, plans) = planned(program(text), &[1 << 24], Machine::H100, "wide=true");
+    assert!(plans.iter().any(|plan| plan.choices.contains(&Choice::Vectors)));
+    [1024, 1027].into_iter().for_each(|length| agrees(text, [length, 1, 1], "wide=true"));
+}
+
+#[test]
+fn a_strategy_can_name_one_kernel() {
+    let text = "in A: float64[N]\nin B: float64[M]\nmap i=0:N | A[i] = 1.0\nmap j=0:M | B[j] = 2.0";
+    let (_, plans) = planned(program(text), &[1 << 20, 1 << 21], Machine::H100, "threads=64;1:threads=96");
+    assert_eq!(plans.iter().map(KernelPlan::threads).collect::<Vec<_>>(), [64, 96]);
+}
+
+const CARDS: [Machine; 3] = [Machine::L4, Machine::A100, Machine::B200];
+
+#[test]
+fn a_larger_card_splits_sums_that_fill_a_smaller_one() {
+    let text = "in A: float64[N, M]\nin total: float64[M]\nmap i=0:N, j=0:M | total[j] += A[i, j]";
+    let is_split =
+        |columns, machine| planned(program(text), &[4000, columns], machine, "").1[0].choices.contains(&Choice::Chunks);
+    let most_columns =
+        CARDS.map(|machine| (1..200).map(|step| step * 4000).find(|&columns| !is_split(columns, machine)));
+    assert!(most_columns.is_sorted_by(|a, b| a.is_some() && a < b), "{most_columns:?}");
+}
+
+#[test]
+fn a_faster_card_keeps_larger_steps_in_one_kernel() {
+    let is_resident = |side, machine| {
+        let (remarks, plans) = planned(program(RELAXATION), &[side, side, 1000], machine, "steps=0");
+        remarks.iter().any(|remark| remark.rewrite == Rewrite::Resident)
+            && plans[0].choices.contains(&Choice::Team(Team::Grid))
+    };
+    let largest_side = CARDS.map(|machine| (1..40).map(|step| step * 100).find(|&side| !is_resident(side, machine)));
+    assert!(largest_side.is_sorted_by(|a, b| a.is_some() && a < b), "{largest_side:?}");
 }

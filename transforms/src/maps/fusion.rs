@@ -5,11 +5,11 @@
 //! scalars, and a transient that nothing else uses is gone.
 
 use super::{MAP_OPTION, Selection, as_map, check_free_to_reshape, new_passage, scopes};
-use crate::parallel::facts::linear_in;
 use crate::simplify::formula::is_plain;
 use crate::simplify::{Uses, each_graph, fuse_states, homes, remove_unused_declarations};
 use crate::{Notes, Options, Pass};
 use offlow_core::connectors::{Connector, Mode};
+use offlow_core::dependence::linear_in;
 use offlow_core::graph::{Edge, EdgeId, Memlet, Node, NodeId, NodeKind, Scopes, State};
 use offlow_core::{Container, Expr, Lifetime, Name, Result, Sdfg, Subset};
 use std::collections::{BTreeMap, BTreeSet};

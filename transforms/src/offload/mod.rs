@@ -130,7 +130,7 @@ pub fn offload_watched(sdfg: &mut Sdfg, options: &OffloadOptions, watcher: Watch
     let passes = driver.finish(sdfg)?;
     let loops =
         passes.iter().filter(|report| report.pass == LOOP_TO_MAP.name).flat_map(|report| &report.notes.declined);
-    explanation.loops = loops.filter(|reason| reason.contains('`')).cloned().collect();
+    explanation.loops = loops.cloned().collect();
     Ok(Offloaded { explanation, passes })
 }
 

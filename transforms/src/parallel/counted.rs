@@ -1,9 +1,9 @@
 //! The values that the variable of a counted loop takes.
 
-use super::facts::at_most;
 use crate::simplify::formula::is_index_arithmetic;
 use crate::simplify::steps::{Escapes, Step, chain, edit_steps, from_steps, mentions};
 use offlow_core::counted::Counting;
+use offlow_core::dependence::at_most;
 use offlow_core::expr::{BinaryOp, UnaryOp};
 use offlow_core::graph::{Block, BlockKind, Loop, LoopTest};
 use offlow_core::{Expr, Name, Range, Scalar, Sdfg};

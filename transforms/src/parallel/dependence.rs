@@ -3,8 +3,7 @@
 //! Each answer errs towards a dependence.
 
 use super::effects::{Access, Counter, Effects, Kind, is_counter, is_invariant, primed};
-use super::facts::{Facts, at_most, both, equal, less, linear_in};
-use offlow_core::expr::polynomial::Polynomial;
+use offlow_core::dependence::{Facts, Meeting, at_most, both, equal, less, linear_in};
 use offlow_core::{Expr, Name, Sdfg};
 use std::cell::OnceCell;
 
@@ -50,16 +49,15 @@ impl Effects {
     /// pair in both orders, and speaks of the second access by primed counters.
     pub fn may_conflict(&self, name: &str, related: &dyn Fn(&Access, &Access) -> Vec<Expr>) -> bool {
         let accesses = self.accesses(name);
-        accesses.iter().any(|first| {
-            let facts = first.facts();
-            accesses.iter().filter(|second| first.writes() || second.writes()).any(|second| {
-                let mut facts = facts.clone();
-                second.levels.iter().for_each(|level| facts.assume(&primed(&level.condition), true));
-                for (own, other) in first.ranges.iter().zip(&second.ranges) {
-                    overlap(&mut facts, own, &other.each_ref().map(primed));
+        let footprints: Vec<_> = accesses.iter().map(Access::footprint).collect();
+        let described = || accesses.iter().zip(&footprints);
+        described().any(|(first, own)| {
+            described().filter(|(second, _)| first.writes() || second.writes()).any(|(second, other)| {
+                self.is_spent() || {
+                    let mut meeting = Meeting::of(own, other, &|name| is_counter(name));
+                    related(first, second).iter().for_each(|condition| meeting.assume(condition));
+                    meeting.may_happen()
                 }
-                related(first, second).iter().for_each(|condition| facts.assume(condition, true));
-                self.may_hold(&facts)
             })
         })
     }
@@ -198,29 +196,6 @@ fn element_facts(read: &Access, name: &Name, sdfg: &Sdfg) -> Facts {
     let bounds = in_bounds(name, sdfg).take(read.ranges.len());
     holds_element(read).chain(bounds).for_each(|condition| facts.assume(&condition, true));
     facts
-}
-
-fn overlap(facts: &mut Facts, [low, high]: &[Expr; 2], [other_low, other_high]: &[Expr; 2]) {
-    for (a, b) in [(low, other_high), (other_low, high), (low, high), (other_low, other_high)] {
-        let condition = at_most(a.clone(), b.clone());
-        if a != b {
-            let rows = row_order(facts, a, b);
-            facts.assume(&rows.map_or(condition.clone(), |rows| both(rows, condition)), true);
-        }
-    }
-}
-
-/// For flat indices such as `i * N + j`: what `a <= b` says of their rows, if their columns are known to be in `0..N`.
-fn row_order(facts: &Facts, a: &Expr, b: &Expr) -> Option<Expr> {
-    let (a, b) = (Polynomial::from(a), Polynomial::from(b));
-    let (atoms, _) = a.terms().find(|(atoms, _)| atoms.len() > 1 && !atoms.iter().all(is_invariant))?;
-    let length = atoms.iter().find(|atom| is_invariant(atom))?;
-    let row = |index: &Polynomial<Expr>| {
-        let (row, column) = index.divide(&Polynomial::atom(length.clone()));
-        let fits = both(at_most(Expr::Int(0), column.to_expr()), less(column.to_expr(), length.clone()));
-        facts.proves(&fits).then(|| row.to_expr())
-    };
-    Some(at_most(row(&a)?, row(&b)?))
 }
 
 /// A write, as the conditions under which it has set the element in question.

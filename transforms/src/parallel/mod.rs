@@ -8,7 +8,6 @@ mod columns;
 pub(crate) mod counted;
 mod dependence;
 pub(crate) mod effects;
-pub(crate) mod facts;
 mod liveness;
 mod outline;
 mod pivot;

@@ -2,11 +2,11 @@
 
 use super::counted::Counted;
 use super::effects::{Access, Effects, Setting};
-use super::facts::equal;
 use super::plan::{Plan, Sharing};
 use super::updates::{Update, resolve_conflicts};
 use crate::simplify::formula::{Formula, is_index_arithmetic};
 use crate::simplify::steps::{Step, edit_chains, edit_steps, mentions};
+use offlow_core::dependence::equal;
 use offlow_core::expr::Combiner;
 use offlow_core::graph::{Block, BlockKind, Edge, Map, Memlet, Nested, Node, NodeKind, Passing, Region, State};
 use offlow_core::{Container, Expr, Lifetime, Name, Range, Scalar, Sdfg, Storage};

@@ -5,9 +5,9 @@
 
 use super::counted::Counted;
 use super::effects::{Access, is_invariant, primed};
-use super::facts::{Facts, at_most, both, linear_in, not};
 use super::plan::Candidate;
 use crate::simplify::steps::{Escapes, Step, into_steps};
+use offlow_core::dependence::{Facts, at_most, both, linear_in, not};
 use offlow_core::expr::BinaryOp;
 use offlow_core::graph::Region;
 use offlow_core::{Expr, Name};

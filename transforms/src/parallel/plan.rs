@@ -2,10 +2,10 @@
 
 use super::Goals;
 use super::effects::{Access, Effects, Kind, Setting, is_counter, is_invariant};
-use super::facts::{at_most, linear_in};
 use super::liveness::Later;
 use crate::simplify::formula::is_index_arithmetic;
 use indexmap::IndexMap;
+use offlow_core::dependence::{at_most, linear_in};
 use offlow_core::expr::polynomial::Polynomial;
 use offlow_core::expr::{Combiner, Reduction};
 use offlow_core::{Expr, Name, Sdfg};

@@ -2,11 +2,11 @@
 
 use super::counted::Counted;
 use super::effects::as_written;
-use super::facts::linear_in;
 use super::plan::Candidate;
 use super::updates::Update;
 use crate::simplify::formula::{Formula, as_dataflow, as_element, element, holds_any};
 use crate::simplify::steps::{Step, chain, mentions};
+use offlow_core::dependence::linear_in;
 use offlow_core::expr::{Combiner, Reduction};
 use offlow_core::graph::{Edge, Library, LibraryOp, Memlet, Node, NodeKind, Region, Schedule, State};
 use offlow_core::{Expr, Name, Range, Sdfg, Subset};

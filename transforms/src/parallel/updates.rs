@@ -2,6 +2,7 @@
 
 use crate::simplify::formula::{Formula, element};
 use crate::simplify::steps::mentions;
+use offlow_core::expr::update::{Folded, Target, folded};
 use offlow_core::expr::{BinaryOp, Code, Combiner, Function, Reduction, Statement, UnaryOp};
 use offlow_core::graph::{Edge, NodeId, NodeKind, State};
 use offlow_core::{Expr, Name, Scalar, Sdfg};
@@ -38,6 +39,20 @@ struct Splitter<'a> {
     sdfg: &'a Sdfg,
 }
 
+impl Target<Expr> for Splitter<'_> {
+    fn is(&self, value: &Expr) -> bool {
+        self.bare(value) == self.target
+    }
+
+    fn can_be_nan(&self) -> bool {
+        !self.dtype.is_integer()
+    }
+
+    fn operation<'e>(&self, value: &'e Expr) -> Option<(BinaryOp, &'e Expr, &'e Expr)> {
+        if let Expr::Binary(op, a, b) = self.bare(value) { Some((*op, a, b)) } else { None }
+    }
+}
+
 impl Splitter<'_> {
     fn bare<'e>(&self, value: &'e Expr) -> &'e Expr {
         match value {
@@ -47,30 +62,20 @@ impl Splitter<'_> {
     }
 
     fn split(&self, value: &Expr) -> Option<Update> {
-        let Expr::Binary(op, a, b) = self.bare(value) else { return None };
-        let subtracts = *op == BinaryOp::Sub;
-        let reduction = if subtracts { Reduction::Sum } else { Reduction::of(*op)? };
-        // `max(m, x)` passes over a NaN in `x`, but `max(x, m)` takes it and then forgets `m`.
-        let picks_float = matches!(reduction, Reduction::Min | Reduction::Max) && !self.dtype.is_integer();
-        let sides = [(a, b), (b, a)];
-        sides[..if subtracts || picks_float { 1 } else { 2 }].iter().find_map(|(carried, other)| {
-            let earlier = if self.bare(carried) == self.target {
-                None
-            } else {
-                Some(self.split(carried).filter(|inner| inner.reduction == reduction)?.term)
-            };
-            let other = self.converted(other, reduction)?;
-            let term = match earlier {
-                Some(earlier) if picks_float => {
-                    let skipping_nan = if reduction == Reduction::Min { Function::Fmin } else { Function::Fmax };
-                    Expr::Call(skipping_nan, vec![earlier, other])
-                }
-                Some(earlier) => Expr::binary(*op, earlier, other),
-                None if subtracts => Expr::unary(UnaryOp::Neg, other),
-                None => other,
-            };
-            Some(Update { reduction, term })
-        })
+        let Folded { reduction, terms } = folded(value, self)?;
+        let mut sum = None;
+        for (op, term) in terms {
+            let term = self.converted(term, reduction)?;
+            sum = Some(match (sum, op) {
+                (None, BinaryOp::Sub) => Expr::unary(UnaryOp::Neg, term),
+                (None, _) => term,
+                // As the fold does, these pass over a NaN.
+                (Some(sum), BinaryOp::Min) if self.can_be_nan() => Expr::Call(Function::Fmin, vec![sum, term]),
+                (Some(sum), BinaryOp::Max) if self.can_be_nan() => Expr::Call(Function::Fmax, vec![sum, term]),
+                (Some(sum), op) => Expr::binary(op, sum, term),
+            });
+        }
+        Some(Update { reduction, term: sum? })
     }
 
     /// An operand in the target's type, if converting it first gives what converting the result does.

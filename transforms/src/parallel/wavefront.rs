@@ -5,9 +5,9 @@
 
 use super::counted::Counted;
 use super::effects::{Access, primed};
-use super::facts::{at_most, both, equal};
 use super::plan::Candidate;
 use crate::simplify::steps::{Escapes, Step, chain, into_steps, is_empty_state};
+use offlow_core::dependence::{at_most, both, equal};
 use offlow_core::expr::BinaryOp;
 use offlow_core::graph::{Block, BlockKind, Loop, Region};
 use offlow_core::{Expr, Name, Scalar, Sdfg};

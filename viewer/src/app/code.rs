@@ -9,6 +9,7 @@ use crate::theme::{Colour, Palette};
 use crate::{Id, Kind, Scene};
 use egui::{ScrollArea, Ui};
 use offlow::{CompileOptions, OffloadOptions, Result};
+use offlow_kernels::KernelName;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -41,7 +42,7 @@ impl Code {
             kernels.iter().filter_map(|line| Some((kernel_name(&line.text)?, &line.origins))).collect();
         // A launch follows a comment that names its kernel.
         for index in 0..host.len() {
-            if let Some(&origins) = kernel_name(&host[index].text).and_then(|name| named.get(name)) {
+            if let Some(&origins) = kernel_name(&host[index].text).and_then(|name| named.get(&name)) {
                 host[index..].iter_mut().take(2).for_each(|line| line.origins.clone_from(origins));
             }
         }
@@ -60,9 +61,8 @@ fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-fn kernel_name(line: &str) -> Option<&str> {
-    line.split(|c| !is_word(c))
-        .find(|word| word.strip_prefix("kernel").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())))
+fn kernel_name(line: &str) -> Option<usize> {
+    line.split(|c| !is_word(c)).find_map(KernelName::parse).map(|name| name.number)
 }
 
 /// A comment speaks for the statement after it, to the end of that statement's block.

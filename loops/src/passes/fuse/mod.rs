@@ -12,10 +12,10 @@
 mod pair;
 mod summary;
 
-use super::Context;
 use crate::analysis::{Effects, has_map};
 use crate::edit::{Site, each_list, substitute};
 use crate::ir::{Axis, Expr, Map, Program, Stmt};
+use crate::{Context, Pass};
 use pair::Pair;
 use std::collections::{HashMap, VecDeque};
 use summary::Summary;
@@ -33,8 +33,13 @@ pub enum Depth {
     Rows,
 }
 
-pub fn fuse_maps(program: &mut Program, context: &mut Context, depth: Depth) {
-    each_list(program, &mut |program, site, list| context.has_changed |= fuse_list(program, site, list, depth));
+pub const RESULTS: Pass =
+    Pass { name: "fuse-results", run: |program, context| fuse_maps(program, context, Depth::Results) };
+pub const WHOLE: Pass = Pass { name: "fuse", run: |program, context| fuse_maps(program, context, Depth::Whole) };
+pub const ROWS: Pass = Pass { name: "fuse-rows", run: |program, context| fuse_maps(program, context, Depth::Rows) };
+
+fn fuse_maps(program: &mut Program, context: &mut Context, depth: Depth) {
+    each_list(program, &mut |program, site, list| context.note_progress(fuse_list(program, site, list, depth)));
 }
 
 struct Entry {

@@ -79,12 +79,12 @@ impl<'a> Pair<'a> {
         first && (is_temporary || second)
     }
 
-    /// Whether each takes less time than its launch.
+    /// Whether each takes much less time than its launch.
     fn are_small(&self) -> bool {
         let scope = &self.site.scope;
         let work =
             |map: &&Map| scope.count(&map.axes) * Cost::of(self.program, &scope.about(&map.axes), &map.body).total();
-        self.maps.iter().all(|map| work(map) < 2.0 * Cost::MICROSECOND)
+        self.maps.iter().all(|map| work(map) < self.program.machine.launch() / 2.0)
     }
 
     fn pays_by_rows(&self, shared: usize) -> bool {
@@ -92,7 +92,7 @@ impl<'a> Pair<'a> {
             has_map(&map.body)
                 || kept_and_reduced(self.program, map).is_some_and(|(kept, _)| kept == map.axes[..shared])
         };
-        let has_enough_rows = self.site.scope.count(&self.maps[0].axes[..shared]) >= 2.0 * Cost::MULTIPROCESSORS;
+        let has_enough_rows = self.site.scope.count(&self.maps[0].axes[..shared]) >= self.program.machine.times(2);
         self.maps.iter().any(works_by_rows)
             && (has_enough_rows || self.are_small())
             && self.maps.iter().all(|map| self.suits_rows(map, shared))

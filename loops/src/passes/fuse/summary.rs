@@ -39,7 +39,7 @@ impl Summary {
     }
 
     pub fn of_body(program: &Program, body: &[Stmt]) -> Self {
-        let is_custom = |stmt: &Stmt| matches!(stmt, Stmt::Update(Update { combine: Combine::Custom { .. }, .. }));
+        let is_custom = |stmt: &Stmt| matches!(stmt, Stmt::Update(Update { combine: Combine::Custom(_), .. }));
         let has_custom_update = crate::analysis::any(body, is_custom);
         let mut summary =
             Self { effects: Effects::default(), size: size(body), has_custom_update, patterns: BTreeMap::new() };

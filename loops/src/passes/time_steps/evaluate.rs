@@ -10,7 +10,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
 /// One pass: from the carried arrays to their twins.
-pub struct Pass<'a> {
+pub struct Sweep<'a> {
     pub stages: &'a Stages,
     pub twins: &'a BTreeMap<BufferId, BufferId>,
     /// The value of the loop's variable in the first step.
@@ -22,7 +22,7 @@ pub struct Pass<'a> {
 const MOST_MARGIN: i64 = 32;
 const MOST_STATEMENTS: usize = 4000;
 
-impl Pass<'_> {
+impl Sweep<'_> {
     /// The code for the points of these axes, unless it is too long. Also gives each axis without the margins in which
     /// that code's tests and clamps matter.
     pub fn at(&self, program: &mut Program, scope: &Scope, axes: &[Axis]) -> Option<(Vec<Stmt>, Vec<Axis>)> {

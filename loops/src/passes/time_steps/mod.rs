@@ -1,5 +1,12 @@
 //! Runs the stages of a time step, and several steps, in one pass over memory.
 //!
+//! ```text
+//! for t                                          for pair
+//!     map i: v[i] = u[i - 1] + u[i + 1]    =>        map i: u_next[i] = u[i - 1] + u[i + 1]
+//!     map i: u[i] = v[i]                             map i: u[i] = u_next[i - 1] + u_next[i + 1]
+//!                                                for t in the rest: as before
+//! ```
+//!
 //! Needs a host loop around device maps that only assign elements. Each array that carries values from step to step
 //! gets a twin; a pass reads one of the pair and writes the other, and recomputes whatever lay between. Passes come in
 //! twos, so that the results end where they began, and the original loop runs the steps that are left.
@@ -7,11 +14,12 @@
 mod evaluate;
 mod stages;
 
-use super::{Context, tidy_list};
+use super::tidy::tidy_expressions;
 use crate::analysis::{Cost, Scope, Uses, accesses, size};
 use crate::edit::{each_list, edit_elements};
 use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, For, Map, Program, Stmt, Target};
-use evaluate::Pass;
+use crate::{Context, Pass, Rewrite};
+use evaluate::Sweep;
 use stages::Stages;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,9 +28,11 @@ const MOST_SIZE: usize = 900;
 /// Points from which a pass is limited by throughput and not by latency.
 const LARGE: f64 = 1e6;
 
-pub fn fuse_time_steps(program: &mut Program, context: &mut Context) {
+pub const PASS: Pass = Pass { name: "time-steps", run: fuse_time_steps };
+
+fn fuse_time_steps(program: &mut Program, context: &mut Context) {
     let uses = Uses::of(program, &program.body);
-    let forced = context.options.strategy.steps;
+    let forced = context.strategy.steps;
     each_list(program, &mut |program, site, list| {
         for mut stmt in std::mem::take(list) {
             if let Stmt::For(time) = &mut stmt
@@ -31,11 +41,9 @@ pub fn fuse_time_steps(program: &mut Program, context: &mut Context) {
                 && let Some(steps) =
                     forced.or_else(|| best_steps(program, &site.scope, &stages, time)).filter(|steps| *steps > 0)
             {
-                context
-                    .notes
-                    .push(format!("loop {} takes {steps} of its steps in each pass over memory", time.origin.label()));
+                context.remark(&time.origin, Rewrite::StepsInAPass(steps));
                 let points: f64 = stages.domain.iter().map(|extent| site.scope.guess(extent)).product();
-                let is_large = points >= LARGE || context.options.strategy.rows.is_some();
+                let is_large = points >= LARGE || context.strategy.rows.is_some();
                 put_passes_before(program, &site.scope, &stages, time, (steps, is_large), list);
             }
             list.push(stmt);
@@ -67,7 +75,7 @@ fn put_passes_before(
         let first = time.axis.start.clone() + Expr::from(pair.var) * i64::from(2 * steps);
         let inside = scope.inside(program, std::slice::from_ref(&pair), &[]);
         let passes = [first.clone(), first + i64::from(steps)]
-            .map(|first| as_map(program, &inside, &Pass { stages, twins: &twins, first, steps }, is_large));
+            .map(|first| as_map(program, &inside, &Sweep { stages, twins: &twins, first, steps }, is_large));
         let [Some(there), Some(mut back)] = passes else { continue };
         edit_elements(&mut back.body, &mut |element| {
             if let Some((array, twin)) = twins.iter().find(|(array, twin)| [**array, **twin].contains(&element.buffer))
@@ -76,14 +84,14 @@ fn put_passes_before(
             }
         });
         let body = vec![Stmt::Map(there), Stmt::Map(back)];
-        list.push(Stmt::For(For { axis: pair, body, origin: time.origin.clone(), unroll: None }));
+        list.push(Stmt::For(For::new(pair, body, time.origin.clone())));
         time.axis.start = (time.axis.start.clone() + pairs * i64::from(2 * steps)).simplified();
     }
 }
 
 /// A large pass gets a second version, with no tests along the slow axes, for the points away from their ends. Tests
 /// along the last axis stay in both, so that the threads of a warp agree on which to run.
-fn as_map(program: &mut Program, scope: &Scope, pass: &Pass<'_>, is_large: bool) -> Option<Map> {
+fn as_map(program: &mut Program, scope: &Scope, pass: &Sweep<'_>, is_large: bool) -> Option<Map> {
     let domain = pass.stages.domain.iter();
     let axes: Vec<_> = domain.map(|extent| Axis::upto(program.add_index("x"), extent.clone())).collect();
     let (mut body, mut interior) = pass.at(program, scope, &axes)?;
@@ -94,7 +102,7 @@ fn as_map(program: &mut Program, scope: &Scope, pass: &Pass<'_>, is_large: bool)
         });
         body = vec![Stmt::If(tests.reduce(Expr::and)?, pass.at(program, scope, &interior)?.0, body)];
     }
-    tidy_list(program, &mut body, true);
+    tidy_expressions(program, &mut body);
     Some(pass.stages.template.with(axes, body))
 }
 
@@ -105,7 +113,7 @@ fn best_steps(program: &mut Program, scope: &Scope, stages: &Stages, time: &For)
     let in_place = stages.carried.iter().map(|array| (*array, *array)).collect();
     for steps in [1, 2, 4, 6].into_iter().filter(|steps| scope.trips(&time.axis) >= f64::from(4 * steps)) {
         let Some(map) =
-            as_map(program, &inside, &Pass { stages, twins: &in_place, first: time.axis.var.into(), steps }, false)
+            as_map(program, &inside, &Sweep { stages, twins: &in_place, first: time.axis.var.into(), steps }, false)
         else {
             break;
         };
@@ -127,7 +135,7 @@ fn duration(program: &Program, scope: &Scope, map: &Map) -> f64 {
         .filter_map(|access| Some((access.element?.buffer, access.writes())))
         .filter(|(buffer, _)| is_streamed(buffer))
         .collect();
-    let traffic: f64 = streams.iter().map(|(buffer, _)| Cost::traffic(*buffer)).sum();
+    let traffic: f64 = streams.iter().map(|(buffer, _)| Cost::traffic(program, *buffer)).sum();
     // Rows that run side by side share about half of their values, and nearly all that are the same in every row.
     let mut varying: Vec<_> = map.axes.iter().take(1).map(|axis| axis.var).collect();
     let (own, common): (Vec<_>, Vec<_>) = map.body.iter().cloned().partition(|stmt| {
@@ -138,6 +146,6 @@ fn duration(program: &Program, scope: &Scope, map: &Map) -> f64 {
     });
     let cost = |part: &[Stmt]| Cost::of(program, &scope.about(&map.axes), part).total();
     let arithmetic = 0.5 * cost(&own) + 0.1 * cost(&common);
-    let busy_threads = points.max(Cost::MULTIPROCESSORS * 512.0);
-    2.0 * Cost::MICROSECOND + (points * traffic).hypot(busy_threads * arithmetic)
+    let busy_threads = points.max(program.machine.times(512));
+    program.machine.launch() / 2.0 + (points * traffic).hypot(busy_threads * arithmetic)
 }

@@ -136,8 +136,7 @@ impl Stages {
             Expr::Binary(BinaryOp::Div | BinaryOp::FloorDiv | BinaryOp::Rem | BinaryOp::Mod, _, divisor) => {
                 !divisor.ty().is_inexact() && divisor.as_int().is_none_or(|divisor| divisor <= 0)
             }
-            Expr::Address(_) | Expr::Intrinsic(..) => true,
-            _ => false,
+            _ => part.is_opaque(),
         }
     }
 

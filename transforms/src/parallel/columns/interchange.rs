@@ -3,8 +3,8 @@
 use super::{Columns, Shifts, shifted};
 use crate::parallel::counted::Counted;
 use crate::parallel::effects::{sole_map, steadily_counted, written_by};
-use crate::parallel::facts::{at_most, both};
 use crate::simplify::steps::{Step, edit_steps, from_steps, into_steps};
+use offlow_core::dependence::{at_most, both};
 use offlow_core::expr::BinaryOp;
 use offlow_core::graph::{Block, BlockKind, Edge, NodeId, NodeKind, Region, State};
 use offlow_core::{Expr, Name, Scalar, Sdfg};

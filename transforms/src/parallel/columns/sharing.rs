@@ -2,9 +2,9 @@
 
 use super::Shifts;
 use crate::parallel::effects::{Access, Counter, as_written, is_invariant, is_one_element};
-use crate::parallel::facts::both;
 use crate::parallel::plan::{Candidate, Plan, Sharing};
 use crate::simplify::formula::{as_element, holds_any};
+use offlow_core::dependence::both;
 use offlow_core::expr::BinaryOp;
 use offlow_core::{Expr, Name, Sdfg};
 use std::collections::BTreeSet;

@@ -3,9 +3,9 @@
 use super::values::{Frame, Walker, as_literal};
 use super::{Counter, Kind, Site, written_by};
 use crate::parallel::counted::Counted;
-use crate::parallel::facts::{at_most, both, equal, not};
 use crate::parallel::updates::Update;
 use crate::simplify::steps::{Escapes, chain};
+use offlow_core::dependence::{at_most, both, equal, not};
 use offlow_core::expr::{BinaryOp, Combiner};
 use offlow_core::graph::{Arm, Block, BlockKind, Loop, NodeId, NodeKind, Region, State};
 use offlow_core::{Expr, Name};

@@ -8,11 +8,11 @@ mod dataflow;
 mod values;
 
 use super::counted::Counted;
-use super::facts::Facts;
 use crate::simplify::formula::holds_any;
 use crate::simplify::steps::Step;
 use indexmap::IndexMap;
 use offlow_core::allocation::{Allocations, Home};
+use offlow_core::dependence::{Facts, Footprint};
 use offlow_core::expr::Combiner;
 use offlow_core::graph::{Block, EdgeId, NodeId, Scopes, State};
 use offlow_core::{Container, Expr, Name, Sdfg};
@@ -202,6 +202,11 @@ impl Access {
     }
 
     /// What is known whenever this access happens.
+    pub fn footprint(&self) -> Footprint {
+        let conditions = self.levels.iter().map(|level| level.condition.clone()).collect();
+        Footprint { ranges: self.ranges.clone(), conditions }
+    }
+
     pub fn facts(&self) -> Facts {
         let mut facts = Facts::default();
         self.levels.iter().for_each(|level| facts.assume(&level.condition, true));

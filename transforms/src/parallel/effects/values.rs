@@ -2,9 +2,9 @@
 
 use super::{Access, Counter, Effects, Kind, Level};
 use crate::parallel::counted::is_integer;
-use crate::parallel::facts::not;
 use crate::simplify::formula::holds_any;
 use offlow_core::alias::Embedding;
+use offlow_core::dependence::not;
 use offlow_core::expr::{BinaryOp, Function, UnaryOp};
 use offlow_core::{Container, ContainerKind, Expr, Name, Scalar, Sdfg, Subset};
 use std::collections::{BTreeSet, HashMap};

@@ -43,11 +43,14 @@ pub fn adopt(state: &State, id: NodeId, outer: &Outer<'_>) -> Result<Adopted, St
     let NodeKind::Nested(nested) = &state[id].kind else { return Err("it is no nested graph".into()) };
     let zeroes =
         |(_, node): (_, &offlow_core::graph::Node)| matches!(&node.kind, NodeKind::Access(access) if access.setzero);
+    let has_init_code = |(_, node): (_, &offlow_core::graph::Node)| !node.init_text().is_empty();
     if nested.no_inline {
         return Err("it is marked `no_inline`".into());
     } else if Escapes::of(&nested.sdfg.body).returns {
         return Err("it may return early".into());
-    } else if nested.sdfg.snippets != Snippets::default() {
+    } else if nested.sdfg.snippets != Snippets::default()
+        || nested.sdfg.body.states().flat_map(State::nodes).any(has_init_code)
+    {
         return Err("it has C++ code of its own".into());
     } else if nested.sdfg.body.states().chain([state]).flat_map(State::nodes).any(zeroes) {
         return Err("data here is zeroed when it is allocated".into());

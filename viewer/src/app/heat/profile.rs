@@ -5,6 +5,7 @@ use crate::scene::{Flow, with_original};
 use crate::{Id, Kind, Scene};
 use offlow::{Diagnostic, Fault, Result};
 use offlow_core::data::Side;
+use offlow_kernels::KernelName;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
@@ -34,23 +35,16 @@ fn read(path: &Path) -> Result<Vec<Entry>> {
     Ok(report.map_err(|error| fault(Fault::Format, error.to_string()).help(help))?.profile)
 }
 
-/// A kernel is called `kernelN_LABEL`, after the first element that went into it.
-fn kernel_parts(name: &str) -> Option<(usize, &str)> {
-    let (number, label) = name.strip_prefix("kernel")?.split_once('_')?;
-    Some((number.parse().ok()?, label))
-}
-
 fn timed(scene: &Scene, entries: Vec<Entry>) -> Vec<Cost> {
     let mut kernels: HashMap<String, Vec<Id>> = HashMap::new();
     for (id, element) in scene.elements.iter().enumerate().filter(|(_, element)| element.is_kernel) {
-        let label: String =
-            element.name.chars().take(40).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
-        kernels.entry(label.trim_matches('_').into()).or_default().push(id);
+        kernels.entry(KernelName::stem_of(&element.name)).or_default().push(id);
     }
-    let numbered: BTreeMap<_, _> = entries.iter().filter_map(|entry| kernel_parts(&entry.name)).collect();
+    let names = entries.iter().filter_map(|entry| KernelName::parse(&entry.name));
+    let numbered: BTreeMap<_, _> = names.map(|name| (name.number, name.stem)).collect();
     let kernel = |name: &str| {
-        let (number, label) = kernel_parts(name)?;
-        let (namesakes, launched) = (kernels.get(label)?, numbered.iter().filter(|(_, other)| **other == label));
+        let KernelName { number, stem } = KernelName::parse(name)?;
+        let (namesakes, launched) = (kernels.get(&stem)?, numbered.iter().filter(|(_, other)| **other == stem));
         // Namesakes pair off in order if they can, and else share the time.
         let turn =
             launched.clone().position(|(other, _)| *other == number).filter(|_| launched.count() == namesakes.len());

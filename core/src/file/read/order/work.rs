@@ -1,8 +1,7 @@
 //! The pieces of work in each scope of a state, and the elements that they touch.
 
-use crate::affine::Constraints;
+use crate::dependence::{Footprint, Meeting, is_point_of};
 use crate::expr::Combiner;
-use crate::expr::polynomial::Polynomial;
 use crate::graph::{Edge, EdgeId, Link, Node, NodeId, NodeKind, Scopes, State};
 use crate::{ContainerKind, Expr, Name, Range, Sdfg, Subset};
 use std::collections::{BTreeMap, BTreeSet};
@@ -85,33 +84,25 @@ impl Work {
 
 impl Touch {
     fn may_meet(&self, other: &Self) -> bool {
-        let mut constraints = Constraints::default();
-        for (touch, mark) in [(self, "'"), (other, "''")] {
-            let Some(region) = &touch.region else { return true };
-            let own = |name: &str| Expr::name(format!("{name}{mark}"));
-            let marked = |expr: &Expr| {
-                let mut expr = expr.clone();
-                expr.substitute(&|name| touch.params.iter().any(|(param, _)| param == name).then(|| own(name)));
-                Polynomial::from(&expr)
-            };
-            let params = touch.params.iter().map(|(name, range)| (own(name), range));
-            let indices =
-                region.0.iter().enumerate().map(|(dimension, range)| (Expr::name(format!("@{dimension}")), range));
-            for (value, range) in params.chain(indices) {
-                let Some(step) = range.step.as_int().filter(|_| range.tile == Expr::Int(1)) else { continue };
-                let steps = Polynomial::atom(own(&format!("{value} steps")));
-                let (value, start, end) = (Polynomial::atom(value), marked(&range.start), marked(&range.end));
-                if start == end {
-                    constraints.equal(&value, &start);
-                    continue;
-                }
-                let (least, most) = if step < 0 { (&end, &start) } else { (&start, &end) };
-                constraints.at_most(least, &value);
-                constraints.at_most(&value, most);
-                start.plus_scaled(step, &steps).into_iter().for_each(|stepped| constraints.equal(&value, &stepped));
-            }
-        }
-        constraints.may_hold()
+        let (Some(own), Some(other)) = (self.footprint(), other.footprint()) else { return true };
+        Meeting::of(&own, &other, &|name| name.starts_with('#')).may_happen()
+    }
+
+    /// One element of the region. It and the parameters get names that start with `#`.
+    fn footprint(&self) -> Option<Footprint> {
+        let region = &self.region.as_ref()?.0;
+        let index = |dimension: usize| Name::from(format!("#{dimension}"));
+        let own = |name: &Name| Name::from(format!("#{name}"));
+        let params = self.params.iter().map(|(name, range)| (own(name), range));
+        let points = params.chain(region.iter().enumerate().map(|(dimension, range)| (index(dimension), range)));
+        let condition = |(name, range): (Name, &Range)| {
+            let mut is_point = is_point_of(&Expr::Name(name.clone()), range, format!("{name} steps").into());
+            is_point
+                .substitute(&|name| self.params.iter().any(|(param, _)| param == name).then(|| Expr::Name(own(name))));
+            is_point
+        };
+        let subscripts = (0..region.len()).map(|dimension| Expr::Name(index(dimension)));
+        Some(Footprint::of_element(subscripts, points.map(condition).collect()))
     }
 }
 

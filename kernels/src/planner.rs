@@ -1,0 +1,164 @@
+//! Goes through the host program, and leaves launches in place of its device work.
+
+use crate::builder::{Builder, Draft, Settings, evaluate_bounds};
+use crate::name::KernelName;
+use crate::parameters::parameters;
+use crate::plan::{Choice, KernelPlan};
+use crate::sizes::{self, Attempts};
+use crate::strategies::scan;
+use offlow_core::Result;
+use offlow_loops::analysis::{Scope, bytes_moved};
+use offlow_loops::edit::{instance, separate_variables};
+use offlow_loops::ir::{Expr, Launch, Map, Program, Scan, Side, Stmt};
+use offlow_loops::{Strategies, verify, verify_kernel};
+
+/// Where the data decide a buffer's length, every team gets room for the longest. One very long row must then mean
+/// fewer blocks, and not more memory than this.
+const MOST_ROOM_BYTES: i64 = 1 << 30;
+/// What the verifier calls this step.
+const PASS: &str = "plan-kernels";
+
+#[derive(Clone, Debug, Default)]
+pub struct PlanOptions {
+    /// For maps that have none of their own.
+    pub block_size: Option<[u32; 3]>,
+    /// Floating-point sums keep their order.
+    pub strict_fp: bool,
+    pub strategies: Strategies,
+    /// Whether to verify each kernel, and the host program.
+    pub verify: bool,
+}
+
+/// The plans come in the order that launches number them.
+pub fn plan_kernels(program: &mut Program, options: &PlanOptions) -> Result<Vec<KernelPlan>> {
+    separate_variables(program);
+    let body = std::mem::take(&mut program.body);
+    let mut planner = Planner { program, options, plans: vec![], piece: 0 };
+    planner.program.body = planner.host_code(&Scope::default(), body)?;
+    if options.verify {
+        verify(planner.program, PASS)?;
+    }
+    Ok(planner.plans)
+}
+
+struct Planner<'a> {
+    program: &'a mut Program,
+    options: &'a PlanOptions,
+    plans: Vec<KernelPlan>,
+    /// The number of the piece of device work that is being planned.
+    piece: usize,
+}
+
+impl Planner<'_> {
+    fn host_code(&mut self, scope: &Scope, body: Vec<Stmt>) -> Result<Vec<Stmt>> {
+        let mut host = vec![];
+        for mut stmt in body {
+            if matches!(stmt, Stmt::Map(Map { side: Side::Device, .. }) | Stmt::Scan(Scan { side: Side::Device, .. })) {
+                self.device_work(scope, stmt, &mut host)?;
+                continue;
+            }
+            let scope = scope.about(stmt.axes());
+            for inner in stmt.bodies_mut() {
+                *inner = self.host_code(&scope, std::mem::take(inner))?;
+            }
+            host.push(stmt);
+        }
+        Ok(host)
+    }
+
+    fn device_work(&mut self, scope: &Scope, stmt: Stmt, host: &mut Vec<Stmt>) -> Result<()> {
+        let (bytes, first) = (bytes_moved(self.program, scope, &stmt), self.plans.len());
+        match stmt {
+            Stmt::Map(map) => self.map(scope, map, host)?,
+            Stmt::Scan(scan) => self.scan(scope, scan, host)?,
+            _ => {}
+        }
+        // Where the work takes several kernels, no one of them moves all of its data.
+        if let [only] = &mut self.plans[first..] {
+            only.bytes = bytes.map(|bytes| bytes as u64);
+        }
+        self.piece += 1;
+        Ok(())
+    }
+
+    fn settings(&self) -> Settings {
+        Settings { strategy: self.options.strategies.of_piece(self.piece), strict_fp: self.options.strict_fp }
+    }
+
+    fn draft(&mut self, scope: &Scope, map: Map, may_guess: bool) -> Draft {
+        let settings = self.settings();
+        Builder::new(self.program, settings, &map.origin, may_guess).map(scope, map)
+    }
+
+    fn map(&mut self, scope: &Scope, mut map: Map, host: &mut Vec<Stmt>) -> Result<()> {
+        host.extend(evaluate_bounds(self.program, &mut map.axes));
+        map.block_size = map.block_size.or(self.options.block_size);
+        let rooms = sizes::bound_lengths(self.program, &mut map, host);
+        if rooms.is_empty() {
+            return self.versions(scope, map, host);
+        }
+        let Attempts { save, restore } = Attempts::of(self.program, &map, &rooms);
+        let (save, mut launch) = (self.host_code(scope, save)?, vec![]);
+        let mut draft = self.draft(scope, map, false);
+        let most_blocks = Expr::index(MOST_ROOM_BYTES) / draft.scratch_in_block.clone().at_least(1);
+        draft.blocks = draft.blocks.at_most(most_blocks.at_least(1)).simplified();
+        draft.plan.choices.push(Choice::Relaunched);
+        self.launch(draft, &mut launch)?;
+        host.extend(Attempts { save, restore: self.host_code(scope, restore)? }.around(&rooms, launch));
+        Ok(())
+    }
+
+    /// The best kernel for the map, and a general one beside it if that is right only for some arguments.
+    fn versions(&mut self, scope: &Scope, map: Map, host: &mut Vec<Stmt>) -> Result<()> {
+        let body = instance(self.program, &map.body, []);
+        let guess = self.draft(scope, map.with(map.axes.clone(), body), true);
+        if guess.requires.is_number(1) {
+            return self.launch(guess, host);
+        }
+        let (requires, mut then, mut otherwise) = (guess.requires.clone(), vec![], vec![]);
+        self.launch(guess, &mut then)?;
+        let general = self.draft(scope, map, false);
+        self.launch(general, &mut otherwise)?;
+        host.push(Stmt::If(requires, then, otherwise));
+        Ok(())
+    }
+
+    fn scan(&mut self, scope: &Scope, mut scan: Scan, host: &mut Vec<Stmt>) -> Result<()> {
+        host.extend(evaluate_bounds(self.program, std::slice::from_mut(&mut scan.axis)));
+        let ty = scan.to.buffer.ty;
+        if ty.scalar().is_none() || (self.options.strict_fp && ty.is_inexact()) {
+            return self.map(scope, Map::new(vec![], vec![Stmt::Scan(scan.clone())], Side::Device, scan.origin), host);
+        }
+        if let Some(inputs) = scan::take_effects(self.program, &mut scan) {
+            self.map(scope, inputs, host)?;
+        }
+        let settings = self.settings();
+        scan::drafts(self.program, settings, scan, host).into_iter().try_for_each(|draft| self.launch(draft, host))
+    }
+
+    fn launch(&mut self, draft: Draft, host: &mut Vec<Stmt>) -> Result<()> {
+        let Draft { mut plan, preparation, blocks, block_count, .. } = draft;
+        plan.name = KernelName { number: self.plans.len(), stem: KernelName::stem_of(plan.origin.label()) }.to_string();
+        plan.piece = self.piece;
+        plan.parameters = parameters(self.program, &plan)?;
+        if self.options.verify {
+            let given: Vec<_> = plan.parameters.iter().map(|parameter| parameter.local).collect();
+            verify_kernel(self.program, &plan.body, &given, plan.threads(), PASS)?;
+        }
+        if !preparation.is_empty() {
+            host.push(Stmt::set(block_count, blocks.clone()));
+        }
+        host.extend(preparation);
+        host.push(Stmt::Launch(Launch {
+            kernel: self.plans.len(),
+            name: plan.name.as_str().into(),
+            grid: [blocks, Expr::index(1), Expr::index(1)],
+            block: plan.block,
+            shared_bytes: plan.shared_bytes,
+            cooperative: plan.cooperative,
+            arguments: plan.parameters.iter().map(|parameter| parameter.argument(self.program)).collect(),
+        }));
+        self.plans.push(plan);
+        Ok(())
+    }
+}

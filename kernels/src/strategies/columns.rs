@@ -1,0 +1,123 @@
+//! A thread that walks along memory of its own, as in a sweep down a contiguous column, shares no cache lines with its
+//! neighbours. It therefore takes a whole run into registers at once, and writes it back at once. So does any
+//! thread that sweeps a column when there are too few threads to hide the wait for each element.
+
+use super::loads::LIGHT_SIZE;
+use crate::builder::Builder;
+use crate::plan::Choice;
+use offlow_loops::analysis::{Footprint, Memory, Scope, offset_from, size};
+use offlow_loops::ir::{Axis, BufferId, Element, Expr, For, Map, Stmt, Target, Update, Var};
+use offlow_loops::schedule::{stage_in_variables, trip};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Iterations in a run: two sectors of double precision.
+const RUN: i64 = 8;
+/// Fewer than this on a multiprocessor cannot hide the wait for one element at a time.
+const FEW_THREADS: f64 = 512.0;
+/// Each takes a run's worth of registers.
+const MOST_BUFFERS: usize = 8;
+
+impl Builder<'_> {
+    /// Needs the axes ordered by stride.
+    pub fn walk_in_runs(&mut self, scope: &Scope, map: &mut Map) {
+        let are_few = scope.count(&map.axes) < self.program.machine.times(FEW_THREADS);
+        let Some(thread) = map.axes.last().map(|axis| axis.var) else { return };
+        for stmt in std::mem::take(&mut map.body) {
+            match &stmt {
+                Stmt::For(walk) if let Some((buffers, lead)) = self.walked(walk, thread, are_few) => {
+                    self.note(Choice::StagedColumns);
+                    map.body.extend(self.runs(walk, &buffers, lead));
+                }
+                _ => map.body.push(stmt),
+            }
+        }
+    }
+
+    /// The buffers that the loop walks along, and the iterations before the first of them reaches a run's start.
+    fn walked(&self, walk: &For, thread: Var, are_few: bool) -> Option<(BTreeSet<BufferId>, i64)> {
+        let is_lazy = |part: &Expr| part.is_conditional() && part.has_load();
+        let is_plain = |stmt: &Stmt| {
+            matches!(stmt, Stmt::Assign(..) | Stmt::Update(Update { atomic: false, .. }))
+                && !stmt.exprs().iter().any(|expr| expr.any(&is_lazy))
+        };
+        let footprint = Footprint::of_body(self.program, std::slice::from_ref(&walk.axis), &walk.body);
+        let is_steady = |expr: &Expr| footprint.effects.keeps(self.program, expr);
+        let is_long = walk.axis.extent().as_int().is_none_or(|extent| extent >= 2 * RUN);
+        (is_long
+            && is_steady(&walk.axis.start)
+            && is_steady(&walk.axis.end)
+            && size(&walk.body) <= LIGHT_SIZE
+            && walk.body.iter().all(is_plain))
+        .then_some(())?;
+
+        let mut lead = None;
+        let mut is_walked = |memory: Memory| {
+            let Memory::Buffer(buffer) = memory else { return None };
+            let along = footprint.accesses[&memory]
+                .first()?
+                .element?
+                .indices
+                .iter()
+                .position(|index| index.uses(walk.axis.var))?;
+            (are_few || self.program[buffer].strides[along].is_number(1)).then_some(())?;
+            let others = (0..self.program[buffer].shape.len()).filter(|dimension| *dimension != along);
+            let column: Vec<_> =
+                others.map(|dimension| footprint.common_index(memory, dimension)).collect::<Option<_>>()?;
+            let positions = footprint.accesses[&memory]
+                .iter()
+                .map(|access| offset_from(&access.element?.indices[along], walk.axis.var));
+            let positions: Vec<_> = positions.collect::<Option<_>>()?;
+            let (direction, offset) = positions.last()?.clone();
+            let is_near = |(scale, other): &(i64, Expr)| *scale == direction && other.distance_from(&offset).is_some();
+            let is_own = column.iter().all(|index| is_steady(index)) && column.iter().any(|index| index.uses(thread));
+            (direction.abs() == 1 && is_steady(&offset) && positions.iter().all(is_near) && is_own).then_some(())?;
+            let first = (walk.axis.start.clone() * direction + offset).simplified().as_int();
+            lead = lead.or(first.map(|first| (if direction > 0 { -first } else { first + 1 }).rem_euclid(RUN)));
+            Some(buffer)
+        };
+        let buffers: BTreeSet<_> = footprint.accesses.keys().filter_map(|memory| is_walked(*memory)).collect();
+        (1..=MOST_BUFFERS).contains(&buffers.len()).then(|| (buffers, lead.unwrap_or(0)))
+    }
+
+    fn runs(&mut self, walk: &For, buffers: &BTreeSet<BufferId>, lead: i64) -> Vec<Stmt> {
+        let lead = if walk.axis.extent().as_int().is_some() { lead } else { 0 };
+        let start = walk.axis.start.clone() + lead;
+        let whole = ((walk.axis.extent() - lead).at_least(0) / RUN).simplified();
+        let rest = Axis { start: (start.clone() + whole.clone() * RUN).simplified(), ..walk.axis.clone() };
+        let axis = Axis::upto(self.program.add_index("run"), whole);
+        let mut code = self.run(walk, buffers, walk.axis.start.clone(), lead);
+        let body = self.run(walk, buffers, start + Expr::from(axis.var) * RUN, RUN);
+        code.push(Stmt::For(For { unroll: Some(1), ..For::new(axis, body, walk.origin.clone()) }));
+        match rest.extent().as_int() {
+            Some(len) => code.extend(self.run(walk, buffers, rest.start, len)),
+            None => code.push(Stmt::For(For { axis: rest, ..walk.clone() })),
+        }
+        code
+    }
+
+    fn run(&mut self, walk: &For, buffers: &BTreeSet<BufferId>, first: Expr, len: i64) -> Vec<Stmt> {
+        let trip = |position| trip(self.program, &walk.body, walk.axis.var, first.clone() + position);
+        let mut work: Vec<_> = (0..len).flat_map(trip).collect();
+        let stored = |stmt: &Stmt| match stmt {
+            Stmt::Assign(Target::Element(to), _) | Stmt::Update(Update { to: Target::Element(to), .. }) => {
+                Some(to.clone())
+            }
+            _ => None,
+        };
+        let written: BTreeSet<_> = work.iter().filter_map(stored).filter(|to| buffers.contains(&to.buffer)).collect();
+        let (mut loads, mut registers) = (BTreeMap::new(), BTreeMap::<Element, Var>::new());
+        stage_in_variables(&mut work, &mut |element, is_read| {
+            let register = || {
+                let var = self.program.add_var(format!("{}_at", self.program[element.buffer].name), element.buffer.ty);
+                loads.extend(is_read.then(|| (element.clone(), var)));
+                var
+            };
+            buffers.contains(&element.buffer).then(|| *registers.entry(element.clone()).or_insert_with(register))
+        });
+        let loads = loads.into_iter().map(|(element, var)| Stmt::set(var, Expr::Load(element)));
+        loads
+            .chain(work)
+            .chain(written.into_iter().map(|element| Stmt::store(element.clone(), registers[&element])))
+            .collect()
+    }
+}

@@ -1,0 +1,349 @@
+//! What each loop pass does, as a snapshot of the program before and after it. The code that results is also run.
+
+use crate::kernels::{check, places_of_maxima, products_in_a_loop};
+use offlow::OffloadOptions;
+use offlow_core::Sdfg;
+use offlow_loops::{LowerOptions, OptimizeOptions, PIPELINE, lower, optional_passes, run_steps};
+use offlow_tests::program::program;
+
+const SNAPSHOTS: &str = "loop_passes";
+
+const SIZES: [i64; 3] = [19, 18, 17];
+
+enum Sizes {
+    Symbolic,
+    CompiledIn,
+}
+
+/// The run that is compared with the interpreter has been through the same passes as the snapshot.
+#[track_caller]
+fn shows_on(pass: &str, strategy: &str, sizes: Sizes, mut sdfg: Sdfg) {
+    let are_compiled_in = matches!(sizes, Sizes::CompiledIn);
+    check(sdfg.clone(), SIZES, are_compiled_in, strategy);
+    let constants = ["N".into(), "M".into(), "K".into()].into_iter().zip(SIZES).filter(|_| are_compiled_in).collect();
+    offlow_transforms::offload(&mut sdfg, &OffloadOptions { device_args: true, ..OffloadOptions::default() }).unwrap();
+    let mut lowered = lower(&sdfg, &LowerOptions { constants, ..LowerOptions::default() }).unwrap();
+    let (mut before, mut change) = (lowered.to_string(), None);
+    let options = OptimizeOptions { strategy: strategy.parse().unwrap(), ..OptimizeOptions::default() };
+    run_steps(&mut lowered, PIPELINE, &options, &mut |name, program| {
+        let after = program.to_string();
+        if name == pass && after != before {
+            change.get_or_insert(format!("{before}\n=>\n\n{after}"));
+        }
+        before = after;
+        Ok(())
+    })
+    .unwrap();
+    let change = change.unwrap_or_else(|| panic!("`{pass}` left the program alone:\n{before}"));
+    insta::with_settings!({ snapshot_path => SNAPSHOTS, prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!(pass, change);
+    });
+}
+
+#[track_caller]
+fn shows(pass: &str, strategy: &str, text: &str) {
+    shows_on(pass, strategy, Sizes::Symbolic, program(text));
+}
+
+#[test]
+fn every_pass_has_a_snapshot() {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/all").join(SNAPSHOTS);
+    let mut missing = optional_passes(PIPELINE);
+    missing.retain(|pass| !folder.join(format!("{pass}.snap")).exists());
+    assert_eq!(missing, [""; 0]);
+}
+
+#[test]
+fn batch_products() {
+    shows_on("batch-products", "", Sizes::CompiledIn, products_in_a_loop(0));
+}
+
+#[test]
+fn find_extrema() {
+    shows_on("find-extrema", "", Sizes::Symbolic, places_of_maxima());
+}
+
+#[test]
+fn promote_scalars() {
+    let text = "
+        in A, B: float64[N]
+        tmp s: float64
+        for i in 0..N:
+          s[0] = A[i] + 1.0
+          B[i] = s[0] * s[0]";
+    shows("promote-scalars", "", text);
+}
+
+#[test]
+fn forward() {
+    let text = "
+        in A, B: float64[N]
+        sym k: int64
+        for i in 0..N-1:
+          k = i + 1
+          B[k] = A[k]";
+    shows("forward", "", text);
+}
+
+#[test]
+fn dead_code() {
+    let text = "
+        in A, B: float64[N]
+        map i=0:N | B[i] = A[i]";
+    shows("dead-code", "", text);
+}
+
+#[test]
+fn inline_values() {
+    let text = "
+        in A, B: float64[N]
+        tmp s: float64
+        for i in 0..N:
+          s[0] = 2.0 * A[i]
+          B[i] = s[0] + 1.0";
+    shows("inline-values", "", text);
+}
+
+#[test]
+fn order_sums() {
+    let text = "
+        in A: float64[N, M]
+        in y: float64[N]
+        map i=0:N, k=0:M | y[i] *= A[i, k]";
+    shows("order-sums", "", text);
+}
+
+#[test]
+fn collapse() {
+    let text = "
+        in A, B: float64[N, M]
+        map j=0:M | map i=0:N | B[i, j] = A[i, j]";
+    shows("collapse", "", text);
+}
+
+#[test]
+fn hoist() {
+    let text = "
+        in A: float64[N]
+        in B: float64[N]
+        sym r: float64
+        for t in 0..K:
+          r = sqrt(1.0 * M)
+          map i=1:N | B[i] = A[i - 1] / r
+          map i=1:N | A[i] = B[i - 1] + r";
+    shows("hoist", "", text);
+}
+
+#[test]
+fn distribute() {
+    let text = "
+        in A, B: float64[N, M]
+        for b in 0..N:
+          map i=0:M | A[b, i] = 2.0 * A[b, i]
+          map i=0:M | B[b, i] = A[b, M - 1 - i]";
+    shows("distribute", "split=true", text);
+}
+
+#[test]
+fn recompute_copies() {
+    let text = "
+        in A: float64[N, M]
+        in B: float64[M, N]
+        tmp t: float64[M, N]
+        map i=0:N, j=0:M | t[j, i] = A[i, j]
+        map j=0:M, i=0:N | B[j, i] = t[j, i] * t[0, i]";
+    shows("recompute-copies", "", text);
+}
+
+#[test]
+fn accumulate() {
+    let text = "
+        in A: float64[N, 4]
+        in y: float64[N]
+        map i=0:N, k=0:4 | y[i] += A[i, k]";
+    shows("accumulate", "", text);
+}
+
+#[test]
+fn find_products() {
+    let text = "
+        in A: float64[N, K]
+        in B: float64[K, M]
+        in C: float64[N, M]
+        map i=0:N, j=0:M, k=0:K | C[i, j] += A[i, k] * B[k, j]";
+    shows("find-products", "", text);
+}
+
+#[test]
+fn fold_copies() {
+    let text = "
+        in A: float64[N, K]
+        in B: float64[K, M]
+        in C: float64[N, M]
+        map i=0:N, j=0:M, k=0:K | C[i, j] += A[i, k] * B[k, j]";
+    shows_on("fold-copies", "", Sizes::CompiledIn, program(text));
+}
+
+#[test]
+fn fold_factors() {
+    let text = "
+        in A: float64[N, K]
+        in B: float64[K, M]
+        in C: float64[N, M]
+        map i=0:N, j=0:M, k=0:K | C[i, j] += 2.0 * A[i, k] * B[k, j]";
+    shows_on("fold-factors", "", Sizes::CompiledIn, program(text));
+}
+
+#[test]
+fn fuse_results() {
+    let text = "
+        in A, B: float64[N]
+        tmp t: float64[N]
+        map i=0:N | t[i] = sin(A[i])
+        map j=0:N | B[j] = 2.0 * t[j]";
+    shows("fuse-results", "", text);
+}
+
+#[test]
+fn fuse() {
+    let text = "
+        in A, B, C: float64[N]
+        map i=0:N | B[i] = A[i] + 1.0
+        map j=0:N | C[j] = 2.0 * A[j]";
+    shows("fuse", "", text);
+}
+
+#[test]
+fn fuse_rows() {
+    let text = "
+        in A, B: float64[N, M]
+        in total: float64[N]
+        map i=0:N, j=0:M | total[i] += A[i, j]
+        map i=0:N, j=0:M | B[i, j] = A[i, j] / total[i]";
+    shows("fuse-rows", "", text);
+}
+
+#[test]
+fn recompute() {
+    let text = "
+        in A, B: float64[N]
+        tmp d: float64[N]
+        map i=0:N-1 | d[i] = A[i + 1] - A[i]
+        map i=1:N-1 | B[i] = d[i] - d[i - 1]";
+    shows("recompute", "", text);
+}
+
+#[test]
+fn sink() {
+    let text = "
+        in A: float64[N, M, K]
+        for k in 1..N:
+          map i=0:M, j=1:K | A[k, i, j] = A[k - 1, i, j] + A[k - 1, i, j - 1]";
+    shows("sink", "", text);
+}
+
+#[test]
+fn privatise() {
+    let text = "
+        in A: float64[N, 4]
+        in y: float64[N]
+        tmp t: float64[N, 4]
+        for i in 0..N:
+          t[i, 0] = y[i]
+          for k in 1..4:
+            t[i, k] = sin(t[i, k - 1]) + A[i, k]
+        map i=0:N | y[i] = t[i, i % 4]";
+    shows("privatise", "", text);
+}
+
+#[test]
+fn loop_sums() {
+    let text = "
+        in A: float64[N, M]
+        in y: float64[M]
+        for k in 0..N:
+          map j=0:M | y[j] = y[j] - A[k, j]";
+    shows("loop-sums", "", text);
+}
+
+#[test]
+fn clear_atomics() {
+    let text = "
+        in A, B: float64[N]
+        map i=0:N | B[i] += A[i]";
+    shows("clear-atomics", "", text);
+}
+
+#[test]
+fn scan_inputs() {
+    let text = "
+        in A, sums: float64[N]
+        for i in 1..N:
+          sums[i] = sums[i - 1] + 2.0 * A[i]";
+    shows_on("scan-inputs", "", Sizes::CompiledIn, program(text));
+}
+
+#[test]
+fn time_steps() {
+    let text = "
+        in U: float64[N]
+        tmp V: float64[N]
+        for t in 0..K:
+          map i=1:N-1 | V[i] = U[i - 1] + U[i + 1]
+          map i=1:N-1 | U[i] = V[i]";
+    shows("time-steps", "steps=1", text);
+}
+
+#[test]
+fn gather() {
+    let text = "
+        in A, B: float64[8]
+        map i=0:8 | A[i] = 2.0 * A[i]
+        map i=0:8 | B[i] = A[7 - i]";
+    shows("gather", "", text);
+}
+
+#[test]
+fn registers() {
+    let text = "
+        in A: float64[N, M]
+        in y: float64[N]
+        for i in 0..N:
+          for k in 0..M:
+            y[i] = sin(y[i]) + A[i, k]";
+    shows("registers", "", text);
+}
+
+#[test]
+fn cut_oversized() {
+    let text = "
+        in A, B, C: float64[N]
+        tmp s: float64
+        for i in 0..N:
+          s[0] = sin(A[i])
+          B[i] = s[0] * s[0]
+          C[i] = exp(s[0]) * cos(s[0] + 1.0) / tanh(s[0] + 3.0) - log(2.0 + s[0]) * sqrt(5.0 - s[0]) + erf(s[0] * 0.5)";
+    shows("cut-oversized", "split=true", text);
+}
+
+#[test]
+fn keep_resident() {
+    let text = "
+        in U, V: float64[N]
+        for t in 0..K:
+          map i=1:N-1 | V[i] = U[i - 1] * U[i + 1]
+          map i=1:N-1 | U[i] = V[i]";
+    shows("keep-resident", "steps=0,resident=true", text);
+}
+
+#[test]
+fn spread_blocks() {
+    let text = "
+        in A: float64[N, M]
+        in count: int64[N]
+        sym n: int64
+        for b in 0..N:
+          n = min(count[b], M)
+          map i=0:n | A[b, i] = 0.0";
+    shows("spread-blocks", "split=true", text);
+}
