@@ -39,14 +39,14 @@ impl Offload {
             sequential_innermaps: self.sequential_innermaps,
             permissive: self.permissive,
             strict_fp: self.strict_fp,
-            validation: one_of(&self.validation, "validation", ["auto", "each", "end", "never"])?,
+            validation: one_of(&self.validation, "validation", &["auto", "each", "end", "never"])?,
             ..OffloadOptions::default()
         })
     }
 }
 
-fn one_of<T: std::str::FromStr>(text: &str, kind: &str, known: [&str; 3]) -> offlow::Result<T> {
-    text.parse().map_err(|_| offlow::shell::no_such(kind, text, known))
+fn one_of<T: std::str::FromStr>(text: &str, kind: &str, known: &[&str]) -> offlow::Result<T> {
+    text.parse().map_err(|_| offlow::shell::no_such(kind, text, known.iter().copied()))
 }
 
 fn generation(major: Option<u32>) -> offlow::Result<Option<Generation>> {
@@ -123,7 +123,7 @@ impl Graph {
     ) -> PyResult<Function> {
         let asked: Offload = offload.extract()?;
         let (function, graph, options) = stoppable(py, || {
-            let (target, offload) = (one_of(target, "target", ["auto", "cuda", "cpu"])?, asked.options()?);
+            let (target, offload) = (one_of(target, "target", &["auto", "cuda", "cpu"])?, asked.options()?);
             let constants = constants.into_iter().map(|(name, value)| (name.into(), value)).collect();
             let options = CompileOptions {
                 target,

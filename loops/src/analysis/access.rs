@@ -102,6 +102,7 @@ impl<'a> Visitor<'_, 'a, '_> {
             Expr::Var(var) => self.whole(Memory::Var(*var), Mode::Read),
             Expr::Load(element) => self.buffer(element.buffer, Some(element), Mode::Read),
             Expr::Address(element) => self.anywhere(element.buffer, true),
+            Expr::Foreign(..) => self.whole(Memory::World, Mode::Read),
             _ => {}
         });
     }

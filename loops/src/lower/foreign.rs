@@ -232,7 +232,11 @@ impl<'g> Lowerer<'g> {
         origin: Origin,
         side: Side,
     ) -> Stmt {
-        self.foreign.need(side, identifiers(code).filter(|word| bindings.iter().all(|(name, _)| name != word)));
+        let unbound = || identifiers(code).filter(|word| bindings.iter().all(|(name, _)| name != word));
+        // It may assign the graph's global variables, marked or not. In a map, that would be a race.
+        let reaches_globals = !self.in_map && unbound().any(|word| word == "__state" || self.foreign.defines(word));
+        let side_effects = side_effects || reaches_globals;
+        self.foreign.need(side, unbound());
         Stmt::Raw(Raw { code: code.to_owned(), bindings, side_effects, origin })
     }
 
