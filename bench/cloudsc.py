@@ -44,7 +44,7 @@ def arguments(described: list[dict[str, Any]], data: Path, columns: int) -> dict
     known = {plain(name): value for name, value in np.load(data / "inputs.npz").items()} | sizes
     given = (one for one in described if plain(one["name"]) in known)
     return {
-        one["name"]: laid_out(np.asarray(known[plain(one["name"])], one["dtype"]), one.get("shape", []), columns)
+        one["name"]: laid_out(np.asarray(known[plain(one["name"])], one["dtype"]), one.get("shape") or [], columns)
         for one in given
     }
 
@@ -60,7 +60,7 @@ def main() -> int:
     parser.add_argument("extra", nargs="*", help="more flags for `offlow run`, after --")
     options = parser.parse_intermixed_args()
     info = json.loads(subprocess.check_output([options.offlow, "info", "--json", options.graph]))
-    shapes = {one["name"]: one.get("shape", []) for one in info["arguments"]}
+    shapes = {one["name"]: one.get("shape") or [] for one in info["arguments"]}
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
