@@ -39,14 +39,17 @@ def laid_out(array: np.ndarray, shape: list[str], columns: int) -> np.ndarray:
 
 
 def arguments(described: list[dict[str, Any]], data: Path, columns: int) -> dict[str, np.ndarray]:
-    """Arrays that are only written are left out, and start as zeros."""
+    """Arrays that are only written start as zeros."""
     sizes = SPECIES | {"kidia": 1, "kfdia": columns, "klon": columns, "klev": LEVELS, "kfldx": 1}
     known = {plain(name): value for name, value in np.load(data / "inputs.npz").items()} | sizes
-    given = (one for one in described if plain(one["name"]) in known)
-    return {
-        one["name"]: laid_out(np.asarray(known[plain(one["name"])], one["dtype"]), one.get("shape") or [], columns)
-        for one in given
-    }
+
+    def value(name: str, dtype: str, shape: list[str]) -> np.ndarray:
+        if plain(name) in known:
+            return laid_out(np.asarray(known[plain(name)], dtype), shape, columns)
+        terms = (extent.split("+") for extent in shape)
+        return np.zeros([sum(sizes.get(term.strip()) or int(term) for term in extent) for extent in terms], dtype)
+
+    return {one["name"]: value(one["name"], one["dtype"], one.get("shape") or []) for one in described}
 
 
 def main() -> int:

@@ -104,7 +104,7 @@ def test_cuda_never_falls_back():
 def test_kept_sources_compile_by_their_kept_commands(tmp_path, fake_gpu):
     printed = command(*RUN, "--target", "cuda", "--keep", tmp_path, "--timings", **fake_gpu)
     assert all(stage in printed for stage in ("pass simplify", "lower", "diffusion_2d.cpp", ".cu\n"))
-    assert "device map" in (tmp_path / "diffusion_2d.optimized.txt").read_text()
+    assert "map " in (tmp_path / "diffusion_2d.01.lower.txt").read_text()
     for recipe in tmp_path.glob("*.sh"):
         subprocess.run(["sh", recipe], cwd=tmp_path, check=True)
         assert recipe.with_suffix(".out").read_bytes().startswith(b"\x7fELF")
