@@ -1,11 +1,13 @@
-//! Two ways to write a graph directly: loop [`kernel`]s and [`array`] expressions. Neither has a back end of its own.
+//! Ways to write a graph directly: loop [`kernel`]s, ordered loop [`nest`]s and [`array`] expressions. None has a back
+//! end of its own.
 
 pub mod array;
 pub mod kernel;
 mod mapped;
+pub mod nest;
 
-use offlow_core::expr::Reduction;
-use offlow_core::{Expr, Scalar};
+use offlow_core::expr::{BinaryOp, Reduction, UnaryOp};
+use offlow_core::{Expr, Name, Scalar};
 
 /// The most threads that a GPU runs in one block.
 const MOST_THREADS: i64 = 1024;
@@ -24,6 +26,20 @@ fn identity(reduction: Reduction, dtype: Scalar) -> Expr {
         _ => Expr::Int(0),
     };
     value.cast(dtype)
+}
+
+/// Whether this is integer arithmetic on names that `is_known`.
+fn is_arithmetic(expr: &Expr, is_known: &dyn Fn(&Name) -> bool) -> bool {
+    use BinaryOp::{Add, FloorDiv, Max, Min, Mod, Mul, Sub};
+    match expr {
+        Expr::Name(name) => is_known(name),
+        Expr::Int(_)
+        | Expr::Unary(UnaryOp::Neg, _)
+        | Expr::Binary(Add | Sub | Mul | FloorDiv | Mod | Min | Max, ..) => {
+            expr.children().into_iter().all(|child| is_arithmetic(child, is_known))
+        }
+        _ => false,
+    }
 }
 
 fn is_identifier(name: &str) -> bool {

@@ -46,7 +46,8 @@ pub mod shell {
     pub use crate::doctor::{Check, Machine, doctor};
     pub use crate::roofline::{Roofline, RooflinePoint};
     pub use crate::trial::{Trial, Verdict};
-    pub use offlow_core::write_whole;
+    pub use offlow_core::{Range, parse, write_whole};
+    pub use offlow_frontend::nest;
     pub use offlow_runtime::{
         Cache, CacheEntry, check_interrupt, current_stage, fork_count, readable_bytes, set_python_path,
     };

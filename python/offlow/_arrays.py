@@ -107,3 +107,31 @@ def new_array(
 
     memory = numpy.zeros(max(capacity, reach), dtype)
     return numpy.ndarray(shape, dtype, memory, strides=[stride * memory.itemsize for stride in strides])
+
+
+def dtype_name(value: Any) -> str:
+    import numpy
+
+    return str(value.dtype if hasattr(value, "dtype") else numpy.asarray(value).dtype).removeprefix("torch.")
+
+
+class Outputs(tuple[Any, ...]):
+    """The arrays that a kernel wrote. They can also be had by name, as items or as attributes."""
+
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, arrays: dict[str, Any]) -> "Outputs":
+        outputs = cls(arrays.values())
+        outputs.names = tuple(arrays)
+        return outputs
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return dict(zip(self.names, self))[key]
+        return super().__getitem__(key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.names:
+            raise AttributeError(name)
+        return self[name]

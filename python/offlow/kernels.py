@@ -13,6 +13,7 @@ import numpy as np
 
 from . import _native
 from ._analysis import Code
+from ._arrays import Outputs, dtype_name
 from ._compile import compile
 from ._errors import error
 from ._graph import Graph
@@ -31,6 +32,7 @@ __all__ = [
     "assume",
     "fix_parameters",
     "generate_code_v2",
+    "get_one_linearized_kernel",
     "get_one_scheduled_kernel",
     "infer_unknown_types",
     "make_kernel",
@@ -58,22 +60,6 @@ class Launch(NamedTuple):
 
     grid: tuple[str, ...]
     block: tuple[int, ...]
-
-
-class Outputs(tuple[Any, ...]):
-    """The arrays that a kernel wrote, sorted by name. They can also be had by name, as items or as attributes."""
-
-    names: tuple[str, ...] = ()
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str):
-            return dict(zip(self.names, self))[key]
-        return super().__getitem__(key)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self.names:
-            raise AttributeError(name)
-        return self[name]
 
 
 class Kernel:
@@ -114,7 +100,7 @@ class Kernel:
                 "argument", f"`{self.name}` has no argument `{name}`", [], None, f"it takes {', '.join(self.arguments)}"
             )
         given = {name: _laid_out(self.arguments[name], value) for name, value in given.items()}
-        types = {name: _dtype(value) for name, value in given.items() if self.arguments[name].dtype is None}
+        types = {name: dtype_name(value) for name, value in given.items() if self.arguments[name].dtype is None}
         key = (target, *sorted(types.items()))
         if key not in self._compiled:
             typed = get_one_scheduled_kernel(add_dtypes(self, types))
@@ -127,10 +113,7 @@ class Kernel:
         for name, shape in typed._native.missing_outputs({name: it.shape for name, it in arrays.items()}, integers):
             arrays[name] = _zeros(shape, typed.arguments[name].dtype, arrays.values())
         function(**{**given, **{name: it if it.shape else it.reshape(1) for name, it in arrays.items()}})
-        names = tuple(name for name, argument in self.arguments.items() if argument.is_output)
-        outputs = Outputs(arrays[name] for name in names)
-        outputs.names = names
-        return outputs
+        return Outputs.of({name: arrays[name] for name, argument in self.arguments.items() if argument.is_output})
 
     def __str__(self) -> str:
         return self._native.text()
@@ -145,10 +128,6 @@ def _laid_out(argument: Argument, value: Any) -> Any:
     if argument.shape is None or (hasattr(value, "__dlpack__") and (argument.is_output or not is_numpy)):
         return value
     return np.asarray(value, order="C")
-
-
-def _dtype(value: Any) -> str:
-    return str(value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype).removeprefix("torch.")
 
 
 def _zeros(shape: Sequence[int], dtype: Any, others: Iterable[Any]) -> Any:
@@ -221,8 +200,11 @@ def split_iname(
     inner_tag: str | None = None,
     slabs: tuple[int, int] = (0, 0),
 ) -> Kernel:
-    """``i`` becomes ``i_inner + inner_length * i_outer``. `slabs` is accepted, but every tile keeps its guard."""
-    return Kernel(kernel._native.split_iname(iname, inner_length, outer_tag or "for", inner_tag or "for"))
+    """``i`` becomes ``i_inner + inner_length * i_outer``.
+
+    :param slabs: how many tiles at the start and at the end get code of their own. The rest then need no guard there.
+    """
+    return Kernel(kernel._native.split_iname(iname, inner_length, (outer_tag or "for", inner_tag or "for"), slabs))
 
 
 def tag_inames(kernel: Kernel, tags: str | Mapping[str, str | None] | Iterable[tuple[str, str | None]]) -> Kernel:
@@ -260,6 +242,11 @@ def preprocess_kernel(kernel: Kernel) -> Kernel:
 def get_one_scheduled_kernel(kernel: Kernel) -> Kernel:
     """Nests the loops, orders the instructions and adds barriers. A race is refused."""
     return Kernel(kernel._native.scheduled())
+
+
+def get_one_linearized_kernel(kernel: Kernel, callables_table: Any = None) -> Kernel:
+    """`get_one_scheduled_kernel`, by its name in today's loopy. There are no callables to look up."""
+    return get_one_scheduled_kernel(kernel)
 
 
 def generate_code_v2(kernel: Kernel, target: str = "cuda") -> Code:

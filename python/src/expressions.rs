@@ -27,6 +27,10 @@ fn made(py: Python<'_>, make: impl FnOnce() -> offlow::Result<arrays::Operation>
     make().map(Operation).map_err(|fault| raised(py, fault))
 }
 
+fn reduction_named(name: &str) -> offlow::Result<Reduction> {
+    name.parse().map_err(|_| Diagnostic::new(Fault::Argument, format!("there is no reduction `{name}`")))
+}
+
 #[pymethods]
 impl Operation {
     #[getter]
@@ -88,11 +92,24 @@ impl Operation {
         reduction: &str,
         dtype: &str,
     ) -> PyResult<Self> {
-        use Reduction::{And, Max, Min, Or, Product, Sum};
         let operands: Vec<_> = operands.iter().map(|(it, letters)| (&it.0, letters.as_str())).collect();
-        let known = [Sum, Product, Min, Max, And, Or].into_iter().find(|known| known.to_string() == reduction);
-        let unknown = || Diagnostic::new(Fault::Argument, format!("there is no reduction `{reduction}`"));
-        made(py, || arrays::Operation::einsum(&operands, result, known.ok_or_else(unknown)?, scalar(dtype)?))
+        made(py, || arrays::Operation::einsum(&operands, result, reduction_named(reduction)?, scalar(dtype)?))
+    }
+
+    #[staticmethod]
+    fn indexed(
+        py: Python<'_>,
+        formula: &str,
+        operands: Vec<PyRef<'_, Self>>,
+        shape: Vec<i64>,
+        dtype: &str,
+        reduction: Option<(String, Vec<i64>)>,
+    ) -> PyResult<Self> {
+        let operands: Vec<_> = operands.iter().map(|it| &it.0).collect();
+        made(py, || {
+            let reduction = reduction.map(|(name, extents)| reduction_named(&name).map(|it| (it, extents)));
+            arrays::Operation::indexed(formula, &operands, (shape, scalar(dtype)?), reduction.transpose()?)
+        })
     }
 
     #[staticmethod]
@@ -149,7 +166,6 @@ impl From<Tags> for arrays::Tags {
 
 /// Python knows each array by its number.
 #[pyclass(module = "offlow._native")]
-#[derive(Default)]
 pub struct Program {
     program: arrays::Program,
     ids: BTreeMap<usize, ArrayId>,
@@ -170,8 +186,10 @@ impl Program {
 #[pymethods]
 impl Program {
     #[new]
-    fn new() -> Self {
-        Self::default()
+    #[pyo3(signature = (arguments = vec![]))]
+    fn new(arguments: Vec<String>) -> Self {
+        let program = arrays::Program::with_arguments(arguments.into_iter().map(Name::from).collect());
+        Self { program, ids: BTreeMap::new() }
     }
 
     fn push(&mut self, py: Python<'_>, operation: &Operation, operands: Vec<usize>, tags: Tags) -> PyResult<usize> {

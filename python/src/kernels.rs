@@ -92,8 +92,16 @@ impl Kernel {
         detached(py, || self.0.infer_unknown_types()).map(Self)
     }
 
-    fn split_iname(&self, py: Python<'_>, iname: &str, size: u32, outer_tag: &str, inner_tag: &str) -> PyResult<Self> {
-        detached(py, || self.0.split_iname(iname, size, outer_tag.parse()?, inner_tag.parse()?)).map(Self)
+    fn split_iname(
+        &self,
+        py: Python<'_>,
+        iname: &str,
+        size: u32,
+        tags: [String; 2],
+        slabs: [u32; 2],
+    ) -> PyResult<Self> {
+        detached(py, || self.0.split_iname_with_slabs(iname, size, [tags[0].parse()?, tags[1].parse()?], slabs))
+            .map(Self)
     }
 
     fn tag_inames(&self, py: Python<'_>, tags: &str) -> PyResult<Self> {

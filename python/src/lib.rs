@@ -9,6 +9,7 @@ mod expressions;
 mod function;
 mod graph;
 mod kernels;
+mod nest;
 mod turns;
 
 use offlow::Diagnostic;
@@ -68,6 +69,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<expressions::Program>()?;
     module.add_function(wrap_pyfunction!(analysis::analyze, module)?)?;
     module.add_function(wrap_pyfunction!(analysis::code, module)?)?;
+    module.add_function(wrap_pyfunction!(nest::graph_of_nest, module)?)?;
     module.add_function(wrap_pyfunction!(configure, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(doctor, module)?)

@@ -119,6 +119,53 @@ def test_rows_bounded_by_temporaries(target):
     assert list(tiled(kernel, 2, "i")(target, **given).y) == [210, 0, 300]
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_reductions_over_blocks_and_threads(target):
+    x, text = values(float, 5, 70), "<> t = x[0,i] ** 2; <> s = sum(i, t); y[j] = x[0,j] / s"
+    whole = tiled(tiled(lp.make_kernel("{[i,j]: 0<=i,j<n}", text, "x: [5, n]"), 32, "i"), 32, "j")
+    np.testing.assert_allclose(whole(target, x=x).y, x[0] / (x[0] ** 2).sum())
+    rows = lp.make_kernel("{[i,j,k]: 0<=i<n and 0<=j,k<m}", "<> top = max(j, x[i,j]); y[i] = sum(k, x[i,k] - top)")
+    rows = lp.split_iname(lp.split_iname(rows, "j", 16, inner_tag="l.0"), "k", 16, inner_tag="l.0")
+    rows = lp.split_iname(rows, "i", 2, outer_tag="g.0", inner_tag="l.1")
+    np.testing.assert_allclose(rows(target, x=x).y, (x - x.max(1)[:, None]).sum(1))
+    assert [len(scheduled(it).launches) for it in (whole, rows)] == [3, 1]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_atomic_updates(target):
+    text = "h: [m]; p: int32; h[p[i]] = h[p[i]] + x[i] - 1 {atomic}; top[0] = max(x[i], top[0]) {atomic}"
+    x, p = values(float, 100), np.arange(100, dtype=np.int32) % 7
+    found = tiled(lp.make_kernel(LINE, text), 32, "i")(target, x=x, p=p, h=np.zeros(7), top=np.full(1, -np.inf))
+    np.testing.assert_allclose([*found.h, *found.top], [*np.bincount(p, x - 1), x.max()])
+
+
+@pytest.mark.parametrize("outer_tag", ["g.0", None])
+def test_slabs_leave_the_bulk_without_guards(outer_tag):
+    kernel = lp.make_kernel("{[i]: 3<=i<n}", "y[i] = x[i] + 1")
+    kernel = lp.split_iname(kernel, "i", 8, outer_tag=outer_tag, inner_tag="l.0", slabs=(1, 1))
+    for x in (values(float, 5), values(float, 12), values(float, 43)):
+        np.testing.assert_array_equal(kernel("emulated", x=x).y, np.where(np.arange(len(x)) < 3, 0, x + 1))
+    text = str(lp.get_one_linearized_kernel(scheduled(kernel)).to_graph())
+    guarded = re.findall(r"if .*i_inner.*\n.*__in_x", text)
+    assert text.count("__in_x[") == len(guarded) + 1
+
+
+def test_a_temporary_with_one_writer_bounds_a_loop_with_barriers():
+    text = "<> count = counts[b]; <> row[t] = x[k, t] + b; y[b, k, u] = row[31 - u]"
+    domains = ["{[b,t,u]: 0<=b<n and 0<=t,u<32}", "{[k]: 0<=k<count}"]
+    kernel = lp.make_kernel(domains, text, ["x: [m, 32]", "y: [n, m, 32]"])
+    x, counts = values(float, 3, 32), np.array([2, 0, 3])
+    expected = (x[:, ::-1] + np.arange(3)[:, None, None]) * (np.arange(3) < counts[:, None])[..., None]
+    np.testing.assert_array_equal(
+        lp.tag_inames(kernel, "b: g.0, t: l.0, u: l.0")("emulated", x=x, counts=counts).y, expected
+    )
+
+
+def test_a_reduction_waits_for_the_temporary_that_bounds_it():
+    kernel = lp.make_kernel([LINE, "{[j]: 0<=j<count}"], "y[i] = i + sum(j, j); <> count = n + 1")
+    assert list(tiled(kernel, 2, "i")("emulated", n=3).y) == [6, 7, 8]
+
+
 def test_the_language():
     text = """
         z[i] = y[i] + twice(x[i - 1] if i > 0 else 0)  # runs second
@@ -227,7 +274,7 @@ def test_loop_priority():
         "y[i+1] = y[i] + x[i]",
         "y[0] = y[0] + x[i]",
         "y[i // 2] = x[i]",
-        "y = sum(i, x[i])",
+        "y[0] = y[0] + x[i] {id=a, atomic}; z[i] = y[0] {dep=a}",
         "t[i] = x[i]; y[i] = t[n-1-i]",
         "y: [m]; p: int32; y[p[i]] = x[i]",
     ],
@@ -254,6 +301,7 @@ def test_a_flattened_index_is_no_race():
         ("y[i] = 1 {dep=nobody}", "no instruction has the id", "1:15"),
         ("y[i] = z[i]\nz[i] = y[i]", "wait for each other", "1:1"),
         ("f(v) := f(v)\ny[i] = f(1)", "uses itself", "2:1"),
+        ("y[i] = 2 * y[i] + 1 {atomic}", "cannot be atomic", "1:1"),
         ("if n > 1\ny[i] = 1", "no `end`", "1:1"),
     ],
 )

@@ -46,7 +46,7 @@ impl Program {
             node.tags.labels.push(at.to_string());
             node
         });
-        let program = Self { nodes: nodes.collect(), inputs: self.inputs };
+        let program = Self { nodes: nodes.collect(), inputs: self.inputs, arguments: self.arguments.clone() };
         let mut builder = Builder { plan: Plan::new(&program, outputs), sdfg: Sdfg::new(name), names: BTreeMap::new() };
         builder.declare(outputs);
         let blocks: Vec<_> = builder.plan.kernels.iter().rev().flat_map(|kernel| builder.blocks(kernel)).collect();
@@ -73,6 +73,7 @@ impl Builder<'_> {
         for id in inputs.chain(self.plan.kernels.iter().rev().map(|kernel| kernel.array)) {
             let (node, output) = (&nodes[id.0], outputs.iter().position(|output| *output == id));
             let name: Name = match (node.input, output) {
+                (Some(number), _) if let Some(name) = self.plan.program.arguments.get(number) => name.clone(),
                 (Some(number), _) => format!("input{number}").into(),
                 (_, Some(number)) => format!("__return_{number}").into(),
                 _ => format!("{}_stored{}", node.tags.name.as_deref().unwrap_or("array"), id.0).into(),

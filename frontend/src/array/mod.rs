@@ -49,9 +49,16 @@ struct Node {
 pub struct Program {
     nodes: IndexSet<Node>,
     inputs: usize,
+    /// The names of the first inputs. The others are `input` and their number.
+    arguments: Vec<Name>,
 }
 
 impl Program {
+    /// An empty program whose inputs get these names, in order.
+    pub fn with_arguments(arguments: Vec<Name>) -> Self {
+        Self { arguments, ..Self::default() }
+    }
+
     /// `operands` must have the shapes and types that the operation was made for.
     pub fn push(&mut self, operation: Operation, operands: Vec<ArrayId>, tags: Tags) -> Result<ArrayId> {
         let forms = operands.iter().map(|id| self.nodes.get_index(id.0).map(|node| node.operation.form()));

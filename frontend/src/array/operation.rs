@@ -177,6 +177,24 @@ impl Operation {
         Self::new(Kind::Arithmetic, shape, dtype, &operands.iter().map(|(it, _)| *it).collect::<Vec<_>>(), value)
     }
 
+    /// An array whose element at `_0`, `_1` and so on is `formula`, in which the operands are `in0`, `in1` and so on.
+    /// With a reduction, further indices run over its extents. Subscripts stop at the ends of their axes.
+    pub fn indexed(
+        formula: &str,
+        operands: &[&Self],
+        (shape, dtype): (Vec<i64>, Scalar),
+        reduction: Option<(Reduction, Vec<i64>)>,
+    ) -> Result<Self> {
+        let extents = [&shape[..], reduction.as_ref().map_or(&[], |(_, extents)| extents)].concat();
+        let value = with_elements(&parse::expression(formula)?, operands, &extents)?;
+        let kind = match reduction {
+            Some((reduction, extents)) => Kind::Reduction(reduction, extents),
+            None if as_element(&value).is_some() || operands.is_empty() => Kind::Rearrangement,
+            None => Kind::Arithmetic,
+        };
+        Self::new(kind, shape, dtype, operands, value)
+    }
+
     pub fn broadcast(&self, shape: Vec<i64>) -> Result<Self> {
         if broadcast_shape([self.shape(), &shape])? != shape {
             return Err(mismatch(format!("the shape {:?} cannot be broadcast to {shape:?}", self.shape())));
@@ -340,6 +358,60 @@ impl Operation {
             kept.extend(subscripts.iter().enumerate().filter_map(same));
         });
         kept
+    }
+}
+
+/// The formula of [`Operation::indexed`], in terms of [`axis`] and [`element`].
+fn with_elements(formula: &Expr, operands: &[&Operation], extents: &[i64]) -> Result<Expr> {
+    let (name, subscripts) = match formula {
+        Expr::Index(base, subscripts) => (base.as_name(), &subscripts[..]),
+        other => (other.as_name(), &[][..]),
+    };
+    let Some(name) = name else {
+        let mut copy = formula.clone();
+        for child in copy.children_mut() {
+            *child = with_elements(child, operands, extents)?;
+        }
+        return Ok(copy);
+    };
+    let number = |prefix: &str| name.strip_prefix(prefix).and_then(|digits| digits.parse::<usize>().ok());
+    if let Some(number) = number("_").filter(|&number| number < extents.len() && subscripts.is_empty()) {
+        return Ok(axis(number));
+    }
+    let fits = |at: &usize| operands.get(*at).is_some_and(|operand| operand.shape().len() == subscripts.len());
+    let at = number("in")
+        .filter(fits)
+        .ok_or_else(|| mismatch(format!("`{formula}` is no index or element of an operand")))?;
+    let inside = |(subscript, &extent): (&Expr, &i64)| {
+        let subscript = with_elements(subscript, operands, extents)?;
+        let is_inside = reach(&subscript, extents).is_some_and(|[least, most]| least >= 0 && most < extent);
+        Ok(if is_inside { subscript } else { clamped(subscript.cast(Scalar::I64), extent) })
+    };
+    Ok(element(at, subscripts.iter().zip(operands[at].shape()).map(inside).collect::<Result<_>>()?))
+}
+
+/// The least and the greatest value of a subscript, where the extents of the axes settle them.
+fn reach(subscript: &Expr, extents: &[i64]) -> Option<[i64; 2]> {
+    let (op, a, b) = match subscript {
+        Expr::Binary(op, a, b) => (*op, a, b),
+        Expr::Name(name) => return Some([0, extents.get(axis_number(name)?)? - 1]),
+        other => return other.simplified().as_int().map(|value| [value; 2]),
+    };
+    let [low, high] = reach(b, extents)?;
+    if op == BinaryOp::Mod {
+        return (low > 0).then_some([0, high - 1]);
+    }
+    let [least, most] = reach(a, extents)?;
+    match op {
+        BinaryOp::Add => Some([least.checked_add(low)?, most.checked_add(high)?]),
+        BinaryOp::Sub => Some([least.checked_sub(high)?, most.checked_sub(low)?]),
+        BinaryOp::FloorDiv if low == high && low > 0 => Some([least.div_euclid(low), most.div_euclid(low)]),
+        BinaryOp::Mul => {
+            let corners =
+                [least.checked_mul(low)?, least.checked_mul(high)?, most.checked_mul(low)?, most.checked_mul(high)?];
+            Some([corners.into_iter().min()?, corners.into_iter().max()?])
+        }
+        _ => None,
     }
 }
 

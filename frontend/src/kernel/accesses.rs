@@ -3,7 +3,8 @@
 use super::bounds::{self, Bound, implied};
 use super::reductions::as_reduction;
 use super::{Instruction, Kernel, Names, Role};
-use offlow_core::expr::{BinaryOp, UnaryOp};
+use crate::is_arithmetic;
+use offlow_core::expr::BinaryOp;
 use offlow_core::{Expr, Name};
 
 #[derive(Clone, Debug)]
@@ -15,20 +16,6 @@ pub(super) struct Access {
     pub inames: Names,
     /// What the conditions around it say of inames and parameters.
     pub facts: Vec<Bound>,
-}
-
-/// Whether this is integer arithmetic on names that `is_known`.
-pub(super) fn is_arithmetic(expr: &Expr, is_known: &dyn Fn(&Name) -> bool) -> bool {
-    use BinaryOp::{Add, FloorDiv, Max, Min, Mod, Mul, Sub};
-    match expr {
-        Expr::Name(name) => is_known(name),
-        Expr::Int(_)
-        | Expr::Unary(UnaryOp::Neg, _)
-        | Expr::Binary(Add | Sub | Mul | FloorDiv | Mod | Min | Max, ..) => {
-            expr.children().into_iter().all(|child| is_arithmetic(child, is_known))
-        }
-        _ => false,
-    }
 }
 
 impl Kernel {
@@ -56,7 +43,7 @@ impl Kernel {
             found.iter_mut().skip(position).take(1).for_each(|access| access.is_write = true);
             self.reads(value, &around, &mut found);
         }
-        let inames: Names = found.iter().flat_map(|access| &access.inames).cloned().collect();
+        let inames = &instruction.inames | &self.inames_in(instruction.exprs());
         let limiting = self.domain.iter().filter(|bound| self.is_within(bound, &inames)).flat_map(bounds::names);
         let limiting: Names =
             limiting.filter(|it| !self.inames.contains_key(*it) && !self.is_parameter(it)).cloned().collect();

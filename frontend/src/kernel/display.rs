@@ -44,7 +44,9 @@ impl Display for Grid {
 impl Instruction {
     fn statement(&self) -> String {
         let action = match &self.action {
-            Action::Assign { target, value } => format!("{target} = {value}"),
+            Action::Assign { target, value } => {
+                format!("{}{target} = {value}", if self.is_atomic { "atomic " } else { "" })
+            }
             Action::Barrier => "... gbarrier".into(),
             Action::Nothing => "... nop".into(),
         };

@@ -1,19 +1,12 @@
-//! From a scheduled kernel to its graph.
-//!
-//! Each launch is a map with a block size. Without barriers it runs over blocks and threads, around one tasklet that
-//! holds the serial loops. With them it runs over blocks, around a nested graph with a map over threads for each stretch.
+//! From a scheduled kernel to a [`Nest`]: bounds for its loops, and guards wherever those leave points out.
 
 use super::bounds::{self, Bound, at_most, condition, essential, extreme, less, limits, substituted};
 use super::hardware::{Axes, Grid};
 use super::schedule::{Step, between, positions};
 use super::{Home, Instruction, Kernel, Names, Role, Tag};
-use crate::mapped::{Port, element, mapped};
-use offlow_core::expr::{BinaryOp, Code, Statement};
-use offlow_core::graph::{Block, BlockKind, Loop, LoopTest, Map, Memlet, Nested, NodeKind, Passing, Region, Tasklet};
-use offlow_core::{Container, ContainerKind, Expr, Extra, Name, Range, Result, Scalar, Sdfg, Subset};
-
-/// A longer loop that is tagged `unr` is left to the compiler.
-const MOST_UNROLLED: i64 = 64;
+use crate::nest::{self, Kind, Launch, Nest, operand_of_update};
+use offlow_core::expr::BinaryOp;
+use offlow_core::{Expr, Fault, Name, Range, Result, Scalar, Sdfg};
 
 /// The loops that are open at one point, and what holds there.
 #[derive(Clone, Default)]
@@ -26,30 +19,38 @@ struct Builder<'a> {
     kernel: &'a Kernel,
     /// Those of the launch that is being built.
     axes: Axes,
-    /// The temporaries of each thread that outlive a barrier, and so have an element for each thread.
-    spread: Names,
-    labels: usize,
 }
+
+type Steps = Vec<nest::Step>;
 
 impl Kernel {
     /// The kernel as an ordinary graph. It is scheduled first if it has not been.
     pub fn to_sdfg(&self) -> Result<Sdfg> {
-        let (kernel, mut sdfg) = (self.scheduled()?, Sdfg::new(self.name.clone()));
-        let mut builder = Builder { kernel: &kernel, axes: Axes::new(), spread: Names::new(), labels: 0 };
+        let (kernel, mut nest) = (self.scheduled()?, Nest { name: self.name.clone(), ..Nest::default() });
+        let builder = Builder { kernel: &kernel, axes: Axes::new() };
         for (name, variable) in &kernel.variables {
-            sdfg.arg_names.extend((!variable.is_temporary()).then(|| name.clone()));
-            match variable.role {
-                Role::Parameter => _ = sdfg.symbols.insert(name.clone(), builder.dtype(name).into()),
-                _ if kernel.home(name) == Home::Global => {
-                    _ = sdfg.containers.insert(name.clone(), builder.container(name))
+            nest.arguments.extend((!variable.is_temporary()).then(|| name.clone()));
+            let kind = match variable.role {
+                Role::Parameter => {
+                    nest.symbols.insert(name.clone(), builder.dtype(name));
+                    continue;
                 }
-                _ => {}
-            }
+                Role::Value => Kind::Value,
+                Role::Array => Kind::Array,
+                Role::Temporary(_) => Kind::Temporary(kernel.home(name)),
+            };
+            let (dtype, shape) = (builder.dtype(name), variable.shape.clone());
+            nest.variables.insert(name.clone(), nest::Variable { kind, dtype, shape, strides: None });
         }
         let scope = Scope { inames: Names::new(), facts: kernel.assumptions.clone() };
-        sdfg.body =
-            builder.control(kernel.schedule.as_deref().unwrap_or_default(), &Step::GridBarrier, &scope, &mut sdfg)?;
-        Ok(sdfg)
+        nest.steps = builder.control(kernel.schedule.as_deref().unwrap_or_default(), &Step::GridBarrier, &scope)?;
+        nest.to_sdfg()
+    }
+}
+
+impl Scope {
+    fn given(&self, facts: &[Bound]) -> Self {
+        Self { inames: self.inames.clone(), facts: [&self.facts, facts].concat() }
     }
 }
 
@@ -58,30 +59,11 @@ impl Builder<'_> {
         self.kernel.variables[name].dtype.unwrap_or(Scalar::I32)
     }
 
-    fn container(&self, name: &Name) -> Container {
-        let variable = &self.kernel.variables[name];
-        let threads = self.threads().filter(|_| self.spread.contains(name)).map(|(_, range)| range.size());
-        let shape: Vec<_> = variable.shape.iter().cloned().chain(threads).collect();
-        let container = match variable.role {
-            Role::Value => Container::scalar(self.dtype(name)),
-            _ => Container::array(self.dtype(name), if shape.is_empty() { vec![1.into()] } else { shape }),
-        };
-        Container { transient: variable.is_temporary(), ..container }
-    }
-
-    fn label(&mut self) -> Name {
-        self.labels += 1;
-        if self.labels == 1 { self.kernel.name.clone() } else { format!("{}_{}", self.kernel.name, self.labels).into() }
-    }
-
     /// The parameters of the maps, x last. Each is named for the first iname on its axis.
-    fn parameters(&self, blocks: bool) -> impl Iterator<Item = (Name, Range)> {
+    fn parameters(&self, blocks: bool) -> Vec<(Name, Range)> {
         let axes = self.axes.iter().rev().filter(move |(tag, _)| matches!(tag, Tag::Block(_)) == blocks);
         axes.map(|(_, axis)| (axis.inames[0].0.clone(), Range::sized(axis.inames[0].1.clone(), axis.size.clone())))
-    }
-
-    fn threads(&self) -> impl Iterator<Item = (Name, Range)> {
-        self.parameters(false)
+            .collect()
     }
 
     /// A parallel iname, in terms of the parameter of its axis.
@@ -94,28 +76,32 @@ impl Builder<'_> {
     fn entered(&self, scope: &Scope, blocks: bool) -> Scope {
         let mut inner = scope.clone();
         for (_, axis) in self.axes.iter().filter(|(tag, _)| matches!(tag, Tag::Block(_)) == blocks) {
-            let position = axis.position(&[axis.inames[0].0.clone()].into());
             inner.inames.extend(axis.inames.iter().map(|(name, _)| name.clone()));
-            inner.facts.extend(
-                [at_most(&0.into(), &position), less(&position, &axis.size)].into_iter().chain(axis.facts.clone()),
-            );
+            let own = [at_most(&0.into(), &axis.own_position()), less(&axis.own_position(), &axis.size)];
+            inner.facts.extend(own.into_iter().chain(axis.facts.clone()));
         }
         inner
     }
 
     /// The bounds of an instruction that can be tested in a scope.
     fn bounds(&self, at: usize, scope: &Scope) -> Result<Vec<Bound>> {
-        let points = self.kernel.points(&self.kernel.instructions[at].inames)?.into_iter();
-        Ok(points
-            .filter(|it| self.kernel.is_within(it, &scope.inames))
-            .map(|it| substituted(&it, &|name| self.on_axis(name)))
-            .collect())
+        let instruction = &self.kernel.instructions[at];
+        let points = self.kernel.points(&instruction.inames)?.into_iter();
+        let points = points.filter(|it| self.kernel.is_within(it, &scope.inames));
+        let unused = self.axes.iter().filter(|(tag, axis)| {
+            axis.iname_among(&instruction.inames).is_none() && !self.kernel.is_repeated_along(instruction, **tag)
+        });
+        let at_start = unused.map(|(_, axis)| at_most(&axis.own_position(), &0.into()));
+        Ok(points.map(|it| substituted(&it, &|name| self.on_axis(name))).chain(at_start).collect())
     }
 
     /// The first and last value of a loop, and the scope inside it.
     fn opened(&self, iname: &Name, body: &[Step], scope: &Scope) -> Result<(Expr, Expr, Scope)> {
         let mut shared = scope.inames.clone();
         shared.retain(|outer| self.kernel.instructions_of(body).iter().all(|it| it.inames.contains(outer)));
+        // Slabs are whole tiles, so such a loop is alike in all threads.
+        let has_slabs = self.kernel.inames[iname].slabs != [0; 2];
+        shared.retain(|outer| !has_slabs || !matches!(self.kernel.inames[outer].tag, Tag::Thread(_)));
         let range =
             self.kernel.range(iname, &shared)?.into_iter().map(|it| substituted(&it, &|name| self.on_axis(name)));
         let mut inner = Scope { inames: &scope.inames | &[iname.clone()].into(), facts: range.collect() };
@@ -129,148 +115,113 @@ impl Builder<'_> {
         Ok((first, last, inner))
     }
 
-    /// The launches between barriers across the grid, or the maps over threads between barriers across a block.
-    fn control(&mut self, steps: &[Step], barrier: &Step, scope: &Scope, sdfg: &mut Sdfg) -> Result<Region> {
-        let mut blocks = vec![];
+    /// One loop, or one for each of the iname's slabs and one for the bulk between them.
+    fn looped(
+        &self,
+        iname: &Name,
+        steps: &[Step],
+        scope: &Scope,
+        body: &dyn Fn(&Scope) -> Result<Steps>,
+    ) -> Result<Steps> {
+        let (first, last, inner) = self.opened(iname, steps, scope)?;
+        let ([head, tail], own) = (self.kernel.inames[iname].slabs.map(i64::from), Expr::Name(iname.clone()));
+        let (start, end) = (first.clone() + head.into(), last.clone() - tail.into());
+        let mut parts = vec![];
+        if head > 0 {
+            parts.push((first, Expr::binary(BinaryOp::Min, start.clone() - 1.into(), last.clone()), vec![]));
+        }
+        let known = [(head, at_most(&start, &own)), (tail, at_most(&own, &end))];
+        parts.push((start.clone(), end.clone(), known.into_iter().filter(|it| it.0 > 0).map(|it| it.1).collect()));
+        if tail > 0 {
+            parts.push((Expr::binary(BinaryOp::Max, start, end + 1.into()), last, vec![]));
+        }
+        let mut loops = vec![];
+        for (first, last, facts) in parts {
+            let (body, [first, last]) = (body(&inner.given(&facts))?, [first, last].map(|it| it.simplified()));
+            let is_needed = !body.is_empty();
+            loops.extend(is_needed.then(|| nest::Step::Loop {
+                index: iname.clone(),
+                first,
+                last,
+                is_unrolled: false,
+                body,
+            }));
+        }
+        Ok(loops)
+    }
+
+    /// The launches between barriers across the grid, or the work of each thread between barriers across a block.
+    fn control(&self, steps: &[Step], barrier: &Step, scope: &Scope) -> Result<Steps> {
+        let mut built = vec![];
         for run in between(steps, barrier).filter(|run| !positions(run).is_empty()) {
-            blocks.push(match run {
+            match run {
                 [Step::Loop(iname, body)] if run[0].holds(barrier) => {
-                    let ((first, last, inner), own) = (self.opened(iname, body, scope)?, Expr::Name(iname.clone()));
-                    if !self.kernel.is_index(&(first.clone() + last.clone())) {
-                        return Err(self.kernel.inames[iname].span.invalid(format!(
-                            "the loop over `{iname}` holds a barrier, so temporaries cannot bound it"
-                        )));
-                    }
-                    sdfg.symbols.insert(iname.clone(), Scalar::I64.into());
-                    let repeated = Loop {
-                        variable: Some(iname.clone()),
-                        init: vec![(iname.clone(), first)],
-                        condition: Expr::binary(BinaryOp::Le, own.clone(), last),
-                        update: vec![(iname.clone(), own + 1.into())],
-                        test: LoopTest::First,
-                        body: self.control(body, barrier, &inner, sdfg)?,
-                    };
-                    Block::new(format!("for_{}", self.label()), BlockKind::Loop(Box::new(repeated)))
+                    self.check_bounds_are_shared(iname, body, barrier, scope)?;
+                    built.extend(self.looped(iname, body, scope, &|inner| self.control(body, barrier, inner))?);
                 }
-                _ if *barrier == Step::GridBarrier => self.launch(run, scope, sdfg)?,
-                _ => {
-                    let map = Map { label: self.label(), params: self.threads().collect(), ..Map::default() };
-                    self.stretch(map, run, &self.entered(scope, false), sdfg)?
-                }
-            });
+                _ if *barrier == Step::GridBarrier => built.push(self.launch(run, scope)?),
+                _ => built.extend(self.slabbed(run, &self.entered(scope, false))?),
+            }
+            built.extend((*barrier == Step::BlockBarrier).then_some(nest::Step::Barrier));
         }
-        Ok(Region::sequence(blocks))
+        Ok(built)
     }
 
-    fn launch(&mut self, steps: &[Step], scope: &Scope, sdfg: &mut Sdfg) -> Result<Block> {
+    /// All who wait at a barrier must make the same trips of the loop around it.
+    fn check_bounds_are_shared(&self, iname: &Name, body: &[Step], barrier: &Step, scope: &Scope) -> Result<()> {
+        let (kernel, (first, last, _)) = (self.kernel, self.opened(iname, body, scope)?);
+        let is_shared = |name: &Name| {
+            let mut writers = kernel.instructions.iter().filter(|it| it.written() == Some(name));
+            *barrier == Step::BlockBarrier
+                && writers.next().is_some_and(|it| kernel.is_alike_in_block(it))
+                && writers.next().is_none()
+        };
+        let ends = first + last;
+        match ends.names().into_iter().find(|name| !kernel.is_index(&Expr::Name((*name).clone())) && !is_shared(name)) {
+            Some(name) => Err(kernel.inames[iname]
+                .span
+                .invalid(format!("the loop over `{iname}` holds a barrier, so the temporary `{name}` cannot bound it"))
+                .help("inside a launch, a temporary with one writer that is alike in all the threads of a block can")),
+            None => Ok(()),
+        }
+    }
+
+    fn launch(&self, steps: &[Step], scope: &Scope) -> Result<nest::Step> {
         let kernel = self.kernel;
-        (self.axes, self.spread) = (kernel.axes(&kernel.instructions_of(steps), &scope.inames)?, Names::new());
-        let (threads, has_barriers) =
-            (Grid::of(&self.axes).threads, steps.iter().any(|step| step.holds(&Step::BlockBarrier)));
-        let has_barriers = has_barriers || self.used(steps).iter().any(|name| kernel.home(name) == Home::Block);
-        let mut params: Vec<_> = self.parameters(true).chain(self.threads().filter(|_| !has_barriers)).collect();
-        if params.is_empty() {
-            params.push(("__once".into(), Range::point(0.into())));
-        }
-        let block_size = Some(std::array::from_fn(|axis| threads.get(axis).copied().unwrap_or(1)));
-        let (map, scope) =
-            (Map { label: self.label(), params, block_size, ..Map::default() }, self.entered(scope, true));
-        let block = if has_barriers {
-            self.blockwise(map, steps, &scope, sdfg)
-        } else {
-            self.stretch(map, steps, &self.entered(&scope, false), sdfg)
+        let inside = Self { kernel, axes: kernel.axes(&kernel.instructions_of(steps), &scope.inames)? };
+        let (sizes, scope) = (Grid::of(&inside.axes).threads, inside.entered(scope, true));
+        let body = match steps.iter().any(|step| step.holds(&Step::BlockBarrier)) {
+            true => inside.control(steps, &Step::BlockBarrier, &scope)?,
+            false => inside.slabbed(steps, &inside.entered(&scope, false))?,
         };
-        self.axes.clear();
-        block
+        let block_size = std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1));
+        Ok(nest::Step::Launch(Launch {
+            blocks: inside.parameters(true),
+            threads: inside.parameters(false),
+            block_size,
+            body,
+        }))
     }
 
-    fn used(&self, steps: &[Step]) -> Names {
-        let accesses = self.kernel.instructions_of(steps).into_iter().flat_map(|it| self.kernel.accesses(it));
-        accesses.map(|access| access.variable).filter(|name| !self.kernel.is_parameter(name)).collect()
-    }
-
-    fn stretches<'s>(steps: &'s [Step]) -> Vec<&'s [Step]> {
-        let of = |run: &'s [Step]| match run {
-            [Step::Loop(_, body)] if run[0].holds(&Step::BlockBarrier) => Self::stretches(body),
-            _ => vec![run],
+    /// Where parallel inames have slabs, the bulk gets a version of its own.
+    fn slabbed(&self, steps: &[Step], scope: &Scope) -> Result<Steps> {
+        let mut bulk = vec![];
+        for (axis, (name, _)) in self.axes.values().flat_map(|axis| axis.inames.iter().map(move |iname| (axis, iname)))
+        {
+            let [head, tail] = self.kernel.inames[name].slabs.map(i64::from);
+            bulk.extend((head > 0).then(|| at_most(&head.into(), &axis.own_position())));
+            bulk.extend((tail > 0).then(|| less(&(axis.own_position() + tail.into()), &axis.size)));
+        }
+        let otherwise = self.statements(steps, scope)?;
+        let Some(condition) = bulk.iter().map(condition).reduce(|a, b| Expr::binary(BinaryOp::And, a, b)) else {
+            return Ok(otherwise);
         };
-        between(steps, &Step::BlockBarrier).flat_map(of).collect()
-    }
-
-    fn blockwise(&mut self, map: Map, steps: &[Step], scope: &Scope, outer: &Sdfg) -> Result<Block> {
-        let (kernel, uses): (_, Vec<_>) =
-            (self.kernel, Self::stretches(steps).into_iter().map(|run| self.used(run)).collect());
-        let (mut sdfg, mut ports) = (Sdfg::new(format!("{}_block", map.label)), vec![]);
-        for name in self.used(steps) {
-            match kernel.home(&name) {
-                Home::Thread if uses.iter().filter(|used| used.contains(&name)).count() == 1 => continue,
-                Home::Thread => _ = self.spread.insert(name.clone()),
-                Home::Block => {}
-                Home::Global => {
-                    let port = |is_output| Port { dtype: None, ..Port::pointer(name.clone(), &name, is_output, outer) };
-                    ports.extend(self.directions(&name, steps).map(port));
-                }
-            }
-            let transient = kernel.home(&name) != Home::Global;
-            sdfg.containers.insert(name.clone(), Container { transient, ..self.container(&name) });
-        }
-        let known = outer.symbols.iter().filter(|(name, _)| kernel.is_parameter(name) || scope.inames.contains(*name));
-        sdfg.symbols.extend(known.map(|(name, dtype)| (name.clone(), dtype.clone())));
-        sdfg.symbols.extend(self.parameters(true).map(|(name, _)| (name, Scalar::I64.into())));
-        let symbol_mapping = sdfg.symbols.keys().map(|name| (name.clone(), Expr::Name(name.clone()))).collect();
-        sdfg.body = self.control(steps, &Step::BlockBarrier, scope, &mut sdfg)?;
-        let nested =
-            Nested { label: sdfg.name.clone(), sdfg, symbol_mapping, passing: Passing::Whole, no_inline: false };
-        Ok(mapped(map, Extra::default(), NodeKind::Nested(Box::new(nested)), ports, outer))
-    }
-
-    /// `false` if the steps read a variable, and `true` if they write it.
-    fn directions(&self, name: &Name, steps: &[Step]) -> impl Iterator<Item = bool> + use<> {
-        let accesses = self.kernel.instructions_of(steps).into_iter().flat_map(|it| self.kernel.accesses(it));
-        accesses
-            .filter(|it| it.variable == *name)
-            .map(|it| it.is_write)
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-    }
-
-    fn is_local(&self, name: &Name) -> bool {
-        self.kernel.variables[name].shape.is_empty()
-            && self.kernel.home(name) == Home::Thread
-            && !self.spread.contains(name)
-    }
-
-    /// A map around one tasklet.
-    fn stretch(&self, map: Map, steps: &[Step], scope: &Scope, sdfg: &mut Sdfg) -> Result<Block> {
-        let (mut code, mut ports) = (vec![], vec![]);
-        for name in self.used(steps) {
-            if self.is_local(&name) {
-                code.push(Statement::Declare { dtype: self.dtype(&name).into(), name });
-                continue;
-            }
-            let is_private = !sdfg.containers.contains_key(&name);
-            if sdfg.containers.entry(name.clone()).or_insert_with(|| self.container(&name)).kind
-                == ContainerKind::Scalar
-            {
-                ports.push(Port::new(
-                    connector(&name, false),
-                    Memlet::new(name.clone(), Subset::point([0.into()])),
-                    false,
-                ));
-                continue;
-            }
-            let port =
-                |is_output| Port { is_private, ..Port::pointer(connector(&name, is_output), &name, is_output, sdfg) };
-            ports.extend(self.directions(&name, steps).map(port));
-        }
-        code.extend(self.statements(steps, scope)?);
-        let tasklet = Tasklet::new(map.label.clone(), Code::Python(code));
-        Ok(mapped(map, Extra::default(), NodeKind::Tasklet(tasklet), ports, sdfg))
+        Ok(vec![nest::Step::If { condition, then: self.statements(steps, &scope.given(&bulk))?, otherwise }])
     }
 
     /// Neighbouring steps with the same guard share it.
-    fn statements(&self, steps: &[Step], scope: &Scope) -> Result<Vec<Statement>> {
-        let mut guarded: Vec<(Vec<Bound>, Vec<Statement>)> = vec![];
+    fn statements(&self, steps: &[Step], scope: &Scope) -> Result<Steps> {
+        let mut guarded: Vec<(Vec<Bound>, Steps)> = vec![];
         for step in steps {
             let mut each = positions(std::slice::from_ref(step)).into_iter().map(|at| self.bounds(at, scope));
             let mut common = each.next().transpose()?.unwrap_or_default();
@@ -279,7 +230,7 @@ impl Builder<'_> {
                 common.retain(|bound| bounds.contains(bound));
             }
             let guard = essential(common, &scope.facts);
-            let inner = Scope { inames: scope.inames.clone(), facts: [&scope.facts[..], &guard].concat() };
+            let inner = scope.given(&guard);
             let code = match step {
                 _ if !bounds::may_hold(&inner.facts) => continue,
                 Step::Run(at) => self.assignment(&self.kernel.instructions[*at])?,
@@ -293,96 +244,64 @@ impl Builder<'_> {
         }
         Ok(guarded
             .into_iter()
-            .flat_map(|(guard, body)| only_if(guard.iter().map(|it| self.lowered(condition(it))), body))
+            .flat_map(|(guard, body)| nest::Step::only_if(guard.iter().map(condition), body))
             .collect())
     }
 
-    fn serial_loop(&self, iname: &Name, steps: &[Step], scope: &Scope) -> Result<Vec<Statement>> {
-        let is_unrolled = |[first, last]: &[i64; 2]| {
-            self.kernel.inames[iname].tag == Tag::Unrolled && last.saturating_sub(*first) < MOST_UNROLLED
+    fn serial_loop(&self, iname: &Name, steps: &[Step], scope: &Scope) -> Result<Steps> {
+        let is_unrolled = self.kernel.inames[iname].tag == Tag::Unrolled;
+        let Some([first, last]) = self.kernel.constant_range(iname).filter(|_| is_unrolled) else {
+            return self.looped(iname, steps, scope, &|inner| self.statements(steps, inner));
         };
-        if let Some([first, last]) = self.kernel.constant_range(iname).filter(is_unrolled) {
-            let (mut inner, own) = (scope.clone(), Expr::Name(iname.clone()));
-            inner.inames.insert(iname.clone());
-            inner.facts.extend([at_most(&first.into(), &own), at_most(&own, &last.into())]);
-            let body = self.statements(steps, &inner)?;
-            let trip = |value: i64| {
-                let mut copy = body.clone();
-                copy.iter_mut()
-                    .flat_map(Statement::exprs_mut)
-                    .for_each(|it| it.substitute(&|name| (name == iname).then_some(value.into())));
-                copy
-            };
-            return Ok((first..=last).flat_map(trip).collect());
-        }
-        let (first, last, inner) = self.opened(iname, steps, scope)?;
-        let [start, end] = [first, (last + 1.into()).simplified()].map(|limit| self.lowered(limit));
+        let ([first, last], own) = ([first, last].map(Expr::Int), Expr::Name(iname.clone()));
+        let mut inner = scope.given(&[at_most(&first, &own), at_most(&own, &last)]);
+        inner.inames.insert(iname.clone());
         let body = self.statements(steps, &inner)?;
-        Ok(Vec::from_iter((!body.is_empty()).then(|| Statement::For {
-            variable: iname.clone(),
-            start,
-            end,
-            step: 1.into(),
+        Ok(Vec::from_iter((!body.is_empty()).then(|| nest::Step::Loop {
+            index: iname.clone(),
+            first,
+            last,
+            is_unrolled,
             body,
         })))
     }
 
-    fn assignment(&self, instruction: &Instruction) -> Result<Vec<Statement>> {
+    fn assignment(&self, instruction: &Instruction) -> Result<Steps> {
         let (Some((target, value)), Some(name)) = (instruction.assignment(), instruction.written()) else {
             return Ok(vec![]);
         };
+        let (span, dtype) = (&instruction.span, self.dtype(name));
         let converted = |expr: &Expr, dtype| {
-            let mut expr = self.kernel.typed(expr, &instruction.span)?.to(dtype);
+            let mut expr = self.kernel.typed(expr, span)?.to(dtype);
             expr.substitute(&|name| self.on_axis(name));
-            Ok(self.lowered(expr))
+            Ok(expr)
         };
-        let mut target = converted(target, self.dtype(name))?;
-        if !self.is_local(name) {
-            match &mut target {
-                Expr::Index(base, _) => **base = Expr::Name(connector(name, true)),
-                whole => *whole = Expr::Name(connector(name, true)),
-            }
+        let (reduction, value) = match operand_of_update(target, value).filter(|_| instruction.is_atomic) {
+            Some((reduction, operand)) => (Some(reduction), operand),
+            None => (None, value.clone()),
+        };
+        if reduction.is_some() && dtype.is_integer() && self.kernel.typed(&value, span)?.dtype >= Scalar::F16 {
+            return Err(span.fault(Fault::Unsupported, "an atomic update of integers cannot take a fraction"));
         }
-        let conditions =
-            instruction.conditions.iter().map(|it| converted(it, Scalar::Bool)).collect::<Result<Vec<_>>>()?;
-        Ok(only_if(
-            conditions,
-            vec![Statement::Assign { target, declared: None, value: converted(value, self.dtype(name))? }],
-        ))
-    }
-
-    /// With connectors in the place of variables.
-    fn lowered(&self, mut expr: Expr) -> Expr {
-        let (name, subscripts) = match &mut expr {
-            Expr::Index(base, subscripts) => (base.as_name().cloned(), std::mem::take(subscripts)),
-            other => (other.as_name().cloned(), vec![]),
-        };
-        let is_stored = |name: &Name| {
-            self.kernel.variables.contains_key(name) && !self.kernel.is_parameter(name) && !self.is_local(name)
-        };
-        let Some(name) = name.filter(is_stored) else {
-            expr.children_mut()
-                .into_iter()
-                .for_each(|child| *child = self.lowered(std::mem::replace(child, Expr::None)));
-            return expr;
-        };
-        let threads = self
-            .threads()
-            .filter(|_| self.spread.contains(&name))
-            .map(|(own, range)| (Expr::Name(own) - range.start).simplified());
-        let subscripts: Vec<_> =
-            subscripts.into_iter().map(|subscript| self.lowered(subscript)).chain(threads).collect();
-        element(connector(&name, false), subscripts, &self.container(&name))
+        let step =
+            nest::Step::Assign { target: converted(target, dtype)?, reduction, value: converted(&value, dtype)? };
+        let conditions = instruction.conditions.iter().map(|it| converted(it, Scalar::Bool));
+        Ok(nest::Step::only_if(conditions.collect::<Result<Vec<_>>>()?, vec![step]))
     }
 }
 
-fn connector(variable: &Name, is_output: bool) -> Name {
-    format!("__{}_{variable}", if is_output { "out" } else { "in" }).into()
-}
-
-fn only_if(conditions: impl IntoIterator<Item = Expr>, then: Vec<Statement>) -> Vec<Statement> {
-    match conditions.into_iter().reduce(|a, b| Expr::binary(BinaryOp::And, a, b)) {
-        Some(condition) if !then.is_empty() => vec![Statement::If { condition, then, otherwise: vec![] }],
-        _ => then,
+impl Kernel {
+    /// Whether every thread of a block runs it, and writes the same value.
+    fn is_alike_in_block(&self, instruction: &Instruction) -> bool {
+        let is_thread = |iname: &&Name| matches!(self.inames[*iname].tag, Tag::Thread(_));
+        let reads = self.accesses(instruction).into_iter().filter(|access| !access.is_write);
+        let mut own = reads.filter(|access| self.home(&access.variable) == Home::Thread);
+        !self.inames_in(instruction.exprs()).iter().any(|iname| is_thread(&iname))
+            && instruction.conditions.is_empty()
+            && own.all(|access| {
+                let mut writers = self.instructions.iter().filter(|it| it.written() == Some(&access.variable));
+                let is_earlier = |it: &Instruction| instruction.dependencies.contains(&it.id);
+                writers.all(|it| is_earlier(it) && self.is_alike_in_block(it))
+            })
     }
 }

@@ -67,6 +67,7 @@ impl Kernel {
         for (instruction, (tag, axis)) in instructions.iter().flat_map(|it| axes.iter().map(move |axis| (it, axis))) {
             match axis.inames.iter().filter(|(name, _)| instruction.inames.contains(name)).count() {
                 1 => {}
+                0 if self.reduced_axes.contains(tag) || self.is_alike_along(instruction, *tag) => {}
                 0 => {
                     let fault =
                         instruction.span.invalid(format!("this instruction uses no iname that is tagged `{tag}`"));
@@ -87,6 +88,14 @@ impl Kernel {
                 .invalid(format!("a block would have {count} threads, and the most is {MOST_THREADS}"))),
             _ => Ok(axes),
         }
+    }
+
+    /// Whether it is the one writer of a loop's bound, which all the threads along the axis then compute.
+    fn is_alike_along(&self, instruction: &Instruction, axis: Tag) -> bool {
+        let is_bound = |name: &Name| self.domain.iter().flat_map(super::bounds::names).any(|other| other == name);
+        let has_one_writer = |name| self.instructions.iter().filter(|it| it.written() == Some(name)).count() == 1;
+        instruction.written().is_some_and(|name| is_bound(name) && has_one_writer(name))
+            && self.is_repeated_along(instruction, axis)
     }
 
     /// One for each launch. It needs the kernel's types.
@@ -124,9 +133,17 @@ fn as_one_quotient(size: Expr) -> Expr {
 }
 
 impl Axis {
-    /// How far along the axis an instruction in these inames is.
-    pub fn position(&self, inames: &Names) -> Expr {
-        let own = self.inames.iter().find(|(name, _)| inames.contains(name));
-        own.map_or(Expr::Int(0), |(name, first)| Expr::Name(name.clone()) - first.clone())
+    pub fn iname_among(&self, inames: &Names) -> Option<&(Name, Expr)> {
+        self.inames.iter().find(|(name, _)| inames.contains(name))
+    }
+
+    /// How far along the axis an instruction in these inames is, if it has one on it.
+    pub fn position(&self, inames: &Names) -> Option<Expr> {
+        self.iname_among(inames).map(|(name, first)| Expr::Name(name.clone()) - first.clone())
+    }
+
+    /// The position in terms of the first iname, which names the map's parameter.
+    pub fn own_position(&self) -> Expr {
+        Expr::Name(self.inames[0].0.clone()) - self.inames[0].1.clone()
     }
 }

@@ -1,11 +1,12 @@
 //! From parsed text to a kernel: expands macros, and finds variables, each instruction's inames and its dependencies.
 
-use super::accesses::is_arithmetic;
 use super::bounds::{self, Bound, implied};
 use super::parse::{self, Declaration, MOST_HEIGHT, Parsed, height};
 use super::reductions::{as_reduction, reduction_named};
 use super::text::{Span, choices};
-use super::{Iname, Instruction, Kernel, KernelText, Names, Role, Tag, Variable};
+use super::{Iname, Instruction, Kernel, KernelText, Names, Role, Variable};
+use crate::is_arithmetic;
+use crate::nest::operand_of_update;
 use indexmap::IndexMap;
 use offlow_core::expr::{BinaryOp, Function, typing};
 use offlow_core::{Diagnostic, Expr, Fault, Name, Result, Scalar};
@@ -34,12 +35,21 @@ impl Kernel {
         if !parsed.instructions.iter().any(|instruction| instruction.assignment().is_some()) {
             return Err(Span::whole(origin, text.instructions).invalid("the kernel assigns nothing"));
         }
-        let iname = |(name, span): (&Name, &Span)| (name.clone(), Iname { tag: Tag::Serial, span: span.clone() });
-        let (domain, assumptions, variables, priorities, schedule) = Default::default();
+        let iname = |(name, span): (&Name, &Span)| (name.clone(), Iname::serial(span));
+        let (domain, assumptions, variables, priorities, reduced_axes, schedule) = Default::default();
         let (inames, instructions) =
             (parsed.inames.iter().map(iname).collect(), std::mem::take(&mut parsed.instructions));
-        let mut kernel =
-            Self { name: name.into(), inames, domain, assumptions, instructions, variables, priorities, schedule };
+        let mut kernel = Self {
+            name: name.into(),
+            inames,
+            domain,
+            assumptions,
+            instructions,
+            variables,
+            priorities,
+            reduced_axes,
+            schedule,
+        };
         for (comparison, span) in &parsed.domain {
             kernel.domain.extend(constraint(comparison, span)?);
         }
@@ -94,6 +104,13 @@ impl Kernel {
         }
         resolved.exprs().for_each(|expr| self.free_inames(expr, &Names::new(), &mut outer));
         resolved.inames = outer;
+        let is_update = |(target, value)| operand_of_update(target, value).is_some();
+        if resolved.is_atomic && !resolved.assignment().is_some_and(is_update) {
+            let fault = span.fault(Fault::Unsupported, "this instruction cannot be atomic");
+            return Err(
+                fault.help("an atomic update adds or multiplies into its target, takes an extremum, or combines bits")
+            );
+        }
         let mut fault = None;
         for expr in resolved.exprs() {
             expr.walk(&mut |part| {

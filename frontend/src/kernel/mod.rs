@@ -6,6 +6,7 @@
 mod accesses;
 mod bounds;
 mod call;
+mod collectives;
 mod display;
 mod graph;
 mod hardware;
@@ -24,6 +25,7 @@ mod types;
 pub use hardware::Grid;
 pub use tag::Tag;
 
+use crate::nest::Home;
 use bounds::Bound;
 use indexmap::IndexMap;
 use offlow_core::{Expr, Name, Result, Scalar};
@@ -42,12 +44,16 @@ pub struct Kernel {
     variables: BTreeMap<Name, Variable>,
     /// Serial loops, outermost first.
     priorities: Vec<Name>,
+    /// The hardware axes that a reduction runs along.
+    reduced_axes: BTreeSet<Tag>,
     schedule: Option<Vec<schedule::Step>>,
 }
 
 #[derive(Clone, Debug)]
 struct Iname {
     tag: Tag,
+    /// How many of its first and of its last values get code of their own.
+    slabs: [u32; 2],
     /// Where it, or the iname that it was split from, is declared.
     span: Span,
 }
@@ -63,6 +69,8 @@ struct Instruction {
     dependencies: Names,
     /// The user promises that threads write different elements.
     is_unique: bool,
+    /// It is an update that threads may make at the same time.
+    is_atomic: bool,
     span: Span,
 }
 
@@ -96,13 +104,6 @@ enum Role {
     Array,
     /// `None` leaves its home to the way that it is written.
     Temporary(Option<Home>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Home {
-    Thread,
-    Block,
-    Global,
 }
 
 /// What a caller passes.
@@ -179,6 +180,12 @@ impl Kernel {
 
     fn inames_in<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Names {
         exprs.into_iter().flat_map(Expr::names).filter(|name| self.inames.contains_key(*name)).cloned().collect()
+    }
+}
+
+impl Iname {
+    fn serial(span: &Span) -> Self {
+        Self { tag: Tag::Serial, slabs: [0; 2], span: span.clone() }
     }
 }
 

@@ -247,6 +247,7 @@ impl<'a> Parser<'a> {
                     inames: blocks.iter().flat_map(|block| block.inames.clone()).collect(),
                     dependencies: Names::new(),
                     is_unique: false,
+                    is_atomic: false,
                     span: self.since(first),
                 };
                 self.options(&mut instruction)?;
@@ -311,16 +312,16 @@ impl<'a> Parser<'a> {
         Ok(Some(Action::Assign { target, value }))
     }
 
-    /// `{id=a, dep=b:c*, inames=i:j, unique}`
+    /// `{id=a, dep=b:c*, inames=i:j, unique, atomic}`
     fn options(&mut self, instruction: &mut Instruction) -> Result<()> {
         if !self.eat("{") {
             return Ok(());
         }
         while !self.eat("}") {
-            let Some(key) = ["id", "dep", "inames", "unique"].into_iter().find(|key| self.eat(key)) else {
-                return Err(self.expected("`id`, `dep`, `inames` or `unique`"));
+            let Some(key) = ["id", "dep", "inames", "unique", "atomic"].into_iter().find(|key| self.eat(key)) else {
+                return Err(self.expected("`id`, `dep`, `inames`, `unique` or `atomic`"));
             };
-            if key != "unique" {
+            if !matches!(key, "unique" | "atomic") {
                 self.expect("=")?;
             }
             match key {
@@ -333,7 +334,8 @@ impl<'a> Parser<'a> {
                         instruction.dependencies.extend(self.separated(":", Self::pattern)?);
                     }
                 }
-                _ => instruction.is_unique = true,
+                "unique" => instruction.is_unique = true,
+                _ => instruction.is_atomic = true,
             }
             if !self.eat(",") && self.peek().text != "}" {
                 return Err(self.expected("`,` or `}`"));

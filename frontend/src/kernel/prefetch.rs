@@ -98,6 +98,7 @@ impl Kernel {
             },
             dependencies: barriers,
             is_unique: false,
+            is_atomic: false,
             span: reader.span.word(array),
         });
         let (role, shape) =
@@ -108,7 +109,7 @@ impl Kernel {
 
     fn add_iname(&mut self, base: &str, extent: i64, array: &Variable) -> Name {
         let name = self.fresh_name(base);
-        self.inames.insert(name.clone(), Iname { tag: Tag::Serial, span: array.span.clone() });
+        self.inames.insert(name.clone(), Iname::serial(&array.span));
         self.domain
             .extend([at_most(&0.into(), &Expr::Name(name.clone())), less(&Expr::Name(name.clone()), &extent.into())]);
         name

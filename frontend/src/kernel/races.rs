@@ -2,10 +2,12 @@
 
 use super::accesses::Access;
 use super::bounds::condition;
-use super::hardware::Axes;
+use super::hardware::{Axes, Axis};
 use super::schedule::{Step, between, launches, positions};
 use super::{Home, Kernel, Names, Role, Tag};
+use crate::nest::operand_of_update;
 use offlow_core::dependence::{self, Footprint};
+use offlow_core::expr::Reduction;
 use offlow_core::{Diagnostic, Expr, Fault, Name, Result};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -49,10 +51,21 @@ impl<'a> Meeting<'a> {
 
     /// An iname along which the two may be on different blocks, or else on different threads.
     fn apart_on(&self, axes: &Axes, blocks: bool) -> Option<Name> {
-        let [own, other] = self.accesses.map(|access| &access.inames);
         let mut axes = axes.iter().filter(|(tag, _)| matches!(tag, Tag::Block(_)) == blocks);
-        let (_, axis) = axes.find(|(_, axis)| self.may_differ(&axis.position(own), axis.position(other)))?;
-        axis.inames.iter().map(|(name, _)| name).find(|name| own.contains(*name)).cloned()
+        let (_, axis) = axes.find(|(tag, axis)| {
+            let [own, other] = self.along(**tag, axis);
+            self.may_differ(&own, other)
+        })?;
+        Some(axis.iname_among(&self.accesses[0].inames).unwrap_or(&axis.inames[0]).0.clone())
+    }
+
+    /// Where on an axis each access is.
+    fn along(&self, tag: Tag, axis: &Axis) -> [Expr; 2] {
+        [0, 1].map(|side| {
+            let is_anywhere = self.kernel.is_repeated_along(&self.kernel.instructions[self.positions[side]], tag);
+            let unnamed = || if is_anywhere { Expr::name(format!("#{tag}")) } else { Expr::Int(0) };
+            axis.position(&self.accesses[side].inames).unwrap_or_else(unnamed)
+        })
     }
 
     fn fault(&self, fault: Fault, message: String) -> Diagnostic {
@@ -73,8 +86,12 @@ impl<'a> Meeting<'a> {
         );
         let is_indirect = self.accesses.iter().flat_map(|it| &it.subscripts).any(|it| !self.kernel.is_index(it));
         self.fault(Fault::Race, message).help(match self.positions[0] == self.positions[1] {
-            true if is_indirect => "if no two threads get the same subscript, promise that with `{unique}`",
-            true => "leave the loop serial, write to another array, or use a reduction such as `sum`",
+            true if is_indirect => {
+                "if no two threads get the same subscript, promise that with `{unique}`; an update may be `{atomic}`"
+            }
+            true => {
+                "leave the loop serial, write to another array, use a reduction such as `sum`, or make it `{atomic}`"
+            }
             false => "put a `... gbarrier` between the two instructions",
         })
     }
@@ -117,6 +134,15 @@ impl Kernel {
         }
     }
 
+    /// The kind of atomic update that an access is part of. Those of one kind need no order.
+    fn atomic_update(&self, at: usize, access: &Access) -> Option<Reduction> {
+        let instruction = &self.instructions[at];
+        let (target, value) = instruction.assignment().filter(|_| instruction.is_atomic)?;
+        let subscripts = if let Expr::Index(_, subscripts) = target { &subscripts[..] } else { &[] };
+        let is_target = instruction.written() == Some(&access.variable) && access.subscripts == subscripts;
+        operand_of_update(target, value).filter(|_| is_target).map(|(reduction, _)| reduction)
+    }
+
     pub(super) fn made_safe(&self, steps: Vec<Step>) -> Result<Vec<Step>> {
         let (ancestors, mut loops, mut hazards) = (self.ancestors()?, BTreeMap::new(), Hazards::new());
         loops_around(&steps, &mut vec![], &mut loops);
@@ -144,6 +170,10 @@ impl Kernel {
                 .enumerate()
                 .flat_map(|(start, first)| uses[start..].iter().map(move |second| (first, second)));
             for ((launch, own, a), (other_launch, other, b)) in pairs.filter(|(a, b)| a.2.is_write || b.2.is_write) {
+                let updates = [(own, a), (other, b)].map(|(at, access)| self.atomic_update(*at, access));
+                if updates[0].is_some() && updates[0] == updates[1] {
+                    continue;
+                }
                 let is_ordered = own == other || ancestors[*other].contains(own);
                 let reopened: Vec<_> =
                     loops[own].iter().filter(|it| !loops[other].contains(it) && b.inames.contains(&it.0)).collect();
@@ -187,8 +217,9 @@ impl Kernel {
                 if let Some(iname) = meeting.apart_on(axes, true).filter(|_| home == Home::Global) {
                     return Err(meeting.race(&iname));
                 }
-                for (_, axis) in axes.iter().filter(|(tag, _)| matches!(tag, Tag::Block(_))) {
-                    meeting.require_same(&axis.position(&a.inames), axis.position(&b.inames));
+                for (tag, axis) in axes.iter().filter(|(tag, _)| matches!(tag, Tag::Block(_))) {
+                    let [own, other] = meeting.along(*tag, axis);
+                    meeting.require_same(&own, other);
                 }
                 if meeting.apart_on(axes, false).is_none() {
                     continue;

@@ -1,8 +1,8 @@
 //! Turns each reduction into an accumulator, an instruction that starts it, and one that adds to it.
 
-use super::{Action, Instruction, Kernel, Names, Role, Tag, Variable};
+use super::{Action, Instruction, Kernel, Names, Role, Variable};
 use offlow_core::expr::{Function, Reduction, UnaryOp};
-use offlow_core::{Expr, Fault, Result, Scalar};
+use offlow_core::{Expr, Result, Scalar};
 
 pub(super) fn reduction_named(name: &str) -> Option<Reduction> {
     use Reduction::{And, Max, Min, Or, Product, Sum};
@@ -21,22 +21,24 @@ impl Kernel {
     /// Infers types, and lowers reductions to loops.
     pub fn preprocess(&self) -> Result<Self> {
         let mut kernel = self.infer_unknown_types()?;
-        for (at, ancestors) in self.ancestors()?.into_iter().enumerate() {
+        for at in self.order()? {
+            let ancestors = kernel.ancestors_of(&kernel.instructions[at].dependencies);
             let barriers =
-                ancestors.into_iter().map(|it| &self.instructions[it]).filter(|it| it.action == Action::Barrier);
+                kernel.instructions.iter().filter(|it| it.action == Action::Barrier && ancestors.contains(&it.id));
             let barriers = barriers.map(|barrier| barrier.id.clone()).collect();
-            kernel.instructions[at] = kernel.realized(self.instructions[at].clone(), &barriers)?;
+            kernel.instructions[at] = kernel.realized(kernel.instructions[at].clone(), &barriers)?;
         }
         Ok(kernel)
     }
 
     /// The instruction without reductions. Those that it then needs are added.
-    fn realized(&mut self, mut instruction: Instruction, barriers: &Names) -> Result<Instruction> {
+    pub(super) fn realized(&mut self, mut instruction: Instruction, barriers: &Names) -> Result<Instruction> {
         let Some((target, mut value)) = instruction.assignment().map(|(target, value)| (target.clone(), value.clone()))
         else {
             return Ok(instruction);
         };
-        let updates = self.accumulate(&mut value, &instruction, barriers)?;
+        let around = Instruction { is_atomic: false, ..instruction.clone() };
+        let updates = self.accumulate(&mut value, &around, barriers)?;
         instruction.dependencies.extend(updates);
         Ok(Instruction { action: Action::Assign { target, value }, ..instruction })
     }
@@ -58,21 +60,22 @@ impl Kernel {
             return Ok(updates);
         };
         let span = around.span.clone();
-        if let Some(iname) =
-            inames.iter().find(|iname| matches!(self.inames[*iname].tag, Tag::Block(_) | Tag::Thread(_)))
-        {
-            let fault = span.fault(
-                Fault::Race,
-                format!("a reduction runs over `{iname}`, which is tagged `{}`", self.inames[iname].tag),
-            );
-            return Err(fault.help("leave it serial, or write partial results to an array and reduce those"));
-        }
         let (typed, name) = (self.typed(expr, &span)?, self.fresh_name("acc"));
         // A total in half precision would soon stop growing.
         let (is_weak, dtype) = (typed.is_weak(), if typed.dtype == Scalar::F16 { Scalar::F32 } else { typed.dtype });
         let dtype = if is_weak { dtype.join(Scalar::F64) } else { dtype };
         let (role, target) = (Role::Temporary(None), Expr::Name(name.clone()));
-        self.variables.insert(name.clone(), Variable { role, dtype: Some(dtype), is_weak, shape: vec![], span });
+        let variable = Variable { role, dtype: Some(dtype), is_weak, shape: vec![], span };
+        let (parallel, serial): (Names, Names) =
+            inames.iter().cloned().partition(|it| self.inames[it].tag.is_parallel());
+        if let (Expr::Call(function, _), false) = (&*expr, parallel.is_empty()) {
+            let arguments = serial.iter().cloned().map(Expr::Name).chain([body.clone()]).collect();
+            let part = if serial.is_empty() { body.clone() } else { Expr::Call(function.clone(), arguments) };
+            let (total, last) = self.collect((reduction, part), (name, variable), &parallel, around, barriers)?;
+            *expr = total;
+            return Ok([last].into());
+        }
+        self.variables.insert(name.clone(), variable);
 
         let outside = self
             .instructions

@@ -88,7 +88,7 @@ impl Kernel {
         self.instructions.iter().map(|it| it.dependencies.iter().map(|id| position[id]).collect()).collect()
     }
 
-    fn order(&self) -> Result<Vec<usize>> {
+    pub(super) fn order(&self) -> Result<Vec<usize>> {
         let (needs, mut done, mut order) = (self.needs(), Positions::new(), vec![]);
         let mut waiting: Vec<_> = (0..needs.len()).collect();
         while let Some(&first) = waiting.first() {

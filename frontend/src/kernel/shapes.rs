@@ -1,9 +1,10 @@
 //! Each axis of an array starts at 0, and ends after the largest index that the kernel touches.
 
 use super::Kernel;
-use super::accesses::{Access, is_arithmetic};
+use super::accesses::Access;
 use super::bounds::{Bound, at_most, definitions, extreme, less, limits, projected, proves};
 use super::parse::Declaration;
+use crate::is_arithmetic;
 use indexmap::IndexMap;
 use offlow_core::expr::BinaryOp;
 use offlow_core::{Expr, Fault, Name, Result};

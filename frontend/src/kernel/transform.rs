@@ -21,8 +21,14 @@ impl Kernel {
 
     /// `iname` becomes `NAME_inner + size * NAME_outer`. Tiles start at multiples of `size`, and the old bounds guard them.
     pub fn split_iname(&self, iname: &str, size: u32, outer_tag: Tag, inner_tag: Tag) -> Result<Self> {
+        self.split_iname_with_slabs(iname, size, [outer_tag, inner_tag], [0; 2])
+    }
+
+    /// As [`Self::split_iname`]. So many tiles at the start and at the end get code of their own, which spares the
+    /// others the guard on that side.
+    pub fn split_iname_with_slabs(&self, iname: &str, size: u32, tags: [Tag; 2], slabs: [u32; 2]) -> Result<Self> {
         let (mut kernel, old) = (self.edited(), self.iname(iname)?);
-        let Iname { tag, span } = &self.inames[&old];
+        let Iname { tag, span, .. } = &self.inames[&old];
         if size == 0 {
             return Err(span.fault(Fault::Option, format!("`{old}` cannot be split by 0")));
         }
@@ -31,11 +37,9 @@ impl Kernel {
         }
         let parts = ["outer", "inner"].map(|part| self.fresh_name(&format!("{old}_{part}")));
         let position = self.inames.get_index_of(&old).unwrap_or_default();
-        let tagged = parts
-            .iter()
-            .zip([outer_tag, inner_tag])
-            .map(|(name, tag)| (name.clone(), Iname { tag, span: span.clone() }));
+        let tagged = parts.iter().zip(tags).map(|(name, tag)| (name.clone(), Iname { tag, ..Iname::serial(span) }));
         kernel.inames.splice(position..=position, tagged).for_each(drop);
+        kernel.inames[position].slabs = slabs;
 
         let ([outer, inner], size) = (parts.clone().map(Expr::Name), i64::from(size));
         let at = |offset: Expr| offset + Expr::Int(size) * outer.clone();
