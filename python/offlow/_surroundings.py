@@ -23,6 +23,7 @@ _IMPLICIT = {"__bool__", "__call__", "__enter__", "__exit__", "__getitem__", "__
 #: A property may make a new object each time, without end.
 _MOST_PROPERTIES = 3
 _ABSENT = object()
+_BOUND = {types.MethodType, types.MethodWrapperType, types.BuiltinMethodType}
 
 
 class _Same:
@@ -104,8 +105,15 @@ def _attribute(holder: Any, name: str) -> Any:
         return _ABSENT
 
 
+def _is_builtin_method(value: Any) -> bool:
+    """Such as the `__len__` of a named tuple. Like any bound method, it is a new object at each look."""
+    return type(value) in _BOUND - {types.MethodType} and not isinstance(value.__self__, types.ModuleType | None)
+
+
 def _identity(value: Any) -> Hashable:
-    return (id(value.__self__), id(value.__func__)) if isinstance(value, types.MethodType) else id(value)
+    if type(value) not in _BOUND:
+        return id(value)
+    return id(value.__self__), id(value.__func__) if type(value) is types.MethodType else value.__name__
 
 
 def _items(container: Any) -> list[Any]:
@@ -149,6 +157,8 @@ class Snapshot:
             return kind, repr(value)
         if isinstance(value, types.MethodType):
             return self._describe(value.__func__, properties), self._describe(value.__self__, properties)
+        if _is_builtin_method(value):
+            return value.__name__, self._describe(value.__self__, properties)
         if id(value) in self._positions:
             return self._positions[id(value)]
         self._positions[id(value)] = len(self.found)

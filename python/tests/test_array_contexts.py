@@ -1,5 +1,6 @@
 """Array contexts, against NumPy."""
 
+import collections
 import concurrent.futures
 import sys
 import types
@@ -138,6 +139,24 @@ def test_one_hook_sees_own_tags_and_axis_roles(mode):
     assert graph.code().launches[0].block == [512, 1, 1]
 
 
+def test_no_container_is_passed_over():
+    context = LazyContext("cpu")
+    pair = context.from_numpy(np.fromiter([np.ones(2), np.zeros(3)], object))
+    doubled = context.to_numpy({"pair": context.from_numpy(np.array(2.0)) * pair, "note": "kept"})
+    assert [it.tolist() for it in doubled["pair"]] == [[2, 2], [0, 0, 0]] and doubled["note"] == "kept"
+    for hiding in (types.SimpleNamespace(field=pair[0] + 1), collections.deque([pair])):
+        with pytest.raises(TypeError, match=f"the arrays in a {type(hiding).__name__} cannot be reached"):
+            context.freeze([hiding])
+
+
+def test_a_small_matrix_is_read_along_the_result():
+    context, matrix, field = LazyContext("cpu"), RANDOM.random((3, 4, 5)), RANDOM.random((100, 5))
+    stored = context.from_numpy(matrix)
+    products = [context.einsum("rij,ej->ei", stored, context.from_numpy(it)) for it in (field, -field)]
+    assert str(context.to_graph(products)).count("float64[3, 5, 4]") == 1
+    np.testing.assert_allclose(context.to_numpy(products), [field @ matrix.sum(0).T, -field @ matrix.sum(0).T])
+
+
 def test_stored_and_inlined():
     context = LazyContext("cpu")
     t = 2 * context.from_numpy(np.ones(100)) + 3
@@ -190,6 +209,14 @@ def test_compile_traces_once_for_each_form():
     assert traces == [2]
     with pytest.raises(TypeError, match="being compiled"):
         context.compile(lambda x: float(x.sum()))(x)
+
+
+def test_a_named_tuple_outside_is_no_reason_to_trace_again(capsys):
+    context = LazyContext("cpu")
+    fields = context.from_numpy(dg_wave.State(*np.ones((3, 4))))
+    add = context.compile(lambda x: print("traced") or x + fields.u)
+    assert context.to_numpy(add(add(add(fields.v)))).tolist() == [4] * 4
+    assert capsys.readouterr().out == "traced\n"
 
 
 def test_compile_sees_what_has_changed_outside():

@@ -132,12 +132,25 @@ GROUPS = {
         *(f"long_{a} @ long_{b}.T" for a, b in itertools.product(TYPES, TYPES)),
         *(f"np.einsum('ij,kj->ik', grid_{dtype}, grid_{dtype})" for dtype in TYPES if dtype.kind != "c"),
     ],
+    "library": [
+        *(f"np.{form}" for dtype in TYPES for form in [f"cumsum(grid_{dtype}, 0)", f"cumsum(x_{dtype}[:9])"]),
+        *(f"np.vdot(long_{dtype}[:, :50], long_{dtype}[:, 50:100])" for dtype in TYPES),
+        *(f"np.array_equal(x_{a}, x_{b})" for a, b in itertools.product(TYPES, TYPES)),
+        *(f"np.round(x_{dtype}[:8], {decimals})" for dtype in TYPES[1:] for decimals in (0, 1, -1)),
+        *(
+            f"np.linalg.norm({name}, {order}, {axis})"
+            for name in ["cube", "long_complex64", "long_int8"]
+            for order in [None, 0, 1, -1, 3, "np.inf", "-np.inf", "'fro'"]
+            for axis in [None, 1, (1, 0)]
+        ),
+    ],
     "rearrangements": rearrangements(),
     "subscripts": [f"cube[{text}]" for text in subscripts()],
 }
 
 #: Each was wrong once.
-FOUND = """cube[:, pair, ..., pair]; cube[pair, ..., 1, pair]; column_int64 < x_uint64; x_uint64 >= column_int8;
+FOUND = """np.cumsum(long_int8, 1); np.cumsum(cube, 0); np.round(cube / 2); cube.reshape(5, -1, order='F');
+    np.linalg.norm(cube); cube.copy(); cube[:, pair, ..., pair]; cube[pair, ..., 1, pair]; column_int64 < x_uint64; x_uint64 >= column_int8;
     x_int64 == x_uint64; x_uint8 > -1; 300 == x_int8; x_int64 < 2**64; np.clip(x_uint8, -1, 300); x_int32 * 2 // 2;
     x_int32 + 1 > x_int32; column_int32 >> x_int32; column_int64 // x_int64; long_float16.sum(); long_float16.mean(1);
     long_float16 @ long_float16.T; np.arcsin(x_complex64); grid_complex64.max(1); grid_complex128.argmin(0);

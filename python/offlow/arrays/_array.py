@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,15 @@ from ._tags import Tags
 
 if TYPE_CHECKING:
     from ._context import Context
+
+
+class Axis(NamedTuple):
+    """The tags of an axis, as pytools would show them."""
+
+    tags: frozenset[Any]
+
+    def tags_of_type(self, kind: type) -> frozenset[Any]:
+        return frozenset(tag for tag in self.tags if isinstance(tag, kind))
 
 
 def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -42,10 +51,14 @@ class Array:
         self._was_launched = False
         #: It stands for a Python number, and so takes the precision of what it meets.
         self._is_weak = False
+        #: It is passed by value.
+        self._is_number = False
         #: It is one step of a larger operation, and so never has a kernel of its own in eager mode.
         self._is_part = False
         #: It depends on the arguments of a function that is being compiled.
         self._is_traced: bool = any(operand._is_traced for operand in operands)
+        #: For an axis: the memory that was copied, and the copy with that axis last. Tagged copies share it.
+        self._layouts: dict[int, tuple[Any, Any]] = {}
         #: The least and the greatest of integers that came from NumPy.
         self._range: tuple[int, int] | None = None
 
@@ -57,8 +70,27 @@ class Array:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def reshape(self, *shape: Any) -> Array:
-        return self.context.np.reshape(self, shape[0] if len(shape) == 1 else shape)
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(Axis(frozenset(tags)) for tags in self.axis_tags)
+
+    def tags_of_type(self, kind: type) -> frozenset[Any]:
+        return frozenset(tag for tag in self.tags if isinstance(tag, kind))
+
+    def _emptied(self) -> Array:
+        """A model for `_filled`, which keeps nothing else alive."""
+        model = Array(self.context, Operation.input(list(self.shape), self.dtype.name))
+        model.axis_tags, model._was_launched = self.axis_tags, True
+        return model
+
+    def _filled(self, data: Any) -> Array:
+        """An input like this one that holds `data`. It takes a fraction of the time of making one anew."""
+        array = object.__new__(Array)
+        array.__dict__ = {**self.__dict__, "_data": data}
+        return array
+
+    def reshape(self, *shape: Any, order: str = "C") -> Array:
+        return self.context.np.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Array:
         return self.context.np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
@@ -97,13 +129,15 @@ class Array:
         return function(*inputs) if function and method == "__call__" and not kwargs else NotImplemented
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        own = getattr(self.context.np, function.__name__, None) if function.__module__ == "numpy" else None
+        spaces = {"numpy": self.context.np, "numpy.linalg": self.context.np.linalg}
+        own = getattr(spaces.get(function.__module__), function.__name__, None)
         return own(*args, **kwargs) if own else NotImplemented
 
     T, real, imag = property(_method("transpose")), property(_method("real")), property(_method("imag"))
     sum, prod, mean, min, max = map(_method, ["sum", "prod", "mean", "min", "max"])
     any, all, argmin, argmax, dot = map(_method, ["any", "all", "argmin", "argmax", "dot"])
     astype, ravel, squeeze, conj, clip = map(_method, ["astype", "ravel", "squeeze", "conjugate", "clip"])
+    copy, flatten, conjugate, cumsum, round = map(_method, ["copy", "ravel", "conjugate", "cumsum", "round"])
     __getitem__ = _method("_subscripted")
     __neg__, __pos__, __abs__, __invert__ = map(_method, ["negative", "positive", "absolute", "invert"])
     __lt__, __le__, __gt__, __ge__ = map(_operator, ["less", "less_equal", "greater", "greater_equal"])

@@ -18,11 +18,12 @@ import numpy as np
 from .._analysis import Record
 from .._graph import Graph
 from .._native import Operation
-from .._surroundings import Snapshot, Surroundings
 from . import _containers, _tags
 from ._array import Array
+from ._compiled import Call, Watchful
 from ._functions import Functions
 from ._program import Hook, Program, Trace
+from ._replay import Form
 
 #: Programs that a context keeps loaded. Those that it drops are still in the cache on disk.
 MOST_PROGRAMS = 1024
@@ -35,6 +36,8 @@ class _Scope(threading.local):
     tags: _tags.Tags = ()
     #: How many functions deep it is in one operation.
     depth = 0
+    #: The calls so far of the function that it is tracing.
+    calls: list[Call] | None = None
 
 
 class Context:
@@ -57,6 +60,8 @@ class Context:
         self._programs: dict[Hashable, Program] = {}
         self._pending: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._fates: dict[Hashable, str] = {}
+        #: The programs whose tags are in `_fates`.
+        self._reported: weakref.WeakSet[Program] = weakref.WeakSet()
         self._scope = _Scope()
         self._locks: dict[int, threading.RLock] = {}
         self.target = _resolved(target)
@@ -70,7 +75,8 @@ class Context:
 
     def from_numpy(self, array: Any) -> Any:
         """Copies, so the original may change afterwards."""
-        is_whole = not any(isinstance(leaf, np.ndarray) for leaf in _containers.leaves(array))
+        leaves = _containers.leaves(array)
+        is_whole = not isinstance(array, np.ndarray) and not any(isinstance(leaf, np.ndarray) for leaf in leaves)
         return self._uploaded(array) if is_whole else _containers.mapped(self._uploaded, array)
 
     def to_numpy(self, array: Any) -> Any:
@@ -83,7 +89,7 @@ class Context:
 
     def freeze(self, array: Any) -> Any:
         """Computes it now; in lazy mode, all the arrays of a container with one program."""
-        arrays = [it for it in _containers.leaves(array) if isinstance(it, Array)]
+        arrays = self._arrays(array)
         for group in [[it] for it in arrays] if self._is_eager else [arrays]:
             self._launch(group)
         return array
@@ -126,7 +132,7 @@ class Context:
         Arrays and floats are its inputs. Any other argument is compiled in, as is all that it uses from outside, and it is
         traced again when one of those changes. In eager mode it is left as it is.
         """
-        return function if self._is_eager else functools.wraps(function)(_Compiled(self, function))
+        return function if self._is_eager else functools.wraps(function)(Watchful(self, function))
 
     def to_graph(self, array: Any) -> Graph:
         """The graph that would compute it. Nothing runs."""
@@ -144,6 +150,31 @@ class Context:
         """A launch changes arrays that another thread may be tracing. A forked child gets a lock of its own."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
+    def _arrays(self, containers: Any) -> list[Array]:
+        """Other leaves are passed over, unless that would leave an array out."""
+        leaves = _containers.leaves(containers)
+        for leaf in (it for it in leaves if not isinstance(it, Array | Context) and _containers.hides(Array, it)):
+            known = "tuples, lists, dictionaries, dataclasses and arrays of objects"
+            raise TypeError(f"the arrays in a {type(leaf).__name__} cannot be reached: containers are {known}")
+        return [leaf for leaf in leaves if isinstance(leaf, Array)]
+
+    def _as_result(self, array: Array) -> Array:
+        """What is returned as it came in is copied, since a program's results are its own."""
+        return self.np.reshape(array, array.shape) if array._operation.is_input else array
+
+    def _call(
+        self, run: Callable[[Sequence[Any]], Sequence[Any]], operands: Sequence[Array], results: Sequence[Form]
+    ) -> list[Array]:
+        """The results of work that is no array expression. It runs at once, unless it is being traced."""
+        arrays = [Array(self, Operation.input(list(shape), dtype.name)) for shape, dtype in results]
+        if self._scope.calls is not None and any(operand._is_traced for operand in operands):
+            self._scope.calls.append(Call(run, operands, arrays))
+            for array in arrays:
+                array._is_traced = True
+            return arrays
+        memory = run([operand._data for operand in self.freeze(operands)])
+        return [array._filled(data) for array, data in zip(arrays, memory)]
+
     def _holding(self, data: Any, shape: Sequence[int]) -> Array:
         array = Array(self, Operation.input(list(shape), data.dtype.name))
         array._data = data
@@ -155,6 +186,15 @@ class Context:
         array = self._holding(data, host.shape)
         array._range = (int(host.min()), int(host.max())) if host.dtype.kind in "iu" and host.size else None
         return array
+
+    def _with_axis_last(self, array: Array, axis: int) -> Array:
+        """A stored array in another layout. It is made once, so that equal products stay equal."""
+        if axis not in array._layouts or array._layouts[axis][0] is not array._data:
+            data = self._memory.ascontiguousarray(self._memory.moveaxis(array._data, axis, -1))
+            array._layouts[axis] = array._data, data
+        moved = self._holding(data := array._layouts[axis][1], data.shape)
+        moved.axis_tags = *array.axis_tags[:axis], *array.axis_tags[axis + 1 :], array.axis_tags[axis]
+        return moved
 
     def _operand(self, value: Any, dtype: Any = None) -> Array:
         if isinstance(value, Array):
@@ -169,7 +209,7 @@ class Context:
                 self, Operation.fraction(float(number), name) if kind == "f" else Operation.integer(int(number), name)
             )
         array = Array(self, Operation.value(name))
-        array._data = number.item()
+        array._data, array._is_number = number.item(), True
         return array
 
     def _make(self, operation: Operation, operands: Sequence[Array]) -> Array:
@@ -217,13 +257,22 @@ class Context:
             if self._strict:
                 raise _tags.LateTagWarning(message)
             warnings.warn(message, _tags.LateTagWarning, stacklevel=4)
+        return self._with_tags(_tags.added, tags, axis, array)
+
+    def _retagged(self, tags: _tags.Tags, axis: int | None, array: Array) -> Array:
+        """For other libraries, which tag stored arrays too, and do not expect tags to be inherited."""
+        return self._with_tags(_tags.replaced, self._noted(tags), axis, array) if tags else array
+
+    def _with_tags(
+        self, join: Callable[[_tags.Tags, _tags.Tags], _tags.Tags], tags: _tags.Tags, axis: int | None, array: Array
+    ) -> Array:
         # In eager mode it is the one pending kernel that is edited.
         array = array if id(array) in self._pending else copy.copy(array)
         if axis is None:
-            array.tags = _tags.added(array.tags, tags)
+            array.tags = join(array.tags, tags)
         else:
             axes = list(array.axis_tags)
-            axes[axis] = _tags.added(axes[axis], tags)
+            axes[axis] = join(axes[axis], tags)
             array.axis_tags = tuple(axes)
         return array
 
@@ -235,10 +284,12 @@ class Context:
             del self._programs[next(iter(self._programs))]
         return program
 
-    def _run(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
+    def _run(self, program: Program, inputs: Sequence[Any], is_repeated: bool = False) -> list[Any]:
+        if program not in self._reported:
+            self._reported.add(program)
+            self._fates.update({tag: "applied" for tag in program.applied if self._fates.get(tag) == "unused"})
         self.last_program = program
-        self._fates.update({tag: "applied" for tag in program.applied if self._fates.get(tag) == "unused"})
-        return [self._memory.asarray(output) for output in program._run(inputs)]
+        return program._run(inputs, self._memory, is_repeated)
 
     def _launch(self, arrays: Sequence[Array]) -> None:
         if any(array._data is None for array in arrays):
@@ -280,84 +331,3 @@ def _resolved(target: str) -> str:
     from .._compile import compile
 
     return compile(Graph(_native.Program().to_graph("empty", [], {})), target).target
-
-
-class _Compiled:
-    def __init__(self, context: Context, function: Callable[..., Any]) -> None:
-        self._context, self._function = context, function
-        self._surroundings = Surroundings(copies_arrays=True)
-        #: The function's surroundings, and the traces that hold for them.
-        self._known: tuple[Snapshot | None, dict[Hashable, Callable[[list[Any]], Any]]] = None, {}
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        def prepared(leaf: Any) -> Any:
-            return self._context._operand(leaf) if isinstance(leaf, Array | np.ndarray) else leaf
-
-        def describe(leaf: Any) -> Any:
-            if isinstance(leaf, Array):
-                return leaf.shape, leaf.dtype, leaf.axis_tags, np.isscalar(leaf._data), leaf._is_weak
-            return type(leaf)
-
-        given = _containers.mapped(prepared, (args, kwargs))
-        leaves = _containers.leaves(given)
-        if any(isinstance(leaf, Array) and leaf._is_traced for leaf in leaves):
-            return self._function(*args, **kwargs)
-        self._context.freeze(leaves)
-        constants = [leaf for leaf in leaves if not isinstance(leaf, Array | float | np.floating)]
-        now, (before, forms) = self._surroundings.snapshot([self._function]), self._known
-        if now is not before:
-            self._known = now, (forms := forms if before and now.key == before.key else {})
-        described = self._surroundings.describe(constants) if constants else ()
-        form = _containers.outline(describe, given), described, self._context._scope.tags
-        if form not in forms:
-            forms[form] = self._traced(given)
-            # What tracing itself changes, such as a log, is no reason to trace again.
-            self._known = self._surroundings.snapshot([self._function]), forms
-        return forms[form]([leaf._data if isinstance(leaf, Array) else leaf for leaf in leaves])
-
-    def _traced(self, given: Any) -> Callable[[list[Any]], Any]:
-        context = self._context
-        # A tagged copy of an argument shares its operation, so that is what tells them apart.
-        standins: list[Operation | None] = []
-
-        def stand_in(leaf: Any) -> Any:
-            if not isinstance(leaf, Array | float | np.floating):
-                standins.append(None)
-                return leaf
-            dtype = (leaf.dtype if isinstance(leaf, Array) else np.asarray(leaf).dtype).name
-            is_number = not isinstance(leaf, Array) or np.isscalar(leaf._data)
-            array = Array(
-                context,
-                Operation.value(dtype) if is_number else Operation.input(list(getattr(leaf, "shape", ())), dtype),
-            )
-            array.axis_tags, array._is_traced = getattr(leaf, "axis_tags", ()), True
-            array._is_weak = getattr(leaf, "_is_weak", type(leaf) is float)
-            standins.append(array._operation)
-            return array
-
-        args, kwargs = _containers.mapped(stand_in, given)
-        returned = self._function(*args, **kwargs)
-        arrays = [leaf for leaf in _containers.leaves(returned) if isinstance(leaf, Array)]
-        # What is returned as it came in is copied, since a program's results are its own.
-        results = [context.np.reshape(it, it.shape) if it._operation.is_input else it for it in arrays]
-        with context._turn():
-            trace = Trace(results)
-            program = context._program(trace)
-        positions = {id(operation): at for at, operation in enumerate(standins) if operation is not None}
-        if any(it._is_traced and id(it._operation) not in positions for it in trace.inputs):
-            raise TypeError("a compiled function uses an argument of the function around it: pass that to it")
-        sources = [(positions.get(id(it._operation)), it._data) for it in trace.inputs]
-
-        def call(values: list[Any]) -> Any:
-            outputs = iter(context._run(program, [bound if at is None else values[at] for at, bound in sources]))
-
-            def result(leaf: Any) -> Any:
-                if not isinstance(leaf, Array):
-                    return leaf
-                array = context._holding(next(outputs), leaf.shape)
-                array.axis_tags, array._was_launched = leaf.axis_tags, True
-                return array
-
-            return _containers.mapped(result, returned)
-
-        return call

@@ -7,11 +7,22 @@ import numpy as np
 
 _SAME_NAME = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc signbit sign"
 
+
+def _nearest(value: str) -> str:
+    """Halves go to the even neighbour, whereas `round` takes them away from zero."""
+    return f"(2 * round({value} / 2) if abs({value} - trunc({value})) == 0.5 else round({value}))"
+
+
 FORMULAS = {
     **{name: f"{name}(a)" for name in _SAME_NAME.split()},
     **{f"arc{name}": f"a{name}(a)" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
     **{name: f"{name}(a, b)" for name in ["hypot", "copysign", "fmin", "fmax"]},
     "arctan2": "atan2(a, b)",
+    "rint": _nearest("a"),
+    **dict.fromkeys(["deg2rad", "radians"], "deg2rad(a)"),
+    **dict.fromkeys(["rad2deg", "degrees"], "rad2deg(a)"),
+    "logaddexp": "a + 0.6931471805599453 if a == b else max(a, b) + log1p(exp(-abs(a - b)))",
+    "logaddexp2": "a + 1 if a == b else max(a, b) + log1p(exp2(-abs(a - b))) * 1.4426950408889634",
     "add": "a + b",
     "subtract": "a - b",
     "multiply": "a * b",
@@ -67,6 +78,7 @@ def _ordered(strict: str, order: str) -> str:
 
 _ON_COMPLEX = {
     "conjugate": "conj(a)",
+    "rint": f"complex({_nearest('real(a)')}, {_nearest('imag(a)')})",
     "isinf": "isinf(a)",
     "isfinite": "isfinite(a)",
     "less": _ordered("<", "<"),
@@ -90,6 +102,7 @@ COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_e
 
 #: Other names of the same functions.
 ALIASES = {"abs": "absolute", "true_divide": "divide", "mod": "remainder", "pow": "power", "conj": "conjugate"}
+ALIASES |= {f"a{name}": f"arc{name}" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"]}
 
 
 def formula(name: str, types: Sequence[np.dtype[Any]]) -> str:

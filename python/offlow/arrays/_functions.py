@@ -15,6 +15,7 @@ import numpy as np
 from .._native import Operation
 from . import _elementwise
 from ._array import Array
+from ._norms import LinearAlgebra
 
 if TYPE_CHECKING:
     from ._context import Context
@@ -22,6 +23,17 @@ if TYPE_CHECKING:
 Method = TypeVar("Method", bound=Callable[..., Array])
 Axes = int | Sequence[int] | None
 LETTERS = string.ascii_letters
+#: Elements that a cumulative sum adds up directly. It then goes on with the totals of such runs.
+RUN = 16
+#: The most elements of a matrix that is worth keeping in a second layout.
+SMALL_MATRIX = 1 << 14
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": operator.pow,
+}
 
 
 def _one_operation(method: Method) -> Method:
@@ -37,7 +49,7 @@ def _one_operation(method: Method) -> Method:
 def _kind(value: Any) -> Any:
     """A type for NumPy's promotion. Python's numbers have no precision of their own."""
     if isinstance(value, Array):
-        return float if value._is_weak else value.dtype
+        return type(value.dtype.type().item()) if value._is_weak else value.dtype
     return type(value) if type(value) in (int, float, complex) else np.asarray(value).dtype
 
 
@@ -66,6 +78,13 @@ def _axes(axes: Axes, rank: int) -> list[int]:
     return [axis % rank for axis in given]
 
 
+def _is_row_major(order: str) -> bool:
+    """Arrays are kept in row-major order, so that is also what ``"A"`` and ``"K"`` mean."""
+    if order.upper() not in ("C", "F", "A", "K"):
+        raise ValueError(f"there is no order {order!r}")
+    return order.upper() != "F"
+
+
 def _shape(shape: Any) -> list[int]:
     return [operator.index(extent) for extent in (shape if isinstance(shape, Iterable) else [shape])]
 
@@ -75,6 +94,7 @@ class Functions:
 
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.linalg = LinearAlgebra(self)
 
     def __getattr__(self, name: str) -> Callable[..., Array]:
         name = _elementwise.ALIASES.get(name, name)
@@ -91,7 +111,13 @@ class Functions:
         typed = [(array._operation, np.dtype(own).name) for array, own in zip(arrays, types)]
         return self._context._make(Operation.elementwise(formula, typed, np.dtype(dtype).name), arrays)
 
-    def _universal(self, ufunc: np.ufunc, *operands: Any) -> Array:
+    def _universal(self, ufunc: np.ufunc, *operands: Any) -> Any:
+        for at, operand in enumerate(operands):
+            if isinstance(operand, np.ndarray) and operand.dtype == object:
+                # Its elements may be containers, which have operators but take no part in NumPy's functions.
+                apply = _OPERATORS.get(ufunc.__name__, ufunc)
+                each = (apply(*operands[:at], it, *operands[at + 1 :]) for it in operand.flat)
+                return np.fromiter(each, object).reshape(operand.shape)
         if ufunc.__name__ in _elementwise.COMPARISONS:
             for number, other in (operands, operands[::-1]):
                 if _is_beyond(number, other):
@@ -106,7 +132,7 @@ class Functions:
             if operands[1] in (-2, -1, 0.5, *range(1, 9)):
                 formula, operands = f"a ** {operands[1]}", operands[:1]
         result = self._formula(formula, operands, types, dtype)
-        result._is_weak = dtype.kind == "f" and builtins.all(isinstance(kind, type) for kind in kinds)
+        result._is_weak = dtype.kind in "ifc" and builtins.all(isinstance(kind, type) for kind in kinds)
         return result
 
     def where(self, condition: Any, chosen: Any, otherwise: Any) -> Array:
@@ -135,6 +161,23 @@ class Functions:
             array = self.maximum(array, low)
         return array if high is None or (_is_beyond(high, array) and high > 0) else self.minimum(array, high)
 
+    @_one_operation
+    def round(self, array: Any, decimals: int = 0) -> Array:
+        array = self.asarray(array)
+        if array.dtype.kind == "c":
+            parts = [self.round(part, decimals) for part in (array.real, array.imag)]
+            return self._formula("complex(a, b)", parts, [parts[0].dtype] * 2, array.dtype)
+        if array.dtype.kind in "iu" and decimals >= 0:
+            return array
+        if not decimals:
+            return self.rint(array)
+        scale = 10.0 ** abs(decimals)
+        return self.astype(
+            self.rint(array * scale) / scale if decimals > 0 else self.rint(array / scale) * scale, array.dtype
+        )
+
+    around = round
+
     def full(self, shape: Any, value: Any, dtype: Any = None) -> Array:
         return self.broadcast_to(self.asarray(value, dtype), shape)
 
@@ -160,16 +203,32 @@ class Functions:
         array = self.asarray(array)
         return self._context._make(array._operation.broadcast(_shape(shape)), [array])
 
-    def reshape(self, array: Array, shape: Any) -> Array:
+    @_one_operation
+    def reshape(self, array: Array, shape: Any, order: str = "C") -> Array:
         extents = _shape(shape)
+        if not _is_row_major(order):
+            return self.transpose(self.reshape(self.transpose(array), extents[::-1]))
         if extents.count(-1) == 1 and 0 not in extents:
             extents[extents.index(-1)] = array.size // -math.prod(extents)
         result = self._context._make(array._operation.reshape(extents), [array])
         result._range = array._range
         return result
 
-    def ravel(self, array: Array) -> Array:
-        return self.reshape(array, array.size)
+    def ravel(self, array: Array, order: str = "C") -> Array:
+        return self.reshape(array, array.size, order)
+
+    def copy(self, array: Any, order: str = "K") -> Array:
+        """Arrays never change, so it is the same array."""
+        return self.asarray(array)
+
+    def shape(self, array: Array) -> tuple[int, ...]:
+        return array.shape
+
+    def ndim(self, array: Array) -> int:
+        return array.ndim
+
+    def size(self, array: Array, axis: int | None = None) -> int:
+        return array.size if axis is None else array.shape[axis]
 
     def expand_dims(self, array: Array, axis: int) -> Array:
         (at,) = _axes(axis, array.ndim + 1)
@@ -280,7 +339,18 @@ class Functions:
         if not arrow:
             result = "..." + "".join(sorted(it for it in given if it in LETTERS and given.count(it) == 1))
         result = result.replace("...", spare[: builtins.max(hidden)][::-1])
-        return self._contracted(list(zip(arrays, labels)), result, "sum", _common_type(*arrays))
+        largest = builtins.max(array.size for array in arrays)
+        factors = [self._along(result[-1:], array, own, largest) for array, own in zip(arrays, labels)]
+        return self._contracted(factors, result, "sum", _common_type(*arrays))
+
+    def _along(self, last: str, array: Array, letters: str, largest: int) -> tuple[Array, str]:
+        """Neighbouring threads differ in the result's last axis. A small stored matrix is kept with that axis last too,
+        so that they read it from one cache line.
+        """
+        is_small = array._data is not None and array.size <= builtins.min(SMALL_MATRIX, largest // 4)
+        if not is_small or len(letters) != array.ndim or letters[:-1].count(last or "?") != 1 or letters[-1] == last:
+            return array, letters
+        return self._context._with_axis_last(array, letters.index(last)), letters.replace(last, "") + last
 
     def matmul(self, left: Any, right: Any) -> Array:
         left, right = self.asarray(left), self.asarray(right)
@@ -298,6 +368,36 @@ class Functions:
 
     def outer(self, left: Array, right: Array) -> Array:
         return self.einsum("i,j->ij", self.ravel(left), self.ravel(right))
+
+    @_one_operation
+    def vdot(self, left: Any, right: Any) -> Array:
+        left, right = self.ravel(self.asarray(left)), self.ravel(self.asarray(right))
+        return self.dot(self.conjugate(left) if left.dtype.kind == "c" else left, right)
+
+    @_one_operation
+    def array_equal(self, left: Any, right: Any, equal_nan: bool = False) -> Array:
+        left, right = self.asarray(left), self.asarray(right)
+        if left.shape != right.shape:
+            return self.full((), False)
+        return self.all((left == right) | (self.isnan(left) & self.isnan(right)) if equal_nan else left == right)
+
+    @_one_operation
+    def cumsum(self, array: Array, axis: int | None = None, dtype: Any = None) -> Array:
+        array, (at,) = (self.ravel(array), [0]) if axis is None or not array.ndim else (array, _axes(axis, array.ndim))
+        array = self.astype(array, np.zeros(1, array.dtype).cumsum(dtype=dtype).dtype)
+        return self.swapaxes(self._running_totals(self.swapaxes(array, at, -1)), at, -1) if array.size else array
+
+    def _running_totals(self, array: Array) -> Array:
+        """Along the last axis."""
+        *outer, count = array.shape
+        if count <= RUN:
+            terms = self.where(np.tri(count, dtype=bool), array[..., None, :], array.dtype.type(0))
+            return self.sum(terms, -1, array.dtype)
+        padded = self.concatenate([array, self.zeros((*outer, -count % RUN), array.dtype)], -1)
+        runs = self.reshape(padded, (*outer, -1, RUN))
+        earlier = self._running_totals(self.sum(runs[..., :-1, :], -1, array.dtype))
+        starts = self.concatenate([self.zeros((*outer, 1), array.dtype), earlier], -1)
+        return self.reshape(starts[..., None] + self._running_totals(runs), (*outer, -1))[..., :count]
 
     @_one_operation
     def _reduced(self, reduction: str, array: Array, axis: Axes, dtype: Any, keepdims: bool) -> Array:

@@ -1,7 +1,8 @@
 """What can be said about an array, or about one of its axes."""
 
+import functools
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -35,6 +36,13 @@ class Named(Tag):
 
     def __post_init__(self) -> None:
         _check_name(self.name)
+
+
+@dataclass(frozen=True)
+class NameHint(Tag):
+    """What the name tags of other libraries mean: the kernel that computes the array has this in its name."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -98,15 +106,61 @@ Tags = tuple[Hashable, ...]
 
 def listed(tags: Any) -> Tags:
     """One tag or several. A class, or a function such as `ElementAxis`, stands for what calling it gives."""
-    several = tags if isinstance(tags, list | tuple | set | frozenset) else [tags]
+    several = tags if isinstance(tags, list | tuple | set | frozenset) else [] if tags is None else [tags]
     made = tuple(tag() if callable(tag) and not isinstance(tag, Tag) else tag for tag in several)
     hash(made)
     return made
 
 
+def _hint(name: str) -> NameHint:
+    return NameHint(re.sub("^[^A-Za-z]+|[^A-Za-z0-9_]", "", name) or "array")
+
+
+#: The tags of other libraries, by package and class. Those packages are never imported.
+_MEANINGS: dict[str, Callable[[Any], Tag]] = {
+    "arraycontext.NameHint": lambda tag: _hint(tag.name),
+    "pytato.Named": lambda tag: _hint(tag.name),
+    "pytato.PrefixNamed": lambda tag: _hint(tag.prefix),
+    "pytato.ImplStored": lambda _: Stored(),
+    "pytato.ImplInlined": lambda _: Inlined(),
+    "meshmode.DiscretizationElementAxisTag": lambda _: ElementAxis(),
+    "meshmode.DiscretizationDOFAxisTag": lambda _: DofAxis(),
+    "meshmode.DiscretizationFlattenedDOFAxisTag": lambda _: DofAxis(),
+    "meshmode.DiscretizationFaceAxisTag": lambda _: FaceAxis(),
+    "meshmode.DiscretizationDimAxisTag": lambda _: DimensionAxis(),
+}
+
+
+def _qualified(kind: type) -> str:
+    return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+
+
+@functools.cache
+def _foreign(kind: type) -> tuple[Callable[[Any], Tag] | None, type | None]:
+    """What tags of a class mean, and their family: for pytools, the class that derives from `UniqueTag`."""
+    meanings = (_MEANINGS[name] for name in map(_qualified, kind.__mro__) if name in _MEANINGS)
+    families = (it for it in kind.__mro__ if "pytools.UniqueTag" in map(_qualified, it.__bases__))
+    return next(meanings, None), next(families, None)
+
+
+def meaning(tag: Any) -> Any:
+    """The tag of ours that another library's stands for. Any other tag stands for itself."""
+    translate, _ = _foreign(tag.__class__)
+    return translate(tag) if translate else tag
+
+
+def _family(tag: Any) -> Hashable:
+    return _foreign(tag.__class__)[1] or getattr(tag, "family", None)
+
+
 def rival(tags: Tags, tag: Hashable) -> Hashable | None:
-    family = getattr(tag, "family", None)
-    return next((it for it in tags if family and it != tag and getattr(it, "family", None) == family), None)
+    family = _family(tag)
+    return next((it for it in tags if family and it != tag and _family(it) == family), None)
+
+
+def replaced(tags: Tags, new: Tags) -> Tags:
+    """As `added`, but a new tag takes the place of an old one of its family. Sets have no order, so these get one."""
+    return added(tuple(tag for tag in tags if not rival(new, tag)), sorted(new, key=repr))
 
 
 def added(tags: Tags, new: Iterable[Hashable]) -> Tags:
