@@ -4,26 +4,34 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ._graph import Graph, Source, _from_json, load, offload_options
+from ._graph import Graph, Source, _from_json, comes_from, load, offload_options
 from ._native import Function
 from ._surroundings import is_program
 from ._traced import TracedFunction
 
 
-def compile(
-    source: Source, target: str = "auto", *, constants: Mapping[str, int] | None = None, **options: Any
-) -> Function | TracedFunction:
+def compile(source: Source, target: str = "auto", *, constants: Mapping[str, int] | None = None, **options: Any) -> Any:
     """Makes a callable of a path, a graph, a `dace.SDFG` or a `@dace.program`.
 
     It is called as DaCe's would be: arguments go by position or by name, symbols are solved from shapes, arrays are
     changed in place, and results are returned. CuPy and PyTorch arrays are used where they are, on the current stream.
     Code is made at the first call, when sizes and devices are known.
 
+    A loopy kernel, or pytato's arrays, give a callable that takes arguments by name and returns what theirs would.
+
     :param target: ``"cuda"``, ``"cpu"``, or ``"auto"`` for the GPU if there is one.
     :param constants: values of symbols, to be compiled in.
     :param options: those of `Graph.offload`.
     """
     build = functools.partial(_built, target, offload_options(**options), dict(constants or {}))
+    if comes_from("loopy", source):
+        from ._loopy import LoopyFunction
+
+        return LoopyFunction(source, build)
+    if comes_from("pytato", source):
+        from ._pytato import compiled
+
+        return compiled(source, build)
     if not is_program(source):
         return build(load(source))
     traced = TracedFunction(source, build)

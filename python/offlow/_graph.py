@@ -9,7 +9,7 @@ from typing import Any
 from . import _analysis, _native
 from ._errors import Error
 
-#: A path, a `Graph`, a `dace.SDFG` or a `@dace.program`.
+#: A path, a `Graph`, a `dace.SDFG`, a `@dace.program`, a loopy kernel, or pytato's arrays.
 Source = Any
 
 
@@ -152,16 +152,34 @@ class Graph:
         return f"<offlow.Graph {self.name}>"
 
 
+def comes_from(package: str, source: Source) -> bool:
+    """Whether it is an object of that package, or a dictionary of such. The package is not imported."""
+    parts = source.values() if type(source) is dict and source else [source]
+    return all(any(kind.__module__.startswith(f"{package}.") for kind in type(part).__mro__) for part in parts)
+
+
 def load(source: Source) -> Graph:
-    """Reads a graph from a path, a `dace.SDFG`, or a `@dace.program` whose arguments are annotated."""
+    """Reads a graph from a path, a `dace.SDFG`, a `@dace.program` whose arguments are annotated, a loopy kernel whose
+    inputs have types, or pytato's arrays.
+    """
     if isinstance(source, Graph):
         return source.copy()
     if isinstance(source, str | os.PathLike):
         return Graph(_native.Graph.load(source))
+    if comes_from("loopy", source):
+        from ._loopy import translated
+
+        return Graph(translated(source).graph)
+    if comes_from("pytato", source):
+        from ._pytato import loaded
+
+        return loaded(source)
     if hasattr(source, "to_sdfg"):
         source = source.to_sdfg()
     if not hasattr(source, "to_json"):
-        raise TypeError(f"expected a path, a graph, a dace.SDFG or a @dace.program, and not a {type(source).__name__}")
+        raise TypeError(
+            f"expected a path, a graph, a dace.SDFG, a @dace.program, a loopy kernel or pytato's arrays, and not a {type(source).__name__}"
+        )
     return _from_json(as_json(source))
 
 
