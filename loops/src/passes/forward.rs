@@ -45,6 +45,8 @@ struct Fact {
     value: Expr,
     since: u32,
     reads: Vec<Memory>,
+    /// A value that was only read may since have been updated by another iteration.
+    was_stored: bool,
 }
 
 struct Forward<'p> {
@@ -97,8 +99,9 @@ impl Forward<'_> {
                 let var = self.program.add_var(format!("{}_value", self.program[to.buffer].name), value.ty());
                 Ok(vec![Stmt::set(var, value), Stmt::store(to, var)])
             }
-            Stmt::Update(Update { to, combine: Combine::Known(reduction), value, .. })
-                if self.known(&to.value()).is_some() =>
+            Stmt::Update(Update { to, combine: Combine::Known(reduction), value, atomic })
+                if self.known(&to.value()).is_some()
+                    && (self.facts[&to.value()].was_stored || !(atomic && self.in_map)) =>
             {
                 let result = Expr::binary(reduction.operator(), to.value(), value);
                 Ok(vec![Stmt::Assign(to, result)])
@@ -135,8 +138,8 @@ impl Forward<'_> {
             });
             match to {
                 _ if is_stale => {}
-                _ if is_cheap(value) => self.learn(to.value(), value.clone(), learnt),
-                Target::Var(var) => self.learn(value.clone(), (*var).into(), learnt),
+                _ if is_cheap(value) => self.learn(to.value(), value.clone(), true, learnt),
+                Target::Var(var) => self.learn(value.clone(), (*var).into(), false, learnt),
                 Target::Element(_) => {}
             }
         }
@@ -162,12 +165,12 @@ impl Forward<'_> {
         self.now
     }
 
-    fn learn(&mut self, key: Expr, value: Expr, learnt: &mut Vec<Expr>) {
+    fn learn(&mut self, key: Expr, value: Expr, was_stored: bool, learnt: &mut Vec<Expr>) {
         let mut reads = vec![];
         [&key, &value]
             .into_iter()
             .for_each(|expr| expr_accesses(self.program, expr, &mut |access| reads.push(access.memory)));
-        self.facts.insert(key.clone(), Fact { value, since: self.now, reads });
+        self.facts.insert(key.clone(), Fact { value, since: self.now, reads, was_stored });
         learnt.push(key);
     }
 
