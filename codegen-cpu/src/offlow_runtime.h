@@ -37,8 +37,9 @@ struct offlow_state {
     const char* fault;
 };
 
-// Device work is queued in order, and the host waits only in a copy to the host. A function that returns int gives
-// 0 for success; after anything else, or a null pointer, the program returns at once, and the runtime has the message.
+// Device work is queued in order, and the host waits only in a copy to the host, or in `wait`. A function that
+// returns int gives 0 for success; after anything else, or a null pointer, the program returns at once, and the runtime
+// has the message.
 struct offlow_runtime {
     void* context;
     int multiprocessors;
@@ -61,6 +62,9 @@ struct offlow_runtime {
 
     // Reports a fault that the program found, and returns non-zero.
     int (*fail)(void* context, const char* message);
+
+    // Waits for the work that is queued on the device, if there is one.
+    int (*wait)(void* context);
 
     // In every runtime, this is `perform` of offlow_algebra.h.
     int (*call)(const struct offlow_runtime* runtime, const struct offlow_call* call);

@@ -6,7 +6,7 @@
 
 use offlow_loops::analysis::{accesses, offset_from};
 use offlow_loops::edit::on_body;
-use offlow_loops::ir::{Axis, Builtin, Expr, Program, Role, Stmt};
+use offlow_loops::ir::{Axis, Builtin, Expr, Program, Raw, Role, Stmt};
 
 /// An axis that walks along an array counts for no more trips than this, since memory bounds it.
 const ARRAY_TRIPS: f64 = 2e3;
@@ -25,6 +25,11 @@ fn poll(leave: &Stmt) -> Stmt {
     Stmt::when(Builtin::MustStop.into(), vec![leave.clone()])
 }
 
+/// A callback that fails asks the program to stop.
+fn calls_back(stmt: &Stmt) -> bool {
+    matches!(stmt, Stmt::Raw(raw) if raw.bindings.iter().any(|(name, _)| name == Raw::CALLEE))
+}
+
 struct Stops<'a> {
     program: &'a mut Program,
 }
@@ -33,7 +38,7 @@ impl Stops<'_> {
     /// `leave` is what this thread does when it must stop.
     fn list(&mut self, list: &mut Vec<Stmt>, leave: &Stmt, long: f64) {
         for mut stmt in std::mem::take(list) {
-            let mut polls_after = matches!(stmt, Stmt::Label(_));
+            let mut polls_after = matches!(stmt, Stmt::Label(_)) || calls_back(&stmt);
             let is_team = matches!(&stmt, Stmt::Map(map) if matches!(map.role, Some(Role::Team(_))));
             if self.steps(&stmt) > if is_team { LONG } else { long } {
                 let is_loop = matches!(stmt, Stmt::For(_) | Stmt::While(..));
@@ -78,6 +83,7 @@ impl Stops<'_> {
         let inside: f64 = stmt.bodies().into_iter().flatten().map(|inner| self.steps(inner)).sum();
         match stmt {
             Stmt::While(..) | Stmt::Label(_) | Stmt::Call(_) => f64::INFINITY,
+            _ if calls_back(stmt) => f64::INFINITY,
             Stmt::Launch(_) | Stmt::Transfer(..) | Stmt::Raw(_) => OPAQUE,
             _ => stmt.axes().iter().fold(1.0 + inside, |steps, axis| steps * self.trips(axis, stmt)),
         }

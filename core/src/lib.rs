@@ -14,6 +14,7 @@ pub mod expand;
 pub mod expr;
 pub mod file;
 pub mod graph;
+mod in_place;
 mod output;
 pub mod parse;
 pub mod sides;

@@ -446,11 +446,12 @@ impl Resolved<'_> {
     }
 }
 
-/// Whether the node is a C++ tasklet that gets an address by this edge, and may just hand it to a library.
+/// Whether the node is a tasklet that gets an address by this edge, and may just hand it to a library or a callback.
 pub fn holds_pointer(node: &Node, edge: &Edge, written: bool) -> bool {
     let (connectors, connector) =
         if written { (&node.outputs, &edge.src_connector) } else { (&node.inputs, &edge.dst_connector) };
     let declared = connector.as_ref().and_then(|name| connectors.get(name)?.as_ref());
     let is_wide = || edge.memlet.iter().any(|m| !m.subset.is_point() || (written && m.dynamic));
-    node.foreign_text().is_some() && declared.map_or_else(is_wide, |dtype| matches!(dtype, DataType::Pointer(_)))
+    (node.foreign_text().is_some() || node.calls_back())
+        && declared.map_or_else(is_wide, |dtype| matches!(dtype, DataType::Pointer(_)))
 }

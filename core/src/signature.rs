@@ -8,6 +8,8 @@ use std::collections::BTreeSet;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Signature {
     pub parameters: Vec<Parameter>,
+    /// Symbols that are only handed to nested graphs which have no use for them. A call may leave them out.
+    pub unused: BTreeSet<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,7 +49,7 @@ impl Sdfg {
             }
         }
         [&mut arrays, &mut values].into_iter().for_each(|list| list.sort_by(|a, b| a.name.cmp(&b.name)));
-        Signature { parameters: [arrays, values].concat() }
+        Signature { parameters: [arrays, values].concat(), unused: BTreeSet::new() }
     }
 
     /// Whether a name that the graph uses and never sets is a variable of its global C++, and so no parameter.

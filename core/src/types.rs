@@ -25,6 +25,13 @@ pub enum Scalar {
     U64,
     #[strum(to_string = "float16")]
     F16,
+    #[strum(to_string = "bfloat16")]
+    BF16,
+    /// It has no infinities.
+    #[strum(to_string = "float8_e4m3fn")]
+    F8E4M3,
+    #[strum(to_string = "float8_e5m2")]
+    F8E5M2,
     #[strum(to_string = "float32")]
     F32,
     #[strum(to_string = "float64")]
@@ -38,8 +45,8 @@ pub enum Scalar {
 impl Scalar {
     pub fn bytes(self) -> usize {
         match self {
-            Self::Bool | Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 | Self::F16 => 2,
+            Self::Bool | Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
+            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 | Self::C64 => 8,
             Self::C128 => 16,
@@ -59,7 +66,12 @@ impl Scalar {
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::F32 | Self::F64)
+        self.is_narrow_float() || matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// These are for storage: arithmetic on them is done in `float32`.
+    pub fn is_narrow_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F8E4M3 | Self::F8E5M2)
     }
 
     pub fn is_complex(self) -> bool {
@@ -78,7 +90,7 @@ impl Scalar {
     /// The type that arithmetic on this one is done in, as in C.
     pub fn promoted(self) -> Self {
         match self {
-            Self::F16 => Self::F32,
+            _ if self.is_narrow_float() => Self::F32,
             other => other.max(Self::I32),
         }
     }
@@ -87,6 +99,7 @@ impl Scalar {
     pub fn join(self, other: Self) -> Self {
         match (self.min(other), self.max(other)) {
             (Self::F64, Self::C64) => Self::C128,
+            (a, b) if a != b && a.is_narrow_float() && b.is_narrow_float() => Self::F32,
             (_, wider) => wider,
         }
     }
@@ -109,6 +122,10 @@ pub enum DataType {
     },
     /// A C++ type known only by its spelling.
     Opaque(String),
+    /// The address of a C string.
+    Text,
+    /// The address of a function of the caller's.
+    Callback(Box<Callback>),
     /// A type that can be saved but not computed with, as the JSON text that the file held.
     Unsupported {
         name: Name,
@@ -116,7 +133,50 @@ pub enum DataType {
     },
 }
 
+/// The type of a function of the caller's, as C sees it. Results other than one value go to its last parameters.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Callback {
+    pub result: Option<DataType>,
+    pub parameters: Vec<CallbackParameter>,
+    /// As the file held it, with the shapes of the arrays.
+    pub json: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum CallbackParameter {
+    Value(DataType),
+    /// The address of an array on this side.
+    Array(crate::data::Side),
+}
+
 impl DataType {
+    /// Whether a value of it is an address, and so has 64 bits.
+    pub fn is_address(&self) -> bool {
+        matches!(self, Self::Pointer(_) | Self::Text | Self::Callback(_)) || self.is_python_object()
+    }
+
+    /// A graph can only pass such a value from one callback to another.
+    pub fn is_python_object(&self) -> bool {
+        matches!(self, Self::Opaque(spelling) if spelling == "pyobject")
+    }
+
+    /// Its size and its alignment in C, if they are known.
+    pub fn packing(&self) -> Option<(usize, usize)> {
+        match self {
+            Self::Scalar(scalar) => Some((scalar.bytes(), scalar.bytes())),
+            Self::Vector(element, lanes) => Some((element.bytes() * *lanes as usize, element.bytes())),
+            Self::Struct { fields, .. } => {
+                let (mut end, mut alignment) = (0_usize, 1);
+                for (_, field) in fields {
+                    let (bytes, own) = field.packing()?;
+                    (end, alignment) = (end.next_multiple_of(own) + bytes, alignment.max(own));
+                }
+                Some((end.next_multiple_of(alignment), alignment))
+            }
+            _ => self.is_address().then_some((8, 8)),
+        }
+    }
+
     pub fn scalar(&self) -> Option<Scalar> {
         match self {
             Self::Scalar(scalar) => Some(*scalar),
@@ -139,6 +199,8 @@ impl std::fmt::Display for DataType {
             Self::Vector(element, lanes) => write!(f, "{element}x{lanes}"),
             Self::Struct { name, .. } | Self::Unsupported { name, .. } => write!(f, "{name}"),
             Self::Opaque(spelling) => write!(f, "{spelling}"),
+            Self::Text => write!(f, "string"),
+            Self::Callback(_) => write!(f, "callback"),
         }
     }
 }

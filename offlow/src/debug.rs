@@ -69,7 +69,8 @@ fn first_writes(sdfg: &Sdfg) -> Vec<&offlow_core::Name> {
 /// default it is 1e-9 in double precision, 1e-4 in single and 1e-2 in half.
 pub fn verify(outputs: &Arrays, reference: &Arrays, tolerance: Option<f64>) -> Result<()> {
     let usual = |array: &Array| match array.dtype().real() {
-        Scalar::F16 => 1e-2,
+        Scalar::F16 | Scalar::BF16 => 1e-2,
+        Scalar::F8E4M3 | Scalar::F8E5M2 => 0.25,
         Scalar::F32 => 1e-4,
         _ => 1e-9,
     };

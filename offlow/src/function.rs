@@ -8,8 +8,8 @@ use crate::{
 use offlow_core::expr::{Code, cpp_text::identifiers};
 use offlow_core::graph::{NodeKind, Snippets, State, Tasklet};
 use offlow_core::{Lifetime, Sdfg};
-use offlow_runtime::{Binder, Form, Order};
-use std::collections::BTreeMap;
+use offlow_runtime::{Binder, Form, Order, Overlap};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 /// Programs with sizes compiled in. Calls at further sizes share one that takes any.
@@ -25,13 +25,18 @@ pub struct Function {
     /// What one call leaves for the next must not be spread over several programs, so the first takes all calls.
     keeps_state: bool,
     variants: Vec<Variant>,
+    /// The pairs of arguments that are known to work as one array.
+    in_place: HashSet<[Name; 2]>,
     /// The form of the last call, and the variant that took it.
     last: Option<(Arc<Form>, usize)>,
 }
 
 struct Variant {
-    /// `None` if it takes any.
-    sizes: Option<BTreeMap<Name, i64>>,
+    /// Those that are compiled in.
+    sizes: BTreeMap<Name, i64>,
+    /// The arguments that may overlap.
+    aliased: BTreeSet<Name>,
+    absent: Vec<Name>,
     on_device: Vec<Name>,
     gpu: Option<u32>,
     program: Program,
@@ -55,10 +60,10 @@ impl Graph {
         }
         let (target, _) = crate::program::resolve(options, &mut Default::default())?;
         let (graph, signature, keeps_state) = crate::with_deep_stack(|| {
+            let graph = self.valid_copy(options.offload.validation)?;
             // Flattening takes away the init code that only reads sizes from structures.
-            let flat = offlow_transforms::flattened(self.sdfg());
-            let keeps_state = keeps_state(flat.as_deref().unwrap_or(self.sdfg()));
-            Ok((self.valid_copy(options.offload.validation)?.into(), self.signature(), keeps_state))
+            let keeps_state = keeps_state(&*offlow_transforms::flattened(&graph)?);
+            Ok((graph.into(), self.signature(), keeps_state))
         })?;
         Ok(Function {
             binder: Binder::new(signature, options.constants.clone()),
@@ -66,9 +71,17 @@ impl Graph {
             graph,
             options: CompileOptions { target, ..options.clone() },
             variants: vec![],
+            in_place: HashSet::new(),
             last: None,
         })
     }
+}
+
+fn adapted(graph: &Graph, aliased: &BTreeSet<Name>, absent: &[Name]) -> Result<Graph> {
+    let mut flat = offlow_transforms::flattened(graph.sdfg())?.into_owned();
+    flat.containers.iter_mut().for_each(|(name, container)| container.may_alias |= aliased.contains(name));
+    absent.iter().for_each(|name| flat.leave_out(name));
+    Ok(flat.into())
 }
 
 /// Whether a call may leave something for the next: in persistent data, or in a variable of the graph's own C++.
@@ -132,14 +145,20 @@ impl Function {
         Ok(form.returns.iter().cloned().map(|(position, dtype, layout)| Returned { position, dtype, layout }).collect())
     }
 
+    /// The values of the symbols in the arrays' layouts, and the bytes from the start of each array to its end.
+    pub fn sizes(&mut self, values: &[Option<Value<'_>>]) -> Result<(BTreeMap<Name, i64>, Vec<usize>)> {
+        self.binder.form(values).map(|form| (form.sizes.clone(), form.reaches().collect()))
+    }
+
     /// As [`Self::call`], with a place for each parameter of the signature, and with every array given.
     ///
     /// On a stream, it returns once the work is queued and the arrays on the host are up to date.
     pub fn call_in_order(&mut self, values: &[Option<Value<'_>>], stream: Option<Stream>) -> Result<()> {
         let bound = self.binder.bind(values)?;
+        let aliased = self.aliased(&bound.overlaps)?;
         let position = match &self.last {
-            Some((form, position)) if Arc::ptr_eq(form, &bound.form) => *position,
-            _ => self.variant_for(&bound.form)?,
+            Some((form, at)) if Arc::ptr_eq(form, &bound.form) && self.variants[*at].aliased == aliased => *at,
+            _ => self.variant_for(&bound.form, aliased)?,
         };
         self.last = Some((bound.form.clone(), position));
         let Variant { program, order, .. } = &mut self.variants[position];
@@ -156,22 +175,63 @@ impl Function {
         self.program().map(Program::last_call)
     }
 
-    fn variant_for(&mut self, form: &Form) -> Result<usize> {
-        let fits = |variant: &Variant| {
-            (&variant.on_device, variant.gpu) == (&form.on_device, form.gpu)
-                && variant.sizes.as_ref().is_none_or(|sizes| *sizes == form.sizes)
+    /// The arguments that overlap, if the call may go ahead with them.
+    fn aliased(&mut self, overlaps: &[Overlap]) -> Result<BTreeSet<Name>> {
+        for overlap @ Overlap { names, .. } in overlaps {
+            let is_foreseen = |only: &Variant| names.iter().all(|name| only.aliased.contains(name));
+            if self.keeps_state && !self.variants.iter().all(is_foreseen) {
+                return Err(overlap.refusal().help("a graph that keeps state allows only what its first call did"));
+            } else if overlap.is_vouched_for || (overlap.is_same_array && self.in_place.contains(names)) {
+                continue;
+            }
+            let is_safe = || Ok(offlow_transforms::flattened(self.graph.sdfg())?.works_in_place(names));
+            if !(overlap.is_same_array && crate::with_deep_stack::<Result<bool>>(is_safe)?) {
+                return Err(overlap.refusal());
+            }
+            self.in_place.insert(names.clone());
+        }
+        Ok(overlaps.iter().flat_map(|overlap| overlap.names.clone()).collect())
+    }
+
+    /// The symbols that a new program gets compiled in.
+    fn fixed_sizes(&self, form: &Form) -> BTreeMap<Name, i64> {
+        let is_stride = |name: &Name| {
+            let mut strides = self.graph.sdfg().containers.values().flat_map(|container| &container.strides);
+            strides.any(|stride| stride.as_name() == Some(name))
         };
+        // Which dimension is contiguous seldom changes, and decides how threads are laid out.
+        let is_fixed = |name: &Name, size: i64| match self.variants.len() {
+            _ if self.keeps_state => false,
+            ..MOST_SPECIALISED => true,
+            count => count < 2 * MOST_SPECIALISED && size == 1 && is_stride(name),
+        };
+        form.sizes.clone().into_iter().filter(|(name, size)| is_fixed(name, *size)).collect()
+    }
+
+    fn variant_for(&mut self, form: &Form, aliased: BTreeSet<Name>) -> Result<usize> {
+        let fits = |variant: &Variant| {
+            (&variant.on_device, variant.gpu, &variant.aliased) == (&form.on_device, form.gpu, &aliased)
+                && variant.absent == form.absent
+                && variant.sizes.iter().all(|(name, size)| form.sizes.get(name) == Some(size))
+        };
+        if self.keeps_state && self.variants.iter().any(|only| only.absent != form.absent) {
+            let message = "a graph that keeps state must be given `None` for the same arrays in every call";
+            return Err(Diagnostic::new(Fault::Argument, message));
+        }
         if let Some(position) = self.variants.iter().position(|variant| self.keeps_state || fits(variant)) {
             return Ok(position);
         }
-        let sizes = (!self.keeps_state && self.variants.len() < MOST_SPECIALISED).then(|| form.sizes.clone());
-        let mut options = self.options.clone();
-        options.constants.extend(sizes.iter().flatten().map(|(name, size)| (name.clone(), *size)));
+        let (sizes, mut options) = (self.fixed_sizes(form), self.options.clone());
+        options.constants.extend(sizes.clone());
         options.offload.device_data.extend(form.on_device.iter().cloned());
         options.gpu = form.gpu.or(options.gpu);
-        let mut program = self.graph.compile(&options)?;
+        let mut program = match aliased.is_empty() && form.absent.is_empty() {
+            true => self.graph.compile(&options),
+            false => crate::with_deep_stack(|| adapted(&self.graph, &aliased, &form.absent)?.compile(&options)),
+        }?;
         let order = program.executable()?.order(self.binder.signature())?;
-        self.variants.push(Variant { sizes, on_device: form.on_device.clone(), gpu: form.gpu, program, order });
+        let (absent, on_device, gpu) = (form.absent.clone(), form.on_device.clone(), form.gpu);
+        self.variants.push(Variant { sizes, aliased, absent, on_device, gpu, program, order });
         Ok(self.variants.len() - 1)
     }
 }

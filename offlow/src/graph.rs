@@ -4,9 +4,12 @@ use crate::shell::Destination;
 use crate::{
     Diagnostic, Difference, Fault, Generation, OffloadOptions, PassReport, Result, Signature, Step, Validation,
 };
+use offlow_core::graph::{LibraryOp, NodeKind, State};
 use offlow_core::{Sdfg, file};
 use offlow_runtime::announce;
 use offlow_transforms::Offloaded;
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -72,7 +75,28 @@ impl Graph {
     /// What a caller passes to it. Structures appear as the members that are used, under dotted names.
     pub fn signature(&self) -> Signature {
         // Why a graph cannot be flattened is reported when it is compiled.
-        offlow_transforms::flattened(&self.sdfg).map_or_else(|_| self.sdfg.signature(), |flat| flat.signature())
+        let mut flat = offlow_transforms::flattened(&self.sdfg).unwrap_or(Cow::Borrowed(&self.sdfg));
+        let mut signature = flat.signature();
+        if flat.nested().next().is_some() {
+            let free = flat.free_symbols();
+            flat.to_mut().stop_passing(&free);
+            signature.unused = &free - &flat.free_symbols();
+        }
+        signature
+    }
+
+    /// The classes of the library nodes that offlow gives no meaning to.
+    pub fn unknown_library_nodes(&self) -> BTreeSet<String> {
+        fn of(sdfg: &Sdfg) -> BTreeSet<String> {
+            let classes = sdfg.body.states().flat_map(State::nodes).filter_map(|(_, node)| match &node.kind {
+                NodeKind::Library(library) if let LibraryOp::Unknown { classpath } = &library.op => {
+                    Some(classpath.clone())
+                }
+                _ => None,
+            });
+            classes.chain(sdfg.nested().flat_map(|nested| of(&nested.sdfg))).collect()
+        }
+        of(&self.sdfg)
     }
 
     /// The whole graph, for people to read.

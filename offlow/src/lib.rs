@@ -49,7 +49,7 @@ pub mod shell {
     pub use offlow_core::{Range, parse, write_whole};
     pub use offlow_frontend::nest;
     pub use offlow_runtime::{
-        Cache, CacheEntry, check_interrupt, current_stage, fork_count, readable_bytes, set_python_path,
+        Cache, CacheEntry, check_interrupt, current_stage, fork_count, readable_bytes, set_python_path, stop_this_call,
     };
     pub use offlow_transforms::no_such;
 }

@@ -27,7 +27,9 @@ class ArgumentError(Error, TypeError, ValueError):
 _GRAPH_FAULTS = {"format", "syntax", "invalid", "placement", "out-of-bounds", "unsupported"}
 
 
-def error(fault: str, message: str, place: Sequence[str], guid: str | None, help: str | None) -> Error:
+def error(
+    fault: str, message: str, place: Sequence[str] = (), guid: str | None = None, help: str | None = None
+) -> Error:
     kind = GraphError if fault in _GRAPH_FAULTS else ArgumentError if fault == "argument" else Error
     lines = [message, f"  at {' > '.join(place)}" if place else "", f"  help: {help}" if help else ""]
     made = kind("\n".join(filter(None, lines)))

@@ -89,7 +89,11 @@ const DLPACK_NOT_WRITABLE: u64 = 0b11;
 ///
 /// # Safety
 /// The capsule must come from [`Library::export`], and outlive `'a`.
-pub unsafe fn read<'a>(capsule: &Bound<'_, PyAny>, is_writable: impl FnOnce() -> bool) -> Result<ArrayRef<'a>, String> {
+pub unsafe fn read<'a>(
+    capsule: &Bound<'_, PyAny>,
+    object: &Bound<'_, PyAny>,
+    is_writable: impl FnOnce() -> bool,
+) -> Result<ArrayRef<'a>, String> {
     use pyo3::ffi::{PyCapsule_GetPointer, PyCapsule_IsValid};
     let named = |name: Option<&CStr>| {
         let (capsule, name) = (capsule.as_ptr(), name.map_or(std::ptr::null(), CStr::as_ptr));
@@ -99,7 +103,7 @@ pub unsafe fn read<'a>(capsule: &Bound<'_, PyAny>, is_writable: impl FnOnce() ->
     // SAFETY: a capsule's name says what it holds, and the caller keeps it alive.
     unsafe {
         if let Some(array) = named(None) {
-            return from_numpy(&*array.cast());
+            return from_numpy(&*array.cast(), object);
         }
         if let Some(tensor) = named(Some(c"dltensor")) {
             return from_dlpack(&*tensor.cast(), is_writable());
@@ -113,16 +117,29 @@ pub unsafe fn read<'a>(capsule: &Bound<'_, PyAny>, is_writable: impl FnOnce() ->
     }
 }
 
-unsafe fn from_numpy<'a>(array: &NumpyArray) -> Result<ArrayRef<'a>, String> {
-    if array.flags & NUMPY_NATIVE_ORDER == 0 {
+/// The bytes of a record are a last dimension.
+unsafe fn from_numpy<'a>(array: &NumpyArray, object: &Bound<'_, PyAny>) -> Result<ArrayRef<'a>, String> {
+    let of_type = |key: &str| object.getattr("dtype").and_then(|dtype| dtype.getattr(key)).ok();
+    let is_record = array.kind == b'V' && of_type("names").is_some_and(|names| !names.is_none());
+    // NumPy sets no flags for records.
+    let says = |key: &str| of_type(key).is_some_and(|flag| flag.is_truthy().unwrap_or(false));
+    if !(array.flags & NUMPY_NATIVE_ORDER != 0 || is_record && says("isnative")) {
         return Err("has its bytes in another machine's order".into());
     }
-    let dtype = scalar(array.kind, array.item_bytes as usize)?;
+    let is_writable = || object.getattr("flags").and_then(|flags| flags.getattr("writeable")?.is_truthy());
+    let writable = if is_record { is_writable().unwrap_or(false) } else { array.flags & NUMPY_WRITABLE != 0 };
+    // The narrow types of `ml_dtypes` have only their names to go by.
+    let named = || of_type("name")?.extract::<String>().ok()?.parse().ok().filter(|ty: &Scalar| ty.is_narrow_float());
+    let dtype = match is_record {
+        true => Scalar::U8,
+        false => scalar(array.kind, array.item_bytes as usize).or_else(|fault| named().ok_or(fault))?,
+    };
     // SAFETY: both lists have `rank` entries, and the caller vouches for the memory.
     unsafe {
-        let shape = (0..array.rank as usize).map(|axis| *array.shape.add(axis) as usize).collect();
-        let strides = (0..array.rank as usize).map(|axis| *array.strides.add(axis)).collect();
-        Ok(ArrayRef::from_raw(array.data, dtype, shape, strides, None, array.flags & NUMPY_WRITABLE != 0))
+        let shape = (0..array.rank as usize).map(|axis| *array.shape.add(axis) as usize);
+        let shape = shape.chain(is_record.then_some(array.item_bytes as usize)).collect();
+        let strides = (0..array.rank as usize).map(|axis| *array.strides.add(axis)).chain(is_record.then_some(1));
+        Ok(ArrayRef::from_raw(array.data, dtype, shape, strides.collect(), None, writable))
     }
 }
 
@@ -136,7 +153,12 @@ unsafe fn from_dlpack<'a>(tensor: &Tensor, writable: bool) -> Result<ArrayRef<'a
         _ => return Err("is on a device that is not a CUDA GPU".into()),
     };
     let kind = b"iuf??cb".get(usize::from(tensor.kind)).filter(|_| tensor.lanes == 1 && tensor.bits.is_multiple_of(8));
-    let dtype = scalar(*kind.unwrap_or(&b'?'), usize::from(tensor.bits / 8))?;
+    let dtype = match (tensor.kind, tensor.bits, tensor.lanes) {
+        (4, 16, 1) => Scalar::BF16,
+        (10, 8, 1) => Scalar::F8E4M3,
+        (12, 8, 1) => Scalar::F8E5M2,
+        _ => scalar(*kind.unwrap_or(&b'?'), usize::from(tensor.bits / 8))?,
+    };
     // SAFETY: both lists have `rank` entries, and the caller vouches for the memory.
     unsafe {
         let shape: Vec<_> = (0..tensor.rank as usize).map(|axis| *tensor.shape.add(axis) as usize).collect();

@@ -32,6 +32,17 @@ pub fn stoppable<T: Send>(py: Python<'_>, work: impl FnOnce() -> offlow::Result<
     outcome.map_err(|fault| py.check_signals().err().unwrap_or_else(|| crate::raised(py, fault)))
 }
 
+/// As [`stoppable`], for a call that a callback may stop on any thread.
+pub fn with_callbacks<T: Send>(py: Python<'_>, work: impl FnOnce() -> offlow::Result<T> + Send) -> PyResult<T> {
+    thread_local!(static OWN: &'static Interrupt = Box::leak(Box::default()));
+    if is_main_thread(py)? && stand_in_front(py)? {
+        return stoppable(py, work);
+    }
+    let own = OWN.with(|own| *own);
+    own.withdraw();
+    py.detach(|| own.heed(work)).map_err(|fault| crate::raised(py, fault))
+}
+
 fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
     thread_local!(static IS_MAIN: OnceCell<bool> = const { OnceCell::new() });
     if let Some(known) = IS_MAIN.with(|known| known.get().copied()) {

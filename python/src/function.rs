@@ -1,12 +1,15 @@
 //! A compiled graph, called by DaCe's rules.
 
 use crate::arrays::{self, Library};
-use crate::ctrl_c::stoppable;
+use crate::ctrl_c::{stoppable, with_callbacks};
 use crate::turns::{Ticket, Turns};
 use crate::{detached, plain, raised};
-use offlow::{CompileOptions, Diagnostic, Fault, Name, Number, ParameterKind, Returned, Scalar, Stream, Value};
+use offlow::{
+    ArrayRef, CompileOptions, Diagnostic, Fault, Gpu, Name, Number, Parameter, ParameterKind, Returned, Scalar, Stream,
+    Value,
+};
 use pyo3::prelude::*;
-use pyo3::types::{PyComplex, PyDict, PyFloat, PyMapping, PyString, PyTuple};
+use pyo3::types::{PyComplex, PyDict, PyFloat, PyInt, PyMapping, PyString, PyTuple};
 use std::collections::HashMap;
 
 /// A compiled graph. Call it with arrays and numbers, by position or by name.
@@ -16,13 +19,35 @@ pub struct Function {
     /// The options of offload as Python gave them, for pickling.
     offload: Py<PyAny>,
     name: Name,
-    /// The name of each parameter, and whether it is an array.
-    parameters: Vec<(Name, bool)>,
+    parameters: Vec<(Name, Takes)>,
     positional: Vec<Name>,
     /// The parameters that each accepted name gives: itself, its members, or none if the graph has no use for it.
     keywords: HashMap<Name, Vec<usize>>,
     /// The parameters that are returned, in order.
     returned: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Takes {
+    Array {
+        on_device: bool,
+        written: bool,
+    },
+    Number,
+    /// A pointer, a string, a Python object or a callback.
+    Address,
+}
+
+impl Takes {
+    fn of(parameter: &Parameter) -> Self {
+        match &parameter.kind {
+            ParameterKind::Array { container, written } => {
+                Self::Array { on_device: container.storage.is_device(), written: *written }
+            }
+            ParameterKind::Scalar(dtype) | ParameterKind::Symbol(dtype) if dtype.is_address() => Self::Address,
+            _ => Self::Number,
+        }
+    }
 }
 
 /// The arguments of one call.
@@ -41,8 +66,7 @@ struct Call<'py, 'a> {
 impl Function {
     pub fn new(function: offlow::Function, graph: offlow::Graph, options: CompileOptions, offload: Py<PyAny>) -> Self {
         let (sdfg, signature) = (graph.sdfg(), function.signature().parameters.iter());
-        let parameters: Vec<_> =
-            signature.map(|it| (it.name.clone(), matches!(it.kind, ParameterKind::Array { .. }))).collect();
+        let parameters: Vec<_> = signature.map(|it| (it.name.clone(), Takes::of(it))).collect();
         let arguments = sdfg.containers.iter().filter(|(_, container)| !container.transient).map(|(name, _)| name);
         let accepted = arguments.chain(&sdfg.arg_names).chain(sdfg.symbols.keys());
         let mut keywords: HashMap<_, _> = accepted.map(|name| (name.clone(), vec![])).collect();
@@ -71,15 +95,7 @@ impl Function {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, count) = (args.py(), self.parameters.len());
-        let mut call = Call {
-            py,
-            function: self,
-            values: vec![None; count],
-            arrays: vec![None; count],
-            device: None,
-            is_mixed: false,
-        };
+        let (py, mut call) = (args.py(), Call::new(args.py(), self));
         if args.len() > self.positional.len() {
             let (name, most, given) = (&self.name, self.positional.len(), args.len());
             return Err(call.fault(format!("`{name}` takes {most} arguments by position, but was given {given}")));
@@ -102,6 +118,40 @@ impl Function {
             [only] if self.parameters[only].0 == "__return" => results.remove(0),
             _ => PyTuple::new(py, results)?.into_any(),
         })
+    }
+
+    /// The name of each parameter, what it takes, and whether the graph writes it.
+    #[getter]
+    fn _parameters(&self) -> Vec<(&str, &str, bool)> {
+        let described = self.parameters.iter().map(|(name, takes)| match *takes {
+            Takes::Array { on_device, written } => (&**name, if on_device { "device array" } else { "array" }, written),
+            Takes::Number => (&**name, "number", false),
+            Takes::Address => (&**name, "address", false),
+        });
+        described.collect()
+    }
+
+    /// For callers who answer for their memory, as DaCe's do. It takes a value for each parameter, or `None`.
+    ///
+    /// An array is its address, `(address, shape)`, or `(array, origin, before)` for the part of one that begins at
+    /// `origin - before`. With no `stream`, the call goes by the arrays' library, or else waits.
+    #[pyo3(signature = (values, stream=None))]
+    fn _call_unchecked(&self, values: &Bound<'_, PyAny>, stream: Option<usize>) -> PyResult<()> {
+        let (py, call) = (values.py(), Call::unchecked(self, values)?);
+        // SAFETY: the caller vouches for it.
+        let stream = stream.map_or_else(|| call.stream(), |handle| Ok(Some(unsafe { Stream::from_raw(handle) })))?;
+        let (ticket, values) = (self.ticket(py)?, &call.values);
+        let work = || ticket.wait()?.call_in_order(values, stream);
+        let may_call_back = self.parameters.iter().any(|(_, takes)| *takes == Takes::Address);
+        if may_call_back { with_callbacks(py, work) } else { stoppable(py, work) }
+    }
+
+    /// For such values: the symbols in the arrays' layouts, and the bytes that each array spans.
+    fn _sizes(&self, values: &Bound<'_, PyAny>) -> PyResult<(HashMap<String, i64>, Vec<usize>)> {
+        let (py, call) = (values.py(), Call::unchecked(self, values)?);
+        let values = &call.values;
+        let (sizes, spans) = self.ticket(py)?.briefly(py, |function| function.sizes(values))?;
+        Ok((sizes.into_iter().map(|(name, size)| (name.into(), size)).collect(), spans))
     }
 
     /// `"cuda"` or `"cpu"`: what it runs on.
@@ -141,7 +191,55 @@ impl Function {
     }
 }
 
-impl<'py> Call<'py, '_> {
+impl<'py, 'a> Call<'py, 'a> {
+    fn new(py: Python<'py>, function: &'a Function) -> Self {
+        let count = function.parameters.len();
+        Self { py, function, values: vec![None; count], arrays: vec![None; count], device: None, is_mixed: false }
+    }
+
+    fn unchecked(function: &'a Function, values: &Bound<'py, PyAny>) -> PyResult<Self> {
+        let (mut call, mut gpu) = (Self::new(values.py(), function), None);
+        for ((position, (_, takes)), value) in function.parameters.iter().enumerate().zip(values.try_iter()?) {
+            let value = value?;
+            let (address, shape) = match value.cast::<PyTuple>() {
+                _ if value.is_none() => continue,
+                Ok(pair) if pair.len() == 2 => pair.extract()?,
+                Ok(part) => {
+                    call.set_part(position, part)?;
+                    continue;
+                }
+                Err(_) if *takes != Takes::Number && value.is_instance_of::<PyInt>() => (value.extract()?, vec![]),
+                Err(_) => {
+                    call.set(position, value)?;
+                    continue;
+                }
+            };
+            call.set_address(position, address, shape, &mut gpu);
+        }
+        Ok(call)
+    }
+
+    /// The graph says on which side it is. All on the device are taken to be on one `gpu`, which is asked for once.
+    fn set_address(&mut self, position: usize, address: usize, shape: Vec<usize>, gpu: &mut Option<u32>) {
+        let on_device = matches!(self.function.parameters[position].1, Takes::Array { on_device: true, .. });
+        if on_device && gpu.is_none() {
+            *gpu = Gpu::index_of(address);
+        }
+        // SAFETY: whoever gives an address vouches for it.
+        self.values[position] = Some(unsafe { ArrayRef::at_address(address, shape, gpu.filter(|_| on_device)) }.into());
+    }
+
+    fn set_part(&mut self, position: usize, part: &Bound<'py, PyTuple>) -> PyResult<()> {
+        let (array, origin, before): (Bound<'py, PyAny>, Vec<isize>, Vec<isize>) = part.extract()?;
+        self.set(position, array)?;
+        if let Some(Value::Array(array)) = self.values[position].take() {
+            // SAFETY: whoever gives a part vouches for it.
+            let part = unsafe { array.starting_at(origin.iter().zip(before).map(|(origin, before)| origin - before)) };
+            self.values[position] = Some(part.into());
+        }
+        Ok(())
+    }
+
     fn fault(&self, message: String) -> PyErr {
         raised(self.py, Diagnostic::new(Fault::Argument, message))
     }
@@ -153,8 +251,17 @@ impl<'py> Call<'py, '_> {
             return Err(raised(self.py, Diagnostic { fault: Fault::Argument, ..unknown }));
         };
         for &position in positions {
-            let members = parameters[position].0[name.len()..].split('.').skip(1);
-            if let Some(object) = members.into_iter().try_fold(object.clone(), |owner, name| member(&owner, name)) {
+            let (path, takes) = (&parameters[position].0[name.len()..], parameters[position].1);
+            if !path.is_empty() && (object.hasattr("_b_base_")?) {
+                let member =
+                    self.py.import("offlow._ctypes")?.call_method1("member", (object, path, takes != Takes::Number))?;
+                match takes {
+                    Takes::Number => self.set(position, member)?,
+                    _ => self.set_address(position, member.extract()?, vec![], &mut None),
+                }
+            } else if let Some(object) =
+                path.split('.').skip(1).try_fold(object.clone(), |owner, name| member(&owner, name))
+            {
                 self.set(position, object)?;
             }
         }
@@ -162,14 +269,20 @@ impl<'py> Call<'py, '_> {
     }
 
     fn set(&mut self, position: usize, object: Bound<'py, PyAny>) -> PyResult<()> {
-        let (name, is_array) = &self.function.parameters[position];
+        let (name, takes) = &self.function.parameters[position];
         if self.values[position].is_some() {
             return Err(self.fault(format!("`{name}` was given twice")));
         }
         let mismatch = |wanted: &str| {
             Ok::<_, PyErr>(format!("`{name}` is a {}, but the graph expects {wanted}", object.get_type().name()?))
         };
-        if !is_array {
+        if *takes == Takes::Address {
+            let fault = Diagnostic::new(Fault::Argument, format!("`{name}` is a callback, a string or a pointer"));
+            return Err(raised(
+                self.py,
+                fault.help("compile the `dace.SDFG` or the `@dace.program`, or `graph.to_dace()`"),
+            ));
+        } else if *takes == Takes::Number {
             let Some(number) = number(&object) else { return Err(self.fault(mismatch("a number")?)) };
             self.values[position] = Some(number);
             return Ok(());
@@ -179,7 +292,7 @@ impl<'py> Call<'py, '_> {
             .export(&object)
             .map_err(|error| self.fault(format!("`{name}` cannot be used in place: {error}")))?;
         // SAFETY: the capsule is kept beside the value, until the call ends.
-        let array = unsafe { arrays::read(&capsule, || library.says_writable(&object)) }
+        let array = unsafe { arrays::read(&capsule, &object, || library.says_writable(&object)) }
             .map_err(|problem| self.fault(format!("`{name}` {problem}")))?;
         match (&self.device, array.gpu()) {
             (Some((first, _)), Some(_)) => self.is_mixed |= !first.0.is(&library.0),

@@ -5,7 +5,7 @@ use crate::function::Function;
 use crate::{detached, exception, plain};
 use offlow::{CompileOptions, Diagnostic, Fault, Generation, Name, OffloadOptions, Step, Validation};
 use pyo3::prelude::*;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 #[pyclass(module = "offlow._native")]
@@ -79,6 +79,10 @@ impl Graph {
 
     fn copy(&self, py: Python<'_>) -> PyResult<Self> {
         detached(py, || Ok(Self(self.0.clone())))
+    }
+
+    fn unknown_library_nodes(&self, py: Python<'_>) -> PyResult<BTreeSet<String>> {
+        detached(py, || Ok(self.0.unknown_library_nodes()))
     }
 
     fn text(&self, py: Python<'_>) -> PyResult<String> {

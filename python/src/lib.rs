@@ -54,6 +54,12 @@ fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     (0..=u8::MAX).find(|&number| ExitCode::from(number) == status).unwrap_or(1)
 }
 
+/// Asks the call that this thread is in to end, once the callback that asks has returned.
+#[pyfunction]
+fn stop_this_call() {
+    offlow::shell::stop_this_call();
+}
+
 #[pyfunction]
 fn doctor(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     plain(py, &py.detach(offlow::shell::doctor))
@@ -71,6 +77,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(analysis::code, module)?)?;
     module.add_function(wrap_pyfunction!(nest::graph_of_nest, module)?)?;
     module.add_function(wrap_pyfunction!(configure, module)?)?;
+    module.add_function(wrap_pyfunction!(stop_this_call, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(doctor, module)?)
 }

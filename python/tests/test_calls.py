@@ -80,6 +80,11 @@ def test_calls_at_many_sizes_come_to_share_one_program():
     assert len(builds) == 5
 
 
+def shifted_by_a_row(array):
+    both = np.concatenate([array, array[:1]])
+    return both[:-1], both[1:]
+
+
 def read_only(array):
     array.flags.writeable = False
     return array
@@ -98,7 +103,7 @@ def read_only(array):
         (lambda u, v: {"v": read_only(v)}, "`v` is read-only"),
         (lambda u, v: {"v": Foreign(read_only(v))}, "`v` is read-only"),
         (lambda u, v: {"v": Immutable(v)}, "`v` is read-only"),
-        (lambda u, v: {"v": u}, "`u` and `v` overlap"),
+        (lambda u, v: dict(zip("uv", shifted_by_a_row(u))), "`u` and `v` overlap"),
         (lambda u, v: {"v": np.zeros(v.nbytes + 1, np.uint8)[1:].view(float).reshape(v.shape)}, "`v` is not aligned"),
         (lambda u, v: {"v": v.tolist()}, "`v` is a list, but the graph expects an array"),
         (lambda u, v: {"rate": "fast"}, "`rate` is a str, but the graph expects a number"),
@@ -113,6 +118,18 @@ def test_an_argument_that_does_not_fit_is_named_and_nothing_runs(diffuse, change
     with pytest.raises(offlow.ArgumentError, match=complaint):
         diffuse(**{**given, **change(given["u"], given["v"])})
     assert (given["u"] == DIFFUSION.inputs()["u"]).all()
+
+
+@pytest.mark.parametrize("target", ["cpu", "emulated"])
+def test_one_array_for_two_arguments_gives_what_numpy_does(target):
+    given = DIFFUSION.inputs()
+    both, expected = given["u"], given["u"].copy()
+    for _ in range(2 * given["STEPS"]):
+        middle = expected[1:-1, 1:-1]
+        around = expected[:-2, 1:-1] + expected[2:, 1:-1] + expected[1:-1, :-2] + expected[1:-1, 2:]
+        expected[1:-1, 1:-1] = middle + given["rate"] * (around - 4 * middle)
+    offlow.compile(DIFFUSION.graph, target)(**{**given, "v": both})
+    np.testing.assert_allclose(both, expected, rtol=1e-12)
 
 
 def test_arguments_are_given_exactly_once(diffuse):

@@ -160,6 +160,11 @@ impl Array {
         self.to_layout(layout)
     }
 
+    pub(crate) fn to_type(&self, dtype: Scalar) -> Result<Self> {
+        let mut values = self.values().map(|value| value.convert(self.dtype, dtype));
+        Self::from_fn(dtype, Layout::row_major(self.shape()), || values.next().unwrap_or(Number::Int(0)))
+    }
+
     pub(crate) fn to_layout(&self, layout: Layout) -> Result<Self> {
         let mut copy = Self::zeros(self.dtype, layout)?;
         let (mut from, mut to) = (self.layout.long_axes(), copy.layout.long_axes());

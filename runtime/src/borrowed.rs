@@ -33,7 +33,17 @@ pub struct ArrayRef<'a> {
     /// The GPU that it is on, if it is not on the host.
     pub(crate) gpu: Option<u32>,
     pub(crate) writable: bool,
+    pub(crate) checked: Checked,
     memory: PhantomData<&'a mut [u8]>,
+}
+
+/// How much of an array's description is compared with the graph. The caller vouches for the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Checked {
+    Everything,
+    TypeAndStrides,
+    /// The shape, if there is one, only suggests values for the symbols that are left out.
+    Nothing,
 }
 
 /// A CUDA stream of the caller's.
@@ -104,7 +114,28 @@ impl<'a> ArrayRef<'a> {
         gpu: Option<u32>,
         writable: bool,
     ) -> Self {
-        Self { address, dtype, shape, strides, gpu, writable, memory: PhantomData }
+        Self { address, dtype, shape, strides, gpu, writable, checked: Checked::Everything, memory: PhantomData }
+    }
+
+    /// Memory that is laid out as the graph says, or the value of a parameter that is a pointer or a callback.
+    /// `shape` may be empty. It serves only to solve the symbols that a call leaves out.
+    ///
+    /// # Safety
+    /// As for [`Self::from_raw`], with the layout that the graph declares. It may overlap other arguments only where
+    /// that makes no two iterations of a map meet.
+    pub unsafe fn at_address(address: usize, shape: Vec<usize>, gpu: Option<u32>) -> Self {
+        let (dtype, checked) = (Scalar::U8, Checked::Nothing);
+        Self { address, dtype, shape, strides: vec![], gpu, writable: true, checked, memory: PhantomData }
+    }
+
+    /// The part that begins at these leading indices, and has whatever shape the graph declares.
+    ///
+    /// # Safety
+    /// As for [`Self::at_address`], for the elements that the graph touches.
+    #[must_use]
+    pub unsafe fn starting_at(self, indices: impl IntoIterator<Item = isize>) -> Self {
+        let offset = indices.into_iter().zip(&self.strides).map(|(index, stride)| index * stride).sum();
+        Self { address: self.address.wrapping_add_signed(offset), checked: Checked::TypeAndStrides, ..self }
     }
 
     /// The same memory with its dimensions in the opposite order, which makes a row-major array column-major.
@@ -120,6 +151,10 @@ impl<'a> ArrayRef<'a> {
         self.gpu
     }
 
+    pub(crate) fn is_absent(&self) -> bool {
+        self.address == 0 && self.checked == Checked::Nothing
+    }
+
     fn dense<T: Element>(address: Address, length: usize, shape: &[usize], gpu: Option<u32>, writable: bool) -> Self {
         let layout = Layout::row_major(shape);
         assert_eq!(layout.capacity, length, "an array of shape {shape:?} does not have {length} elements");
@@ -128,7 +163,8 @@ impl<'a> ArrayRef<'a> {
 
     fn laid_out(address: Address, dtype: Scalar, layout: &Layout, gpu: Option<u32>, writable: bool) -> Self {
         let strides = layout.strides.iter().map(|stride| (stride * dtype.bytes()) as isize).collect();
-        Self { address, dtype, shape: layout.shape.clone(), strides, gpu, writable, memory: PhantomData }
+        let (shape, checked) = (layout.shape.clone(), Checked::Everything);
+        Self { address, dtype, shape, strides, gpu, writable, checked, memory: PhantomData }
     }
 }
 

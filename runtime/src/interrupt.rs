@@ -53,3 +53,10 @@ pub fn check() -> Result<()> {
         _ => Err(Diagnostic::new(Fault::Run, "the call was interrupted")),
     }
 }
+
+/// For a callback that fails: asks the call that this thread is in to stop, if that heeds anything.
+pub fn stop_this_call() {
+    if is_heeded() {
+        heeded().request();
+    }
+}

@@ -100,7 +100,11 @@ fn write_entry(entry: &mut impl Write, array: &Array) -> io::Result<()> {
     if !is_row_major && !array.layout().agrees_with(&Layout::column_major(array.shape())) {
         return write_entry(entry, &array.to_layout(row_major).map_err(|fault| io::Error::other(fault.message))?);
     }
-    let element = format!("{}{}", Endianness::of_machine(), TYPE_CODES[array.dtype() as usize].1);
+    let Some((_, code)) = TYPE_CODES.iter().find(|(dtype, _)| *dtype == array.dtype()) else {
+        // NumPy has no `bfloat16` or `float8`, and `float32` holds all their values.
+        return write_entry(entry, &array.to_type(Scalar::F32).map_err(|fault| io::Error::other(fault.message))?);
+    };
+    let element = format!("{}{code}", Endianness::of_machine());
     let shape: Vec<_> = array.shape().iter().map(|&extent| extent as u64).collect();
     let entry = WriteOptions::new_header_only()
         .dtype(DType::Plain(element.parse().map_err(io::Error::other)?))

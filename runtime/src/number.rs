@@ -1,5 +1,6 @@
 //! One number of any element type, and its conversions, which are C's.
 
+use crate::narrow::Narrow;
 use half::f16;
 use num_complex::Complex64;
 use offlow_core::Scalar;
@@ -31,6 +32,8 @@ impl Number {
             Scalar::U32 => Self::Int(read!(u32, 0) as i64),
             Scalar::I64 | Scalar::U64 => Self::Int(read!(i64, 0)),
             Scalar::F16 => Self::Float(read!(f16, 0).to_f64()),
+            Scalar::BF16 => Self::Float(Narrow::of(ty).value(read!(u16, 0))),
+            Scalar::F8E4M3 | Scalar::F8E5M2 => Self::Float(Narrow::of(ty).value(bytes[0].into())),
             Scalar::F32 => Self::Float(read!(f32, 0) as f64),
             Scalar::F64 => Self::Float(read!(f64, 0)),
             Scalar::C64 => Self::Complex(Complex64::new(read!(f32, 0) as f64, read!(f32, 4) as f64)),
@@ -52,6 +55,8 @@ impl Number {
             Scalar::I32 | Scalar::U32 => write!(0, self.int() as u32),
             Scalar::I64 | Scalar::U64 => write!(0, self.int()),
             Scalar::F16 => write!(0, f16::from_f64(self.float())),
+            Scalar::BF16 => write!(0, Narrow::of(ty).nearest(self.float())),
+            Scalar::F8E4M3 | Scalar::F8E5M2 => bytes[0] = Narrow::of(ty).nearest(self.float()) as u8,
             Scalar::F32 => write!(0, self.float() as f32),
             Scalar::F64 => write!(0, self.float()),
             Scalar::C64 => (write!(0, self.complex().re as f32), write!(4, self.complex().im as f32)).0,
@@ -77,6 +82,9 @@ impl Number {
             Scalar::U64 if !matches!(self, Self::Int(_)) && self.float() > 0.0 => Self::Int(self.float() as u64 as i64),
             Scalar::I64 | Scalar::U64 => Self::Int(self.int()),
             Scalar::F16 => Self::Float(f16::from_f64(real()).to_f64()),
+            Scalar::BF16 | Scalar::F8E4M3 | Scalar::F8E5M2 => {
+                Self::Float(Narrow::of(to).value(Narrow::of(to).nearest(real())))
+            }
             Scalar::F32 => Self::Float(real() as f32 as f64),
             Scalar::F64 => Self::Float(real()),
             Scalar::C64 => Self::Complex(Complex64::new(real() as f32 as f64, self.complex().im as f32 as f64)),

@@ -84,7 +84,9 @@ impl Driver<'_> {
         let changed = work(sdfg, &mut notes)?;
         self.reports.push(PassReport { pass, changed, seconds: started.elapsed().as_secs_f64(), notes });
         self.watcher.iter_mut().filter(|_| changed).for_each(|watch| watch(pass, sdfg));
-        self.may_be_misplaced |= pass == PLACING_WORK;
+        // A routine that is read back may be one for the host, on data that is on the device.
+        self.may_be_misplaced |= pass == PLACING_WORK
+            || (changed && pass == crate::implied::PASS.name && !offlow_core::sides::check(sdfg).is_empty());
         if changed && matches!(self.validation, Validation::Auto | Validation::Each) {
             self.validate(sdfg, &format!("pass `{pass}`"))?;
         }

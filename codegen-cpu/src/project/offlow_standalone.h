@@ -51,6 +51,7 @@ public:
             entry<&host_session::transfer>,
             entry<&host_session::launch>,
             entry<&host_session::fail>,
+            entry<&host_session::wait>,
 #ifdef OFFLOW_IS_CALLED
             algebra::perform<algebra::gpu>,
 #else

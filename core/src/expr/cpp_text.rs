@@ -21,6 +21,27 @@ pub fn substituted(text: &str, value_of: &dyn Fn(&str) -> Option<Expr>) -> Strin
     result + &text[copied..]
 }
 
+/// The headers that DaCe's runtime would have included for the parts of the standard library that `text` names.
+pub fn standard_headers(text: &str) -> impl Iterator<Item = &'static str> {
+    const HEADERS: [(&str, &[&str]); 12] = [
+        ("array", &["array"]),
+        ("atomic", &["atomic"]),
+        ("chrono", &["chrono"]),
+        ("complex", &["complex"]),
+        ("iostream", &["cout", "cerr", "cin", "endl"]),
+        ("limits", &["numeric_limits"]),
+        ("map", &["map"]),
+        ("mutex", &["mutex", "lock_guard", "unique_lock"]),
+        ("stdexcept", &["runtime_error", "invalid_argument"]),
+        ("string", &["string", "to_string"]),
+        ("thread", &["thread", "this_thread"]),
+        ("vector", &["vector"]),
+    ];
+    let names =
+        text.split("std::").skip(1).filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '_').next());
+    names.filter_map(|name| HEADERS.iter().find(|(_, names)| names.contains(&name)).map(|(header, _)| *header))
+}
+
 fn spans(text: &str) -> Vec<Range<usize>> {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let (mut spans, mut at) = (vec![], 0);

@@ -59,6 +59,16 @@ fn list(items: &[Expr]) -> String {
     items.iter().map(Expr::to_string).collect::<Vec<_>>().join(", ")
 }
 
+fn quoted(text: &str) -> String {
+    let escaped = text.chars().map(|letter| match letter {
+        '"' | '\\' => format!("\\{letter}"),
+        '\n' => "\\n".into(),
+        ' '..='~' => letter.into(),
+        _ => format!("\\U{:08x}", u32::from(letter)),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
 impl Display for Expr {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
@@ -67,6 +77,7 @@ impl Display for Expr {
             Self::Int(value) => write!(f, "{value}"),
             Self::Float(value) => write!(f, "{value:?}"),
             Self::Imaginary(value) => write!(f, "{value:?}j"),
+            Self::Text(text) => write!(f, "{}", quoted(text)),
             Self::None => write!(f, "None"),
             Self::Unary(UnaryOp::Not, a) => write!(f, "not {}", a.at_least(NOT)),
             Self::Unary(UnaryOp::Neg, a) => write!(f, "-{}", a.at_least(SIGN + 1)),
@@ -82,7 +93,10 @@ impl Display for Expr {
                 write!(f, "{} if {} else {b}", a.at_least(SELECT + 1), condition.at_least(SELECT + 1))
             }
             Self::Cast(ty, a) => write!(f, "{ty}({a})"),
-            Self::Call(function, arguments) => write!(f, "{function}({})", list(arguments)),
+            Self::Call(function, arguments) => match self.as_callback() {
+                Some((callee, arguments)) => write!(f, "{callee}({})", list(arguments)),
+                None => write!(f, "{function}({})", list(arguments)),
+            },
             Self::Index(base, indices) => write!(f, "{}[{}]", base.at_least(ATOM), list(indices)),
             Self::Member(base, member) => write!(f, "{}.{member}", base.at_least(ATOM)),
             Self::Struct(name, fields) => {

@@ -39,6 +39,8 @@ pub enum Function {
     Trunc,
     /// Halves go away from zero.
     Round,
+    /// Halves go to the even neighbour.
+    Nearbyint,
     Fmin,
     Fmax,
     Copysign,
@@ -59,4 +61,9 @@ pub enum Function {
     /// Defined by the graph's own C++ code, or not at all.
     #[strum(default)]
     Other(Name),
+}
+
+impl Function {
+    /// Calls its first argument, a function of the caller's, with the others. No graph can spell it.
+    pub const CALLBACK: Self = Self::Other(Name::new_static("call back"));
 }

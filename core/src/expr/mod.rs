@@ -47,6 +47,8 @@ pub enum Expr {
     Int(i64),
     Float(Float),
     Imaginary(Float),
+    /// A string, which a tasklet can only pass to a function.
+    Text(Name),
     /// The null pointer.
     None,
     Unary(UnaryOp, Box<Expr>),
@@ -123,7 +125,13 @@ pub fn floor_mod(a: i64, b: i64) -> Option<i64> {
 macro_rules! children {
     ($expr:expr, $iter:ident, $unbox:ident) => {
         match $expr {
-            Self::Name(_) | Self::Bool(_) | Self::Int(_) | Self::Float(_) | Self::Imaginary(_) | Self::None => vec![],
+            Self::Name(_)
+            | Self::Bool(_)
+            | Self::Int(_)
+            | Self::Float(_)
+            | Self::Imaginary(_)
+            | Self::Text(_)
+            | Self::None => vec![],
             Self::Unary(_, a) | Self::Cast(_, a) | Self::Member(a, _) => vec![a.$unbox()],
             Self::Binary(_, a, b) => vec![a.$unbox(), b.$unbox()],
             Self::Select(a, b, c) => vec![a.$unbox(), b.$unbox(), c.$unbox()],
@@ -182,6 +190,14 @@ impl Expr {
     pub fn as_int(&self) -> Option<i64> {
         match self {
             Self::Int(value) => Some(*value),
+            _ => None,
+        }
+    }
+
+    /// The callee and the arguments, if it calls a function of the caller's.
+    pub fn as_callback(&self) -> Option<(&Self, &[Self])> {
+        match self {
+            Self::Call(function, operands) if *function == Function::CALLBACK => operands.split_first(),
             _ => None,
         }
     }

@@ -1,5 +1,6 @@
 //! The graph: control flow whose states hold dataflow.
 
+mod absent;
 mod control;
 mod dataflow;
 mod digraph;

@@ -1,6 +1,6 @@
 //! Which names a part of a graph reads and assigns, and the types of symbols.
 
-use super::{Block, BlockId, BlockKind, LoopTest, Node, NodeId, NodeKind, Region, Sdfg, State};
+use super::{Block, BlockId, BlockKind, LoopTest, Nested, Node, NodeId, NodeKind, Region, Sdfg, State};
 use crate::expr::{Code, Statement, cpp_text, typing};
 use crate::{DataType, Expr, Name, Scalar};
 use indexmap::IndexMap;
@@ -44,6 +44,15 @@ impl Node {
             },
             _ => None,
         }
+    }
+
+    /// Whether it is a tasklet that calls a function of the caller's.
+    pub fn calls_back(&self) -> bool {
+        let mut found = false;
+        if matches!(&self.kind, NodeKind::Tasklet(tasklet) if tasklet.side_effects) {
+            self.exprs().into_iter().for_each(|expr| expr.walk(&mut |part| found |= part.as_callback().is_some()));
+        }
+        found
     }
 
     /// The C++ that a tasklet runs before the first call. It may name the graph's arguments and symbols.
@@ -269,6 +278,21 @@ impl Sdfg {
         free
     }
 
+    /// Stops handing these symbols to the nested graphs that have no use for them, as DaCe's transformations may.
+    pub fn stop_passing(&mut self, symbols: &BTreeSet<Name>) {
+        for Nested { sdfg: inner, symbol_mapping, .. } in self.nested_mut() {
+            let passed =
+                symbol_mapping.iter().filter(|(_, value)| value.names().into_iter().any(|name| symbols.contains(name)));
+            let passed: BTreeSet<_> = passed.map(|(name, _)| name.clone()).collect();
+            if !passed.is_empty() {
+                inner.stop_passing(&passed);
+                let (idle, assigned) = (&passed - &inner.free_symbols(), inner.assigned_symbols());
+                symbol_mapping.retain(|name, _| !idle.contains(name));
+                inner.symbols.retain(|name, _| !idle.contains(name) || assigned.contains(name));
+            }
+        }
+    }
+
     /// The type of every declared, assigned or free symbol. One that is not declared takes the common type of the
     /// values assigned to it; a loop's integer variable, like a map's, is `int64`, and so is one with no assignment.
     pub fn symbol_types(&self) -> IndexMap<Name, DataType> {
@@ -318,7 +342,7 @@ impl Sdfg {
             Expr::Call(function, arguments) => {
                 typing::call(function, &arguments.iter().map(of).collect::<Option<Vec<_>>>()?)?.result
             }
-            Expr::None | Expr::Struct(..) => return None,
+            Expr::None | Expr::Text(_) | Expr::Struct(..) => return None,
         })
     }
 }

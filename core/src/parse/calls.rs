@@ -9,8 +9,13 @@ use crate::{Expr, Result, Scalar};
 const MODULES: [&str; 7] = ["dace", "math", "dace.math", "dace.dtypes", "numpy", "np", "std"];
 
 /// Functions that need no operator of their own: name, number of arguments, and the value in terms of `a`, `b`, `c`.
-const FORMULAS: [(&str, usize, &str); 22] = [
+const FORMULAS: [(&str, usize, &str); 26] = [
     ("int_ceil", 2, "(a + b - 1) // b"),
+    ("ifloor", 1, "int64(floor(a))"),
+    ("iround", 1, "int32(round(a))"),
+    ("sgn", 1, "int32(a > 0) - int32(a < 0)"),
+    // Fortran's EXPONENT.
+    ("frexp", 1, super::statement::EXPONENT),
     ("reciprocal", 1, "1 / a"),
     ("rsqrt", 1, "1 / sqrt(a)"),
     ("square", 1, "a * a"),
@@ -85,7 +90,7 @@ fn operator(name: &str, dialect: Dialect) -> Option<BinaryOp> {
     Some(match name {
         "min" | "Min" => Min,
         "max" | "Max" => Max,
-        "int_floor" | "py_floor" => FloorDiv,
+        "int_floor" | "int_floor_ni" | "py_floor" => FloorDiv,
         "Mod" if dialect == Dialect::Python(Generation::Dace1) => Rem,
         "Mod" | "py_mod" | "PyMod" | "FtnModulo" | "Modulo" | "Modulo_float" => Mod,
         "CMod" | "FtnMod" | "Mod_float" | "fmod" | "cpp_mod" | "rem" => Rem,
@@ -111,7 +116,8 @@ fn function(name: &str) -> Option<Function> {
     let name = match name {
         "Abs" | "fabs" | "absolute" => "abs",
         "ceiling" => "ceil",
-        "ROUND" | "rint" => "round",
+        "ROUND" => "round",
+        "rint" => "nearbyint",
         "sign_numpy_2" => "sign",
         "conjugate" => "conj",
         "re" => "real",
@@ -129,6 +135,14 @@ fn function(name: &str) -> Option<Function> {
 impl Parser<'_> {
     pub(super) fn call(&mut self, callee: Expr, Arguments { positional, keywords }: Arguments) -> Result<Expr> {
         let mut arguments = positional;
+        if let Some(lambda) = self.lambdas.iter().rfind(|lambda| callee.as_name() == Some(&lambda.name)) {
+            if lambda.parameters.len() != arguments.len() || !keywords.is_empty() {
+                return Err(self.fault(&format!("`{callee}` takes {} arguments, by position", lambda.parameters.len())));
+            }
+            let mut value = lambda.value.clone();
+            value.substitute(&|name| Some(arguments[lambda.parameters.iter().position(|own| own == name)?].clone()));
+            return self.grow_by(size(&value)).map(|()| value);
+        }
         let Some(spelled) = unqualified(&callee) else { return self.method(callee, arguments) };
         let (name, symbolic) = (spelled.strip_prefix("__").unwrap_or(spelled), self.dialect.is_symbolic());
         if symbolic && matches!(name, "symbol" | "SymExpr") && !arguments.is_empty() {
@@ -136,7 +150,7 @@ impl Parser<'_> {
         }
         if !keywords.is_empty() {
             return match arguments.is_empty() {
-                true => Ok(Expr::Struct(spelled.into(), keywords)),
+                true => Ok(Expr::Struct(name.strip_prefix("DACESTRUCT_").unwrap_or(spelled).into(), keywords)),
                 false => Err(self.fault("keyword arguments are not supported")),
             };
         }

@@ -25,11 +25,19 @@ pub struct Parser<'a> {
     locate: Locate<'a>,
     /// In a tasklet, the names that hold data and are no symbols: its inputs, and what it has assigned.
     pub(super) data: Vec<Name>,
+    pub(super) lambdas: Vec<Lambda>,
     /// Whether `2i` is a product, as in the domain of a kernel.
     pub implies_products: bool,
     nesting: usize,
     /// How much more the text may swell as its functions are spelled out.
     growth_left: usize,
+}
+
+/// A function that a tasklet has defined.
+pub(super) struct Lambda {
+    pub name: Name,
+    pub parameters: Vec<Name>,
+    pub value: Expr,
 }
 
 /// An expression, with a bound on its height.
@@ -58,6 +66,7 @@ impl<'a> Parser<'a> {
             dialect,
             locate,
             data: vec![],
+            lambdas: vec![],
             implies_products: false,
             nesting: 0,
             growth_left,
@@ -126,6 +135,11 @@ impl<'a> Parser<'a> {
         let name = token.text.into();
         self.advance();
         Ok(name)
+    }
+
+    /// At the start of a statement: whether it stands inside another.
+    pub(super) fn is_in_suite(&self) -> bool {
+        self.nesting > 0
     }
 
     pub(super) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -354,6 +368,9 @@ impl<'a> Parser<'a> {
         let token = self.peek();
         let expr = match &token.kind {
             Kind::Number(number) => number.clone(),
+            Kind::Quoted if matches!(self.dialect, Dialect::Python(_)) => Expr::Text(
+                token::unquoted(token.text).ok_or_else(|| self.fault("a string has a malformed escape"))?.into(),
+            ),
             Kind::Symbol => Expr::name(token.text.trim_start_matches('$')),
             Kind::Word if !KEYWORDS.contains(&token.text) => self.word(token.text),
             _ => return Err(self.unexpected()),

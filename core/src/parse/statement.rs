@@ -1,7 +1,7 @@
 //! The statements of Python tasklets.
 
 use super::calls::{scalar_named, unqualified};
-use super::expression::Parser;
+use super::expression::{Lambda, Parser};
 use super::token::Kind;
 use crate::expr::{Function, Statement};
 use crate::{DataType, Expr, Name, Result};
@@ -15,7 +15,7 @@ const WRITERS: [(&str, usize, [&str; 2]); 4] = [
 ];
 
 /// The exponent that `frexp` gives. The last term mends a logarithm that was rounded up to a whole number.
-const EXPONENT: &str =
+pub(super) const EXPONENT: &str =
     "int32(floor(log2(abs(a)))) + (abs(ldexp(a, -int32(floor(log2(abs(a)))))) >= 1) if isfinite(a) and a != 0 else 0";
 
 /// Begins the names of the locals that hold the right side of a chain of assignments.
@@ -76,7 +76,7 @@ impl Parser<'_> {
     fn suite(&mut self, indent: usize) -> Result<Vec<Statement>> {
         self.expect(":")?;
         match self.peek().indent {
-            None => self.line(),
+            None => self.nested(Self::line),
             Some(inner) if inner > indent => self.nested(Self::block),
             Some(_) => Err(self.fault("expected an indented block")),
         }
@@ -128,6 +128,10 @@ impl Parser<'_> {
         } else if self.eat_anywhere("continue") {
             return Ok(vec![Statement::Continue]);
         }
+        let ahead = [1, 2, 3].map(|count| self.ahead(count).text);
+        if matches!(ahead, ["=", "lambda", _] | ["=", "(", "lambda"]) {
+            return self.lambda_definition().map(|()| vec![]);
+        }
         let mut sides = vec![self.tuple()?];
         while self.eat("=") {
             sides.push(self.tuple()?);
@@ -147,6 +151,25 @@ impl Parser<'_> {
             return self.assignments(vec![vec![only]], vec![value]);
         }
         self.effect(only)
+    }
+
+    /// `f = lambda a, b: value`. Each later call is replaced by the value.
+    fn lambda_definition(&mut self) -> Result<()> {
+        if self.is_in_suite() {
+            return Err(self.fault("a `lambda` cannot be defined inside a branch or a loop"));
+        }
+        let name = self.name()?;
+        self.expect("=")?;
+        let is_bracketed = self.eat("(");
+        self.expect("lambda")?;
+        let mut parameters = vec![];
+        while !self.eat(":") {
+            parameters.push(self.name()?);
+            self.eat(",");
+        }
+        let value = self.expression()?;
+        self.lambdas.push(Lambda { name, parameters, value });
+        if is_bracketed { self.expect(")") } else { Ok(()) }
     }
 
     fn tuple(&mut self) -> Result<Vec<Expr>> {

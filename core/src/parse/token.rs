@@ -122,6 +122,32 @@ fn token(rest: &str, first: char, is_kernel: bool) -> Result<(Kind, usize), Stri
     })
 }
 
+/// The value of a string as Python writes it.
+pub(super) fn unquoted(text: &str) -> Option<String> {
+    let quotes = if text.len() >= 6 && (text.starts_with("\"\"\"") || text.starts_with("'''")) { 3 } else { 1 };
+    let (mut letters, mut value) = (text.get(quotes..text.len() - quotes)?.chars(), String::new());
+    while let Some(letter) = letters.next() {
+        if letter != '\\' {
+            value.push(letter);
+            continue;
+        }
+        let escape = letters.next()?;
+        let mut coded =
+            |digits| char::from_u32(u32::from_str_radix(&letters.by_ref().take(digits).collect::<String>(), 16).ok()?);
+        value.push(match escape {
+            'n' => '\n',
+            'r' => '\r',
+            't' => '\t',
+            'x' => coded(2)?,
+            'u' => coded(4)?,
+            'U' => coded(8)?,
+            '\\' | '\'' | '"' => escape,
+            _ => return None,
+        });
+    }
+    Some(value)
+}
+
 fn quoted(rest: &str) -> Option<usize> {
     let quote = ["\"\"\"", "'''", "\"", "'"].into_iter().find(|quote| rest.starts_with(quote))?.as_bytes();
     let mut position = quote.len();

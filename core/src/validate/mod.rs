@@ -56,7 +56,7 @@ impl Checker<'_> {
         } else if container.shape.iter().any(|extent| matches!(extent, Expr::Int(..0))) {
             format!("`{name}` has a negative extent")
         } else if is_allocated && container.exprs().any(is_unknown) {
-            format!("transient `{name}` cannot be allocated, because its size is undefined")
+            format!("transient `{name}` cannot be allocated, because its size is an undefined symbol")
         } else if container.storage == Storage::Register
             && matches!(container.lifetime, Lifetime::Persistent | Lifetime::External)
         {

@@ -61,7 +61,10 @@ impl Checker<'_> {
                 .map(|(name, _)| format!("`{name}` is an argument of the nested graph, but no connector supplies it")),
         );
         let is_supplied = |name: &Name| {
-            nested.symbol_mapping.contains_key(name) || self.has_constant(name) || name.starts_with("__dace")
+            nested.symbol_mapping.contains_key(name)
+                || self.has_constant(name)
+                || name.starts_with("__dace")
+                || name == "threadIdx"
         };
         let missing: Vec<_> = inner.free_symbols().into_iter().filter(|name| !is_supplied(name)).collect();
         if !missing.is_empty() {
@@ -119,7 +122,8 @@ fn connectors(node: &Node, incoming: &[Link<'_, Node, Edge>], outgoing: &[Link<'
             messages.extend(lone.map(|name| format!("`{prefix}{name}` has no `{twin}{name}` to go with it")));
         }
     }
-    if let NodeKind::Tasklet(_) = node.kind {
+    // DaCe's expansions into C++ keep the connectors of their library nodes.
+    if matches!(node.kind, NodeKind::Tasklet(_)) && node.foreign_text().is_none() {
         let both = node.inputs.keys().filter(|name| node.outputs.contains_key(*name));
         messages.extend(both.map(|name| format!("`{name}` is both an input and an output of the tasklet")));
     }

@@ -34,6 +34,7 @@ using ::int8_t, ::int16_t, ::int32_t, ::int64_t, ::uint8_t, ::uint16_t, ::uint32
 // Device work runs in order, and host code sees its results only through copies, which wait. So these need not.
 #if !defined(__CUDACC__) && !defined(CUDART_VERSION)
 #define __dace_current_stream nullptr
+#define cudaStreamDefault nullptr
 #define DACE_GPU_CHECK(call) (call)
 static inline int cudaDeviceSynchronize() { return 0; }
 static inline int cudaStreamSynchronize(const void*) { return 0; }
@@ -51,11 +52,12 @@ typedef unsigned uint32, uint;
 typedef unsigned long long uint64;
 typedef float float32;
 typedef double float64;
-using offlow::float16, offlow::complex64, offlow::complex128;
+using offlow::float16, offlow::bfloat16, offlow::float8_e4m3fn, offlow::float8_e5m2, offlow::complex64, offlow::complex128;
 template <class T, int N> using vec = offlow::vector<T, N>;
 namespace math {
 using namespace offlow;
 [[maybe_unused]] constexpr double pi = 3.141592653589793;
+template <class T> OFFLOW_INLINE int ifloor(T a) { return int(offlow::floor(double(a))); }
 template <class T> OFFLOW_INLINE T ipow(T base, unsigned count) { return count ? base * ipow(base, count - 1) : T(1); }
 }
 }
@@ -67,6 +69,12 @@ template <class A, class B> OFFLOW_INLINE auto max(A a, B b) { return a < b ? b 
 template <class A, class B> OFFLOW_INLINE A Min(A a, B b) { return b < a ? A(b) : a; }
 template <class A, class B> OFFLOW_INLINE A Max(A a, B b) { return a < b ? A(b) : a; }
 template <class A> OFFLOW_INLINE A Abs(A a) { return offlow::abs(a); }
+template <class A> OFFLOW_INLINE A ROUND(A a) { return offlow::round(a); }
+template <class A> OFFLOW_INLINE int iround(A a) { return int(offlow::round(a)); }
+template <class A> OFFLOW_INLINE int sgn(A a) { return (A(0) < a) - (a < A(0)); }
+template <class A> OFFLOW_INLINE A reciprocal(A a) { return A(1) / a; }
+template <class A, class B> OFFLOW_INLINE auto py_floor(A a, B b) { return offlow::floor_div(a + B(0), b + A(0)); }
+template <class A, class B> OFFLOW_INLINE auto py_mod(A a, B b) { return offlow::floor_mod(a + B(0), b + A(0)); }
 template <class A, class B> OFFLOW_INLINE auto Mod(A a, B b) { return offlow::floor_mod(a + B(0), b + A(0)); }
 template <class A, class B> OFFLOW_INLINE auto int_floor(A a, B b) { return offlow::floor_div(a + B(0), b + A(0)); }
 template <class A, class B> OFFLOW_INLINE auto int_ceil(A a, B b) { return int_floor(a + b - 1, b); }

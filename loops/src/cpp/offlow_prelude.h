@@ -75,7 +75,7 @@ OFFLOW_UNARY(tan) OFFLOW_UNARY(asin) OFFLOW_UNARY(acos) OFFLOW_UNARY(atan) OFFLO
 OFFLOW_UNARY(tanh) OFFLOW_UNARY(asinh) OFFLOW_UNARY(acosh) OFFLOW_UNARY(atanh) OFFLOW_UNARY(erf) OFFLOW_UNARY(erfc)
 OFFLOW_UNARY(tgamma) OFFLOW_UNARY(lgamma) OFFLOW_UNARY(floor) OFFLOW_UNARY(ceil) OFFLOW_UNARY(trunc) OFFLOW_UNARY(round)
 OFFLOW_BINARY(atan2) OFFLOW_BINARY(hypot) OFFLOW_BINARY(fmin) OFFLOW_BINARY(fmax) OFFLOW_BINARY(fmod)
-OFFLOW_BINARY(copysign) OFFLOW_BINARY(nextafter)
+OFFLOW_BINARY(copysign) OFFLOW_BINARY(nextafter) OFFLOW_UNARY(nearbyint)
 
 // A square is exact either way, and the test folds away when the exponent is a literal.
 OFFLOW_INLINE float pow(float x, float y) { return y == 2 ? x * x : OFFLOW_MATH(powf)(x, y); }
@@ -173,6 +173,39 @@ struct float16 {
     }
 };
 
+// The other narrow types. One with no infinity uses its highest exponent for numbers too, and overflows to NaN.
+template <class Bits, int Exponent, int Fraction, bool HasInfinity> struct narrow_float {
+    Bits bits;
+
+    static constexpr unsigned sign_bit = 1u << (Exponent + Fraction), bias = (1u << (Exponent - 1)) - 1;
+    static constexpr unsigned overflow = sign_bit - (HasInfinity ? 1u << Fraction : 1u);
+
+    narrow_float() = default;
+    template <class T> OFFLOW_INLINE narrow_float(T value) : bits(nearest(double(value))) {}
+
+    OFFLOW_INLINE operator float() const {
+        const unsigned sign = bits & sign_bit ? 0x80000000u : 0, rest = bits & (sign_bit - 1);
+        if (rest >= overflow) return bits_as<float>(sign | (HasInfinity && rest == overflow ? 0x7f800000u : 0x7fc00000u));
+        return bits_as<float>(sign | rest << (23 - Fraction)) * bits_as<float>((254 - bias) << 23);
+    }
+
+    // Ties go to even.
+    static OFFLOW_INLINE Bits nearest(double value) {
+        const bits64 all = bits_as<bits64>(value);
+        const unsigned sign = all >> 63 ? sign_bit : 0;
+        if (value != value) return Bits(sign | overflow | 1u << (Fraction - 1));
+        const int own = int(all >> 52 & 0x7ff) - 1023, exponent = own < 1 - int(bias) ? 1 - int(bias) : own;
+        if (exponent > int(bias) + 1) return Bits(sign | overflow);
+        const double scale = bits_as<double>(bits64(1023 + Fraction - exponent) << 52);
+        const unsigned rest = (unsigned(exponent + int(bias) - 1) << Fraction) + unsigned(nearbyint(fabs(value) * scale));
+        return Bits(sign | (rest < overflow ? rest : overflow));
+    }
+};
+
+typedef narrow_float<unsigned short, 8, 7, true> bfloat16;
+typedef narrow_float<unsigned char, 4, 3, false> float8_e4m3fn;
+typedef narrow_float<unsigned char, 5, 2, true> float8_e5m2;
+
 // ---- Complex numbers
 
 template <class T> struct alignas(2 * sizeof(T)) complex {
@@ -220,6 +253,8 @@ template <class T> OFFLOW_INLINE bool isinf(complex<T> z) { return isinf(z.re) |
 template <class T> OFFLOW_INLINE bool isfinite(complex<T> z) { return isfinite(z.re) && isfinite(z.im); }
 
 OFFLOW_COMPLEX conj(complex<T> z) { return {z.re, -z.im}; }
+OFFLOW_COMPLEX round(complex<T> z) { return {round(z.re), round(z.im)}; }
+OFFLOW_COMPLEX nearbyint(complex<T> z) { return {nearbyint(z.re), nearbyint(z.im)}; }
 OFFLOW_COMPLEX times_i(complex<T> z) { return {-z.im, z.re}; }
 OFFLOW_COMPLEX sign(complex<T> z) { return is_nonzero(z) ? z / abs(z) : z; }
 OFFLOW_COMPLEX exp(complex<T> z) {
@@ -290,6 +325,7 @@ template <class T, int N> struct vector {
     OFFLOW_INLINE vector(T value) {
         for (int lane = 0; lane < N; ++lane) lanes[lane] = value;
     }
+    template <class... Rest> OFFLOW_INLINE vector(T first, T second, Rest... rest) : lanes{first, second, rest...} {}
 
     OFFLOW_INLINE T& operator[](long long lane) { return lanes[lane]; }
     OFFLOW_INLINE const T& operator[](long long lane) const { return lanes[lane]; }
@@ -301,6 +337,13 @@ template <class T, int N> struct vector {
     OFFLOW_INLINE vector operator-() const { return *this * T(-1); }
     OFFLOW_LANEWISE(+) OFFLOW_LANEWISE(-) OFFLOW_LANEWISE(*) OFFLOW_LANEWISE(/)
 };
+
+#define OFFLOW_BY_LANE(name) \
+    template <class T, int N> OFFLOW_INLINE vector<T, N> name(vector<T, N> a, vector<T, N> b) { \
+        for (int lane = 0; lane < N; ++lane) a[lane] = name(a[lane], b[lane]); \
+        return a; \
+    }
+OFFLOW_BY_LANE(min) OFFLOW_BY_LANE(max)
 
 // ---- What streams need
 

@@ -226,8 +226,9 @@ impl Printer<'_> {
             arguments.push(argument);
         }
         self.comment(&raw.origin);
-        let capture = if identifiers(&raw.code).any(|name| name == "__state") { "__state" } else { "" };
-        self.open(format!("[{capture}]({})", parameters.join(", ")));
+        let is_named = |wanted: &&str| identifiers(&raw.code).any(|name| name == *wanted);
+        let captures: Vec<_> = ["__state", "offlow_rt"].into_iter().filter(is_named).collect();
+        self.open(format!("[{}]({})", captures.join(", "), parameters.join(", ")));
         constants.into_iter().for_each(|constant| self.line(format!("const {constant}")));
         raw.code.trim_matches('\n').lines().for_each(|line| self.line(line));
         if !raw.code.trim_end().ends_with(';') {

@@ -172,6 +172,11 @@ pub struct Raw {
     pub origin: Origin,
 }
 
+impl Raw {
+    /// The binding by which such code calls a function of the caller's.
+    pub const CALLEE: &str = "offlow_callee";
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Binding {
     Value(Expr),

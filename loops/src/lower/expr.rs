@@ -56,6 +56,9 @@ impl Lowerer<'_> {
             Source::Imaginary(value) => self
                 .construct(Scalar::C128.into(), vec![Expr::number(0, Scalar::F64), Expr::Float(*value, Scalar::F64)]),
             Source::None => Expr::Composite(Composite::Null, self.ty(&DataType::Opaque("void*".into()))?, vec![]),
+            Source::Text(_) => {
+                return Err(Diagnostic::unsupported("a string can only be passed to a call that stands alone"));
+            }
             Source::Name(name) => self.read(name, &[])?,
             Source::Index(base, indices) => match self.path(base) {
                 Some(name) => self.read(&name, indices)?,
@@ -74,7 +77,13 @@ impl Lowerer<'_> {
             Source::Struct(name, fields) => self.record(name, fields)?,
             Source::Cast(to, operand) => {
                 let operand = self.typed(operand, integers)?;
-                self.convert(operand, (*to).into())?
+                match self.dtype(operand.ty()) {
+                    DataType::Vector(_, lanes) => {
+                        let ty = self.ty(&DataType::Vector(*to, lanes))?;
+                        self.convert(operand, ty)?
+                    }
+                    _ => self.convert(operand, (*to).into())?,
+                }
             }
             Source::Unary(op, operand) => {
                 let operand = self.typed(operand, integers)?;
@@ -208,6 +217,12 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn binary(&self, op: BinaryOp, left: Expr, right: Expr) -> Result<Expr> {
+        let has_operator = matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div);
+        let is_vector = |operand: &Expr| matches!(self.dtype(operand.ty()), DataType::Vector(..));
+        if !has_operator && (is_vector(&left) || is_vector(&right)) {
+            let ty = if is_vector(&left) { left.ty() } else { right.ty() };
+            return self.by_lane(ty, &[left, right], |mut lane| self.binary(op, lane.remove(0), lane.remove(0)));
+        }
         let ty = match (left.ty(), right.ty()) {
             (Type::Number(a), Type::Number(b)) => typing::binary(op, a, b).operands.into(),
             _ if matches!(op, BinaryOp::And | BinaryOp::Or) => Type::BOOL,
@@ -242,6 +257,9 @@ impl Lowerer<'_> {
     }
 
     fn call(&self, function: &Function, arguments: Vec<Expr>) -> Result<Expr> {
+        if let Some(vector) = self.vector_among(&arguments) {
+            return self.by_lane(vector, &arguments, |lane| self.call(function, lane));
+        }
         let types = arguments.iter().map(|argument| self.number_type(argument.ty())).collect::<Result<Vec<_>>>()?;
         let typing = typing::call(function, &types)
             .ok_or_else(|| Diagnostic::invalid(format!("`{function}` cannot take {} arguments", types.len())))?;

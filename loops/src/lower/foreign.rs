@@ -8,7 +8,7 @@ use crate::cpp::{GRAPH_CODE_SUPPORT, is_reserved};
 use crate::ir::{Binding, Combine, Expr, Function, Origin, Parameter, Raw, Side, Stmt};
 use indexmap::IndexSet;
 use offlow_core::connectors::Mode;
-use offlow_core::expr::cpp_text::identifiers;
+use offlow_core::expr::cpp_text::{identifiers, standard_headers, substituted};
 use offlow_core::graph::Tasklet;
 use offlow_core::{ContainerKind, Diagnostic, Expr as Source, Name, Result, Scalar};
 use std::collections::HashSet;
@@ -16,12 +16,23 @@ use std::collections::HashSet;
 /// Of the functions that DaCe's expansions of library nodes call.
 const LIBRARY_PREFIXES: [&str; 7] = ["cblas_", "LAPACKE_", "mkl_", "cublas", "cusolver", "cusparse", "cufft"];
 
+/// The calls of CUDA's runtime that `cuda_calls.h` serves, each with the function there.
+const CUDA_CALLS: [(&str, &str); 4] = [
+    ("cudaMemcpy", "offlow_copy"),
+    ("cudaMemcpyAsync", "offlow_copy"),
+    ("cudaMemset", "offlow_fill"),
+    ("cudaMemsetAsync", "offlow_fill"),
+];
+
 #[derive(Default)]
 pub(super) struct ForeignCode {
     host: FileScope,
     device: FileScope,
     /// Members of the object that the code knows as `__state`.
     state_fields: IndexSet<String>,
+    /// Of the standard library, for the host.
+    headers: IndexSet<&'static str>,
+    calls_cuda: bool,
 }
 
 #[derive(Default)]
@@ -154,11 +165,38 @@ impl<'g> Lowerer<'g> {
         // The code may declare a local with the name of a symbol that it does not use.
         let code = if free.is_empty() { code.to_owned() } else { format!("{{\n{}\n;}}", code.trim_matches('\n')) };
         bindings.extend(free);
+        let code = self.with_own_cuda_calls(code);
         self.check_names(&code, &connectors, &bindings)?;
+        // What a clock shows must include the work before it.
+        let reads_clock = standard_headers(&code).any(|header| header == "chrono");
+        let (code, side_effects) = if reads_clock { (self.after_the_device(code), true) } else { (code, side_effects) };
         let side_effects = side_effects || plugs.iter().all(|plug| !plug.port.is_output) || code.contains("__state");
         let raw = self.raw(&(opening + &code), bindings, side_effects, origin, self.side);
         self.emit(raw);
         results.into_iter().try_for_each(|(var, to)| self.write(to.region.origin.clone(), var.into(), &to.combine))
+    }
+
+    /// Host code that starts once the device has done all earlier work.
+    pub(super) fn after_the_device(&self, code: String) -> String {
+        let may_have_work = !self.options.host_only && !self.in_map;
+        if may_have_work { format!("offlow_rt->wait(offlow_rt->context);\n{code}") } else { code }
+    }
+
+    /// Has copies and fills go through the runtime table.
+    fn with_own_cuda_calls(&mut self, mut code: String) -> String {
+        let own = |name: &str| CUDA_CALLS.iter().find(|(known, _)| *known == name).map(|(_, own)| *own);
+        let names_streams = code.contains("__state->gpu_context->streams");
+        let is_wanted = names_streams || identifiers(&code).any(|name| own(name).is_some());
+        if !is_wanted || self.in_map || self.foreign.defines("cuda_runtime") {
+            return code;
+        }
+        self.foreign.calls_cuda = true;
+        self.foreign.state_fields.extend(names_streams.then(|| "offlow_streams gpu_context".to_owned()));
+        code = substituted(&code, &|name| own(name).map(Source::name));
+        for (_, own) in CUDA_CALLS.iter().step_by(2) {
+            code = code.replace(&format!("{own}("), &format!("{own}(offlow_rt, "));
+        }
+        code
     }
 
     /// Refuses code that evidently cannot compile, so that the fault is named even where no compiler runs.
@@ -173,7 +211,7 @@ impl<'g> Lowerer<'g> {
         let declared: HashSet<_> = uses.iter().filter(|(_, rest)| !is_object(rest)).map(|(name, _)| *name).collect();
         for (name, rest) in uses {
             let is_bound = connectors.iter().copied().chain(bindings.iter().map(|(own, _)| own)).any(|own| own == name);
-            if is_bound || is_reserved(name) || name == "__state" || self.foreign.defines(name) {
+            if is_bound || is_reserved(name) || matches!(name, "__state" | "offlow_rt") || self.foreign.defines(name) {
                 continue;
             } else if !declared.contains(name) {
                 return Err(Diagnostic::invalid(format!(
@@ -224,7 +262,7 @@ impl<'g> Lowerer<'g> {
         names.into_iter().filter_map(|name| Some((name.into(), binding(name)?))).collect()
     }
 
-    fn raw(
+    pub(super) fn raw(
         &mut self,
         code: &str,
         bindings: Vec<(Name, Binding)>,
@@ -234,9 +272,11 @@ impl<'g> Lowerer<'g> {
     ) -> Stmt {
         let unbound = || identifiers(code).filter(|word| bindings.iter().all(|(name, _)| name != word));
         // It may assign the graph's global variables, marked or not. In a map, that would be a race.
-        let reaches_globals = !self.in_map && unbound().any(|word| word == "__state" || self.foreign.defines(word));
+        let reaches_globals =
+            !self.in_map && unbound().any(|word| matches!(word, "__state" | "offlow_rt") || self.foreign.defines(word));
         let side_effects = side_effects || reaches_globals;
         self.foreign.need(side, unbound());
+        self.foreign.headers.extend(standard_headers(code).filter(|_| side == Side::Host));
         Stmt::Raw(Raw { code: code.to_owned(), bindings, side_effects, origin })
     }
 
@@ -244,28 +284,53 @@ impl<'g> Lowerer<'g> {
     pub(super) fn foreign_statement(&mut self, call: &Source) -> Result<()> {
         let Source::Call(Function::Other(name), arguments) = call else { return Ok(()) };
         let (callee, mut bindings) = (self.foreign_function(name)?, vec![]);
-        for (position, argument) in arguments.iter().enumerate() {
-            let binding = match argument.as_name().and_then(|name| self.frame.get(name)) {
-                Some(Named::Pointer(pointer)) => Binding::Pointer { at: pointer.region.origin.clone(), written: true },
-                Some(Named::Variable(var)) if !self.symbols.contains(var) => Binding::Variable(*var),
-                _ => Binding::Value(self.value(argument)?),
-            };
-            bindings.push((Name::from(format!("argument_{position}")), binding));
-        }
-        let names: Vec<_> = bindings.iter().map(|(name, _)| name.as_str()).collect();
-        let code = format!("{callee}({});", names.join(", "));
+        let passed = arguments.iter().map(|argument| self.foreign_argument(argument, &mut bindings));
+        let code = format!("{callee}({});", passed.collect::<Result<Vec<_>>>()?.join(", "));
         let raw = self.raw(&code, bindings, true, Origin::default(), self.side);
         self.emit(raw);
         Ok(())
     }
 
+    /// The C++ for an argument of such a call: a literal, or the name of a new binding.
+    pub(super) fn foreign_argument(
+        &mut self,
+        argument: &Source,
+        bindings: &mut Vec<(Name, Binding)>,
+    ) -> Result<String> {
+        let binding = match (argument, argument.as_name().and_then(|name| self.frame.get(name))) {
+            (Source::Text(text), _) => return Ok(string_literal(text)),
+            (Source::None, _) => return Ok("nullptr".into()),
+            (_, Some(Named::Pointer(pointer))) => Binding::Pointer { at: pointer.region.origin.clone(), written: true },
+            (_, Some(Named::Variable(var))) if !self.symbols.contains(var) => Binding::Variable(*var),
+            _ => Binding::Value(self.value(argument)?),
+        };
+        let name = format!("argument_{}", bindings.len());
+        bindings.push((name.as_str().into(), binding));
+        Ok(name)
+    }
+
     /// The C++ name of a function that offlow does not know.
     pub(super) fn foreign_function(&mut self, name: &Name) -> Result<String> {
-        if self.frame.get(name).is_some() || self.frame.sdfg.symbols.contains_key(name) {
-            return Err(Diagnostic::unsupported(format!("`{name}` is a callback into Python")));
+        if Function::Other(name.clone()) == Function::CALLBACK {
+            let fault =
+                Diagnostic::unsupported("a callback stands in a loop's bounds, or in an operand that may be skipped");
+            return Err(fault.help("call it in a statement of its own"));
+        } else if self.frame.get(name).is_some() || self.frame.sdfg.symbols.contains_key(name) {
+            return Err(Diagnostic::unsupported(format!(
+                "`{name}` is called, but only a tasklet can call it, and only if it is a callback"
+            )));
         }
         let parts: Vec<_> = name.split('.').map(Name::from).collect();
         let parts = parts.iter().map(identifier).collect::<Result<Vec<_>>>()?;
+        let is_known = match parts[..] {
+            [only] | ["dace" | "math" | "numpy" | "np", .., only] => super::functions::is_standard(only),
+            _ => parts[0] == "std",
+        };
+        // A header may declare anything.
+        if !(is_known || self.foreign.defines(parts[0]) || self.foreign.defines("include")) {
+            let fault = Diagnostic::unsupported(format!("the function `{name}` is unknown"));
+            return Err(fault.help("define it in the graph's global code"));
+        }
         self.foreign.need(self.side, parts.iter().copied());
         Ok(parts.join("::"))
     }
@@ -277,12 +342,15 @@ impl<'g> Lowerer<'g> {
     }
 
     pub(super) fn finish_foreign_code(&mut self) {
-        let ForeignCode { host, device, state_fields } = &self.foreign;
+        let ForeignCode { host, device, state_fields, headers, calls_cuda } = &self.foreign;
         let has_opaque_types = self.program.types.iter().any(|named| named.definition.is_empty());
         if host.needed.is_some() || has_opaque_types {
             let fields: String = state_fields.iter().map(|field| format!("    {field};\n")).collect();
+            let headers = headers.iter().copied().chain(host.parts.iter().flat_map(|part| standard_headers(part)));
+            let includes: String = headers.map(|header| format!("#include <{header}>\n")).collect();
+            let (cuda, own) = (if *calls_cuda { include_str!("../cpp/cuda_calls.h") } else { "" }, host.text());
             self.program.host_code =
-                format!("{GRAPH_CODE_SUPPORT}{}struct offlow_fields {{\n{fields}}};\n", host.text());
+                format!("{includes}{GRAPH_CODE_SUPPORT}{cuda}{own}struct offlow_fields {{\n{fields}}};\n");
         }
         if let Some(needed) = &device.needed {
             let is_the_hosts =
@@ -294,4 +362,12 @@ impl<'g> Lowerer<'g> {
             self.program.device_code = lines.fold(GRAPH_CODE_SUPPORT.to_owned(), |code, line| code + line + "\n");
         }
     }
+}
+
+fn string_literal(text: &str) -> String {
+    let escaped = text.bytes().map(|byte| match byte {
+        b' '..=b'~' if !b"\"\\?".contains(&byte) => char::from(byte).into(),
+        _ => format!("\\{byte:03o}"),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
 }

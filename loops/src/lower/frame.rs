@@ -144,6 +144,8 @@ impl<'g> Lowerer<'g> {
             let kind = BufferKind::Argument { may_alias: container.may_alias };
             let slab = self.allocate(&parameter.name, container, kind)?;
             self.program.parameters[position] = Parameter::Buffer(slab.origin.buffer);
+            let is_reference = container.kind == ContainerKind::Reference;
+            let slab = if is_reference { self.alias(&parameter.name, container, &slab)? } else { slab };
             self.frame.names.insert(parameter.name.clone(), Named::Data(slab));
         }
         for (name, value) in scalars {

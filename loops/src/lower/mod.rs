@@ -4,6 +4,7 @@
 //! what they point into wherever they can. The outcome is plain: making it fast is the job of the loop passes.
 
 mod by_value;
+mod callbacks;
 mod control;
 mod copy;
 mod counted;
@@ -11,6 +12,7 @@ mod dataflow;
 mod expr;
 mod foreign;
 mod frame;
+mod functions;
 mod late;
 mod library;
 mod maps;
@@ -20,6 +22,7 @@ mod storage;
 mod streams;
 mod tasklet;
 mod types;
+mod vectors;
 mod views;
 
 use crate::Machine;

@@ -156,9 +156,6 @@ impl<'g> Lowerer<'g> {
 
     /// One worker does all the work.
     pub(super) fn consume(&mut self, flow: &mut Flow<'g>, id: NodeId, consume: &'g Consume) -> Result<()> {
-        if consume.chunk_size != 1 {
-            return Err(Diagnostic::unsupported("a consume scope that takes its elements in chunks"));
-        }
         let port = flow.ports(id).into_iter().find(|port| port.connector == "IN_stream");
         let port = port.ok_or_else(|| Diagnostic::invalid("this consume scope has no stream"))?;
         let stream = self.port_region(flow, &port, &port.memlet.subset)?.origin;

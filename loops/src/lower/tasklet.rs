@@ -104,7 +104,7 @@ impl<'g> Lowerer<'g> {
 
     fn statement(&mut self, statement: &Statement, ended: &mut Ended) -> Result<()> {
         self.revive(statement, ended);
-        match statement {
+        match &*self.after_callbacks(statement)? {
             Statement::Assign { target: Source::Name(name), declared, value } if !self.is_assignable(name) => {
                 let value = self.value(value)?;
                 let ty = declared.as_ref().map_or(Ok(value.ty()), |dtype| self.ty(dtype))?;

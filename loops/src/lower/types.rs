@@ -4,6 +4,7 @@ use super::Lowerer;
 use crate::cpp::{harmless, scalar_name};
 use crate::ir::{Composite, Expr, NamedType, Type};
 use offlow_core::expr::cpp_text::identifiers;
+use offlow_core::types::CallbackParameter;
 use offlow_core::{DataType, Diagnostic, Name, Result, Scalar};
 
 /// The type of a symbol that is declared so.
@@ -28,8 +29,22 @@ impl Lowerer<'_> {
         let spelling = match dtype {
             DataType::Scalar(scalar) => return Ok((*scalar).into()),
             DataType::Pointer(target) => format!("{}*", self.spelling(target)?),
+            DataType::Vector(element, 1) => return Ok((*element).into()),
             DataType::Vector(element, lanes) => format!("offlow::vector<{}, {lanes}>", scalar_name(*element)),
+            _ if dtype.is_python_object() => "void*".into(),
             DataType::Opaque(spelling) => spelling.clone(),
+            DataType::Text => "const char*".into(),
+            DataType::Callback(callback) => {
+                let parameters = callback.parameters.iter().map(|parameter| match parameter {
+                    CallbackParameter::Value(dtype) => self.spelling(dtype),
+                    CallbackParameter::Array(_) => Ok("const void*".into()),
+                });
+                let parameters = parameters.collect::<Result<Vec<_>>>()?.join(", ");
+                let result = callback.result.as_ref().map_or(Ok("void".into()), |dtype| self.spelling(dtype))?;
+                let spelling = format!("offlow_callback_{}", self.types.len());
+                definition = format!("typedef {result} (*{spelling})({parameters});");
+                spelling
+            }
             DataType::Struct { name, fields } => {
                 let mut spelling = identifier(name)?.to_owned();
                 if self.program.types.iter().any(|named| named.spelling == spelling) {
@@ -79,7 +94,11 @@ impl Lowerer<'_> {
         match (self.dtype(from), self.dtype(to)) {
             _ if from == to => Ok(value),
             (DataType::Scalar(_), DataType::Scalar(scalar)) => Ok(value.cast(scalar)),
+            (DataType::Vector(_, own), DataType::Vector(_, lanes)) if own == lanes => {
+                self.by_lane(to, &[value], |mut lane| Ok(lane.remove(0)))
+            }
             (DataType::Scalar(_), DataType::Vector(..))
+            | (DataType::Callback(_), DataType::Callback(_))
             | (DataType::Pointer(_) | DataType::Opaque(_), _)
             | (_, DataType::Pointer(_) | DataType::Opaque(_)) => {
                 Ok(Expr::Composite(Composite::Convert, to, vec![value]))

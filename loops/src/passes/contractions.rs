@@ -76,7 +76,7 @@ impl Search<'_> {
         if let Expr::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b) = value {
             return Some(Expr::binary(*op, self.product(sum, a, around)?, self.product(sum, b, around)?));
         }
-        let ty = value.ty().scalar().filter(|ty| value.ty().is_inexact() && *ty != Scalar::F16)?;
+        let ty = value.ty().scalar().filter(|ty| value.ty().is_inexact() && !ty.is_narrow_float())?;
         // Factors are not regrouped, since another partial product could overflow.
         let (depth, Expr::Binary(BinaryOp::Mul, a, b)) = (sum.axes.first()?, value) else { return None };
         let factors = [&**a, &**b];

@@ -3,12 +3,13 @@
 //!
 //! What depends only on types, shapes and strides is remembered, so that a repeated call costs little.
 
+use super::overlap::{Footprint, Overlap};
 use super::symbols::{extents, propagate};
-use super::{Arguments, Wanted, add_leaves, converted, element_type, fault, list, wrong_shape};
-use crate::system::Address;
-use crate::{Array, ArrayRef, Layout, Number, Value};
+use super::{Arguments, Wanted, add_leaves, element_type, fault, fitted, list, split_elements, wrong_shape};
+use crate::borrowed::Checked;
+use crate::{ArrayRef, Layout, Number, Value};
 use offlow_core::signature::{Parameter, ParameterKind, Signature};
-use offlow_core::{Diagnostic, Expr, Name, Result, Scalar};
+use offlow_core::{DataType, Diagnostic, Expr, Name, Result, Scalar};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -22,15 +23,27 @@ pub struct Form {
     /// The arrays that are on a GPU, and which GPU that is.
     pub on_device: Vec<Name>,
     pub gpu: Option<u32>,
+    /// The arrays that were given as null pointers.
+    pub absent: Vec<Name>,
     /// The `__return*` arrays that were not given: their positions, and how they must be made.
     pub returns: Vec<(usize, Scalar, Layout)>,
+    pub(crate) footprints: Vec<Footprint>,
+}
+
+impl Form {
     /// The bytes from the start of each array to its end.
-    pub(crate) reaches: Vec<usize>,
+    pub fn reaches(&self) -> impl Iterator<Item = usize> {
+        self.footprints.iter().map(|footprint| footprint.reach)
+    }
 }
 
 /// Arguments that have passed the checks.
 pub struct Bound<'a> {
     pub form: Arc<Form>,
+    /// The program must have been made for these.
+    pub overlaps: Vec<Overlap>,
+    /// Whether a written array has elements of another among its own.
+    pub(crate) interleaves: bool,
     pub(crate) values: &'a [Option<Value<'a>>],
     /// For each parameter that is passed by value, that value in its own type.
     pub(crate) numbers: Vec<u128>,
@@ -53,6 +66,11 @@ impl Binder {
         for Parameter { name, kind } in &signature.parameters {
             if let ParameterKind::Array { container, .. } = kind {
                 add_leaves(name.clone(), container, false, &mut arrays);
+            }
+        }
+        for Wanted { container, .. } in &mut arrays {
+            if let (DataType::Struct { .. }, Some((bytes, _))) = (&container.dtype, container.dtype.packing()) {
+                split_elements(container, Scalar::U8, bytes as i64);
             }
         }
         let names: BTreeSet<_> =
@@ -80,6 +98,8 @@ impl Binder {
                         array.dtype as i64,
                         array.gpu.map_or(-1, i64::from),
                         array.writable.into(),
+                        array.checked as i64,
+                        array.is_absent().into(),
                     ]);
                     key.extend(
                         array
@@ -108,32 +128,36 @@ impl Binder {
         if let Some(&(position, ..)) = form.returns.first() {
             return Err(missing(&self.arrays[position].name));
         }
-        self.check_addresses(&form, values)?;
+        let (overlaps, interleaves) = self.overlaps(&form, values)?;
         let mut numbers = vec![0; values.len()];
         for ((Parameter { name, kind }, value), number) in
             self.signature.parameters.iter().zip(values).zip(&mut numbers)
         {
-            if let ParameterKind::Scalar(dtype) | ParameterKind::Symbol(dtype) = kind {
-                let solved = form
-                    .sizes
-                    .get(name)
-                    .or(self.constants.get(name))
-                    .map(|&size| Value::Number(Number::Int(size), Scalar::I64));
-                let value = number_in(
-                    name,
-                    value.as_ref().or(solved.as_ref()).ok_or_else(|| missing(name))?,
-                    element_type(name, dtype)?,
-                )?;
-                self.check_constant(name, &value)?;
-                bytemuck::bytes_of_mut(number)[..value.bytes().len()].copy_from_slice(value.bytes());
-            }
+            let (ParameterKind::Scalar(dtype) | ParameterKind::Symbol(dtype)) = kind else { continue };
+            let solved = || {
+                let unused = || self.signature.unused.contains(name).then_some(&0);
+                let size = form.sizes.get(name).or_else(|| self.constants.get(name)).or_else(unused);
+                size.map(|&size| Value::from(size)).ok_or_else(|| missing(name))
+            };
+            let (value, dtype) = match value {
+                Some(Value::Array(pointer)) if dtype.is_address() && pointer.checked == Checked::Nothing => {
+                    (Number::Int(pointer.address as i64), Scalar::U64)
+                }
+                None if dtype.is_address() => return Err(missing(name)),
+                _ => {
+                    let dtype = element_type(name, dtype)?;
+                    (number_in(name, &value.clone().map_or_else(solved, Ok)?, dtype)?, dtype)
+                }
+            };
+            self.check_constant(name, value)?;
+            value.store(dtype, bytemuck::bytes_of_mut(number));
         }
-        Ok(Bound { form, values, numbers })
+        Ok(Bound { form, overlaps, interleaves, values, numbers })
     }
 
-    fn check_constant(&self, name: &Name, given: &Array) -> Result<()> {
-        match (self.constants.get(name), given.only_value()) {
-            (Some(&constant), Some(given)) if given.int() != constant => {
+    fn check_constant(&self, name: &Name, given: Number) -> Result<()> {
+        match self.constants.get(name) {
+            Some(&constant) if given.int() != constant => {
                 Err(fault(format!("`{name}` is {given}, but the program was compiled for {constant}")))
             }
             _ => Ok(()),
@@ -153,12 +177,20 @@ impl Binder {
             });
         }
         let solved = Arguments { symbols: self.solve(values, &given)?, ..Arguments::default() };
-        let mut form = Form { reaches: vec![0; given.len()], ..Form::default() };
+        let mut form = Form { footprints: vec![Footprint::default(); given.len()], ..Form::default() };
         for (position, (wanted, given)) in self.arrays.iter().zip(given).enumerate() {
-            let dtype = element_type(&wanted.name, &wanted.container.dtype)?;
+            let dtype = match given {
+                Some(array) if array.checked == Checked::Nothing && wanted.container.dtype.is_address() => Scalar::U64,
+                _ => element_type(&wanted.name, &wanted.container.dtype)?,
+            };
             let layout =
                 solved.layout(wanted).map_err(|fault| fault.help("sizes that no shape implies are passed by name"))?;
             let Some(array) = given else {
+                if let ParameterKind::Array { container, .. } = &self.signature.parameters[position].kind
+                    && matches!(container.dtype, DataType::Struct { .. })
+                {
+                    return Err(missing(&wanted.name).help("offlow makes no array of records: pass one by that name"));
+                }
                 form.returns.push((position, dtype, layout));
                 continue;
             };
@@ -166,8 +198,10 @@ impl Binder {
             if self.is_written(position) && !array.writable {
                 return Err(fault(format!("`{}` is read-only, but the graph writes it", wanted.name)));
             }
-            form.reaches[position] = layout.reach() * dtype.bytes();
-            if let Some(gpu) = array.gpu {
+            form.footprints[position] = Footprint::new(&layout, dtype.bytes());
+            if array.is_absent() {
+                form.absent.push(wanted.name.clone());
+            } else if let Some(gpu) = array.gpu {
                 if *form.gpu.get_or_insert(gpu) != gpu {
                     return Err(fault(format!("`{}` and `{}` are on different GPUs", form.on_device[0], wanted.name)));
                 }
@@ -184,11 +218,18 @@ impl Binder {
             self.sizes.iter().filter_map(|&at| Some((&self.signature.parameters[at].name, values[at].as_ref()?)))
         {
             let size = number_in(name, value, Scalar::I64)?;
-            self.check_constant(name, &size)?;
-            sizes.extend(size.only_value().map(|size| (name.clone(), size.int())));
+            self.check_constant(name, size)?;
+            sizes.insert(name.clone(), size.int());
         }
         let arrays = || self.arrays.iter().zip(given).filter_map(|(wanted, array)| Some((wanted, (*array)?)));
-        let mut pairs = extents(arrays().map(|(wanted, array)| (wanted, &array.shape[..])), &sizes)?;
+        let shapes = |checked| {
+            let picked = arrays().filter(move |(_, array)| array.checked == checked);
+            picked.map(|(wanted, array)| (wanted, &array.shape[..]))
+        };
+        let mut pairs = extents(shapes(Checked::Everything), &sizes)?;
+        for (wanted, shape) in shapes(Checked::Nothing).filter(|(_, shape)| !shape.is_empty()) {
+            pairs.extend(extents([(wanted, shape)].into_iter(), &sizes).unwrap_or_default());
+        }
         propagate(&pairs, &mut sizes);
         for (wanted, array) in arrays().filter(|(wanted, array)| wanted.container.rank() == array.shape.len()) {
             let strides = array.strides.iter().map(|stride| (stride / array.dtype.bytes() as isize) as i64);
@@ -202,46 +243,53 @@ impl Binder {
         matches!(self.signature.parameters[position].kind, ParameterKind::Array { written: true, .. })
     }
 
-    fn check_addresses(&self, form: &Form, values: &[Option<Value<'_>>]) -> Result<()> {
-        let mut spans: Vec<(Address, Address, usize)> = Vec::with_capacity(form.reaches.len());
-        for (position, (&reach, value)) in
-            form.reaches.iter().zip(values).enumerate().filter(|(_, (reach, _))| **reach > 0)
-        {
+    /// The pairs that share an element, and whether any that are written share a stretch of memory at all.
+    fn overlaps(&self, form: &Form, values: &[Option<Value<'_>>]) -> Result<(Vec<Overlap>, bool)> {
+        let mut placed = Vec::with_capacity(form.footprints.len());
+        for (position, (footprint, value)) in form.footprints.iter().zip(values).enumerate() {
             let Some(Value::Array(array)) = value else { continue };
-            if array.address % array.dtype.bytes() != 0 {
-                return Err(fault(format!(
-                    "`{}` is not aligned to the size of its elements",
-                    self.arrays[position].name
-                )));
+            if footprint.reach == 0 || array.is_absent() {
+                continue;
+            } else if array.address % array.dtype.bytes() != 0 {
+                let name = &self.arrays[position].name;
+                return Err(fault(format!("`{name}` is not aligned to the size of its elements")));
             }
-            spans.push((array.address, array.address + reach, position));
+            placed.push((array, footprint, position));
         }
-        spans.sort_unstable();
-        for (at, &(_, end, first)) in spans.iter().enumerate() {
-            for &(.., second) in spans[at + 1..].iter().take_while(|(start, ..)| *start < end) {
-                let is_expected = self.arrays[first].container.may_alias && self.arrays[second].container.may_alias;
-                if let Some(written) = [first, second].into_iter().find(|&at| self.is_written(at) && !is_expected) {
-                    let [first, second, written] = [first, second, written].map(|at| &self.arrays[at].name);
-                    let message =
-                        format!("`{first}` and `{second}` overlap in memory, and the graph writes `{written}`");
-                    return Err(fault(message).help("pass a copy of one of them"));
+        placed.sort_unstable_by_key(|(array, _, position)| (array.address, *position));
+        let (mut overlaps, mut interleaves) = (vec![], false);
+        for (at, &(a, of_a, first)) in placed.iter().enumerate() {
+            for &(b, of_b, second) in placed[at + 1..].iter().take_while(|(b, ..)| b.address - a.address < of_a.reach) {
+                let pair = if self.is_written(first) { [first, second] } else { [second, first] };
+                if !self.is_written(pair[0]) || pair.iter().all(|&at| self.arrays[at].container.may_alias) {
+                    continue;
                 }
+                interleaves = true;
+                overlaps.extend(of_a.meets(a.address, of_b, b.address).then(|| Overlap {
+                    names: pair.map(|at| self.arrays[at].name.clone()),
+                    is_same_array: a.address == b.address && of_a == of_b,
+                    is_vouched_for: a.checked != Checked::Everything && b.checked != Checked::Everything,
+                }));
             }
         }
-        Ok(())
+        Ok((overlaps, interleaves))
     }
 }
 
 fn check_array(wanted: &Wanted, array: &ArrayRef<'_>, dtype: Scalar, layout: &Layout) -> Result<()> {
     let name = &wanted.name;
-    if array.dtype != dtype {
+    if array.checked == Checked::Nothing {
+        return Ok(());
+    } else if array.dtype != dtype {
         return Err(fault(format!("`{name}` has type {}, but the graph expects {dtype}", array.dtype)));
     }
     let expected: Vec<_> = layout.strides.iter().map(|stride| (stride * dtype.bytes()) as isize).collect();
     let long_axes = |shape: &[usize], strides: &[isize]| -> (Vec<_>, Vec<_>) {
         shape.iter().copied().zip(strides.iter().copied()).filter(|(extent, _)| *extent != 1).unzip()
     };
-    let (given, needed) = (long_axes(&array.shape, &array.strides), long_axes(&layout.shape, &expected));
+    let is_part = array.checked == Checked::TypeAndStrides && array.shape.len() == layout.shape.len();
+    let shape = if is_part { &layout.shape } else { &array.shape };
+    let (given, needed) = (long_axes(shape, &array.strides), long_axes(&layout.shape, &expected));
     if given.0 != needed.0 {
         return Err(wrong_shape(wanted, &array.shape, Some(&layout.shape)));
     }
@@ -261,9 +309,9 @@ fn check_array(wanted: &Wanted, array: &ArrayRef<'_>, dtype: Scalar, layout: &La
     Ok(())
 }
 
-fn number_in(name: &str, value: &Value<'_>, dtype: Scalar) -> Result<Array> {
+fn number_in(name: &str, value: &Value<'_>, dtype: Scalar) -> Result<Number> {
     match value {
-        Value::Number(number, given) => converted(name, &Array::scalar(*given, *number), dtype),
+        Value::Number(number, given) => fitted(name, *number, *given, dtype),
         Value::Array(_) => Err(fault(format!("`{name}` is an array, but the graph expects one {dtype}"))),
     }
 }

@@ -5,10 +5,12 @@
 
 mod binder;
 mod made_up;
+mod overlap;
 mod symbols;
 
 pub use binder::{Binder, Bound, Form};
 pub use made_up::Random;
+pub use overlap::Overlap;
 
 use crate::{Array, Arrays, Layout, Number};
 use offlow_core::data::Ownership;
@@ -90,7 +92,9 @@ impl Arguments {
         }
         for parameter in &signature.parameters {
             if let ParameterKind::Scalar(dtype) | ParameterKind::Symbol(dtype) = &parameter.kind {
-                let value = bound.value(&parameter.name, dtype, inputs.get(&parameter.name), seed)?;
+                let zero =
+                    signature.unused.contains(&parameter.name).then(|| Array::scalar(Scalar::I64, Number::Int(0)));
+                let value = bound.value(&parameter.name, dtype, inputs.get(&parameter.name).or(zero.as_ref()), seed)?;
                 bound.values.insert(parameter.name.clone(), value);
             }
         }
@@ -122,6 +126,9 @@ impl Arguments {
         if container.kind == ContainerKind::Scalar {
             return converted(name, &given, dtype).map(Some);
         }
+        // These have no type of their own in a file.
+        let is_rounded = dtype.is_narrow_float() && dtype != Scalar::F16 && given.dtype() == Scalar::F32;
+        let given = if is_rounded { given.to_type(dtype)? } else { given };
         if given.dtype() != dtype {
             let message = format!("input `{name}` has type {}, but the graph expects {dtype}", given.dtype());
             return Err(fault(message).help(format!("convert it with `.astype(numpy.{dtype})`")));
@@ -169,15 +176,18 @@ fn add_leaves(name: Name, container: &Container, is_member: bool, leaves: &mut V
     }
     let mut container = container.clone();
     if let DataType::Vector(element, lanes) = container.dtype {
-        // The lanes of a vector are a last dimension.
-        let lanes = Expr::Int(lanes.into());
-        let scaled = container.strides.iter_mut().chain([&mut container.total_size]);
-        scaled.for_each(|size| *size = size.clone() * lanes.clone());
-        container.shape.push(lanes);
-        container.strides.push(Expr::Int(1));
-        container.dtype = element.into();
+        split_elements(&mut container, element, lanes.into());
     }
     leaves.push(Wanted { name, container, is_member });
+}
+
+/// Makes the parts of each element a last dimension.
+fn split_elements(container: &mut Container, part: Scalar, count: i64) {
+    let scaled = container.strides.iter_mut().chain([&mut container.total_size]);
+    scaled.for_each(|size| *size = size.clone() * count.into());
+    container.shape.push(count.into());
+    container.strides.push(Expr::Int(1));
+    container.dtype = part.into();
 }
 
 fn element_type(name: &str, dtype: &DataType) -> Result<Scalar> {
@@ -190,12 +200,16 @@ fn converted(name: &str, given: &Array, dtype: Scalar) -> Result<Array> {
     let value = given.only_value().ok_or_else(|| {
         fault(format!("input `{name}` has shape {}, but the graph expects one {dtype}", list(given.shape())))
     })?;
-    let result = value.convert(given.dtype(), dtype);
+    Ok(Array::scalar(dtype, fitted(name, value, given.dtype(), dtype)?))
+}
+
+fn fitted(name: &str, value: Number, given: Scalar, dtype: Scalar) -> Result<Number> {
+    let result = value.convert(given, dtype);
     let is_kept = match result {
-        _ if given.dtype() == dtype => true,
+        _ if given == dtype => true,
         Number::Int(_) => {
             let real = |number: Number, from| number.convert(from, Scalar::C128);
-            result.convert(dtype, given.dtype()) == value && real(result, dtype) == real(value, given.dtype())
+            result.convert(dtype, given) == value && real(result, dtype) == real(value, given)
         }
         Number::Float(_) => value.complex().im == 0.0,
         Number::Complex(_) => true,
@@ -203,7 +217,7 @@ fn converted(name: &str, given: &Array, dtype: Scalar) -> Result<Array> {
     if !is_kept {
         return Err(fault(format!("input `{name}` is {value}, which does not fit its type in the graph, {dtype}")));
     }
-    Ok(Array::scalar(dtype, result))
+    Ok(result)
 }
 
 fn fault(message: String) -> Diagnostic {

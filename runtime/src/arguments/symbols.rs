@@ -1,9 +1,9 @@
-//! Finds the values of integer symbols: those given, then those that the shapes of the inputs imply.
+//! Finds the values of integer symbols: those given, then those that the shapes and strides of the inputs imply.
 
 use super::{Wanted, converted, wrong_shape};
-use crate::Arrays;
+use crate::{Arrays, Layout};
 use offlow_core::signature::{ParameterKind, Signature};
-use offlow_core::{ContainerKind, Expr, Name, Result, Scalar};
+use offlow_core::{Container, ContainerKind, Expr, Name, Result, Scalar};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What a symbol is set to when it has to be made up.
@@ -26,11 +26,32 @@ pub(super) fn solve(signature: &Signature, wanted: &[Wanted], inputs: &Arrays, m
     let extents = extents(shapes, &values)?;
     propagate(&extents, &mut values);
     if make_up {
+        wanted.iter().flat_map(|array| &array.container.shape).for_each(|extent| make_up_extent(extent, &mut values));
+    }
+    for array in wanted {
+        let Container { shape, strides, .. } = &array.container;
+        let size = |extent: &Expr| usize::try_from(extent.evaluate(&|name| values.get(name).copied())?).ok();
+        let layout = match inputs.get(&array.name) {
+            Some(given) if given.shape().len() == shape.len() => Some(given.layout().clone()),
+            _ => shape.iter().map(size).collect::<Option<Vec<_>>>().map(|shape| Layout::row_major(&shape)),
+        };
+        let actual = layout.into_iter().flat_map(|layout| layout.strides).map(|stride| stride as i64);
+        propagate(&strides.iter().zip(actual).collect::<Vec<_>>(), &mut values);
+    }
+    if make_up {
         for name in names {
             values.entry(name.clone()).or_insert(MADE_UP_SIZE);
         }
     }
     Ok(values)
+}
+
+/// In `end - start`, the start becomes 0, so that the array is not empty.
+fn make_up_extent(extent: &Expr, values: &mut Values) {
+    for name in extent.names() {
+        let is_start = extent.linear_in(name).is_some_and(|(factor, _)| factor < 0);
+        values.entry(name.clone()).or_insert(if is_start { 0 } else { MADE_UP_SIZE });
+    }
 }
 
 /// Each declared extent of an input, with its actual size.

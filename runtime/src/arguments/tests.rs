@@ -15,7 +15,8 @@ fn signature() -> Signature {
         ("N", ParameterKind::Symbol(Scalar::I32.into())),
         ("gain", ParameterKind::Scalar(Scalar::F32.into())),
     ];
-    Signature { parameters: parameters.map(|(name, kind)| Parameter { name: name.into(), kind }).into() }
+    let parameters = parameters.map(|(name, kind)| Parameter { name: name.into(), kind }).into();
+    Signature { parameters, ..Signature::default() }
 }
 
 fn inputs(changes: impl IntoIterator<Item = (&'static str, Array)>) -> Arrays {

@@ -62,6 +62,7 @@ OFFLOW_UNWATCHED void __tsan_write_range(void* at, long) { offlow_emulated::writ
 OFFLOW_UNWATCHED void* __tsan_memcpy(void* to, const void* from, __SIZE_TYPE__ bytes) { return __builtin_memcpy(to, from, bytes); }
 OFFLOW_UNWATCHED void* __tsan_memmove(void* to, const void* from, __SIZE_TYPE__ bytes) { return __builtin_memmove(to, from, bytes); }
 OFFLOW_UNWATCHED void* __tsan_memset(void* to, int byte, __SIZE_TYPE__ bytes) { return __builtin_memset(to, byte, bytes); }
+OFFLOW_UNWATCHED long long __tsan_atomic64_fetch_add(long long* at, long long step, int) { return (*at += step) - step; }
 OFFLOW_UNWATCHED void __tsan_init() {}
 OFFLOW_UNWATCHED void __tsan_func_entry(void*) {}
 OFFLOW_UNWATCHED void __tsan_func_exit(void*) {}

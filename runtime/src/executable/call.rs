@@ -58,10 +58,16 @@ impl Executable {
                 addresses.push(&raw const bound.numbers[position] as Address);
                 continue;
             };
-            let (to_device, bytes) = (container.storage.is_device(), bound.form.reaches[position]);
-            if !must_move(&self.backend, &parameter.name, to_device, array.gpu, may_move)? || bytes == 0 {
+            let (to_device, bytes) = (container.storage.is_device(), bound.form.footprints[position].reach);
+            if array.is_absent()
+                || !must_move(&self.backend, &parameter.name, to_device, array.gpu, may_move)?
+                || bytes == 0
+            {
                 addresses.push(array.address);
                 continue;
+            } else if bound.interleaves {
+                let message = format!("`{}` has changed sides in a call whose arrays share memory", parameter.name);
+                return Err(Diagnostic::new(Fault::Argument, message).help("keep it where the first call had it"));
             }
             let (slot, session) = (Slot::Argument(position), &mut self.session);
             let copy = if to_device {

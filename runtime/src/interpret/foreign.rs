@@ -5,6 +5,7 @@ use super::{Run, failure};
 use crate::{HostFlags, Toolchain};
 use indexmap::IndexSet;
 use libloading::Library;
+use offlow_core::expr::cpp_text::standard_headers;
 
 /// The types and functions that a graph's C++ expects to find, as the generated programs have them.
 const ENVIRONMENT: [&str; 2] =
@@ -60,6 +61,8 @@ impl ForeignCode {
         let file_scope: String = self.file_scope.iter().map(|code| format!("{code}\n")).collect();
         let fields: String = self.state_fields.iter().map(|field| format!("    {field};\n")).collect();
         let state = format!("static struct offlow_fields {{\n{fields}}} offlow_own{{}}, *__state = &offlow_own;\n");
-        [ENVIRONMENT.concat(), file_scope, state, self.functions.concat()].concat()
+        let own = [file_scope, state, self.functions.concat()].concat();
+        let includes: String = standard_headers(&own).map(|header| format!("#include <{header}>\n")).collect();
+        [includes, ENVIRONMENT.concat(), own].concat()
     }
 }

@@ -89,6 +89,7 @@ pub(crate) struct Table {
     ) -> c_int,
     launch: extern "C" fn(&mut Session, c_int, &[i64; 3], &[u32; 3], u32, c_int, *mut *mut c_void) -> c_int,
     fail: extern "C" fn(&mut Session, Pointer<c_char>) -> c_int,
+    wait: extern "C" fn(&mut Session) -> c_int,
     routines: routines::Table,
 }
 
@@ -130,6 +131,7 @@ impl Session {
             transfer,
             launch,
             fail,
+            wait,
             routines: routines::Table::new(has_gpu),
         };
         // SAFETY: the caller vouches for the arguments, and the table outlives the call.
@@ -258,7 +260,8 @@ extern "C" fn transfer(
     let axes: Vec<_> = axes.collect();
     let elements: usize = axes.iter().map(|axis| axis.extent).product();
     let bytes = (elements * element_bytes) as u64;
-    if elements == 0 {
+    // An optional array that was left out has no address.
+    if elements == 0 || host == 0 {
         return 0;
     } else if !session.in_routine {
         let Counters { scalar_copies, array_copies, bytes_copied, .. } = &mut session.counters;
@@ -308,4 +311,9 @@ extern "C" fn launch(
 extern "C" fn fail(session: &mut Session, message: Pointer<c_char>) -> c_int {
     // SAFETY: the message is a C string.
     session.fail(run_fault(unsafe { CStr::from_ptr(message) }.to_string_lossy()))
+}
+
+extern "C" fn wait(session: &mut Session) -> c_int {
+    let outcome = session.device.as_mut().map_or(Ok(()), |device| device.processor.wait());
+    session.status(outcome)
 }

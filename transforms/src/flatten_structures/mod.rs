@@ -9,7 +9,7 @@ mod sizes;
 use crate::Pass;
 use members::Members;
 use offlow_core::graph::{NodeKind, State};
-use offlow_core::{ContainerKind, Expr, Name, Result, Sdfg};
+use offlow_core::{ContainerKind, Diagnostic, Expr, Name, Result, Sdfg};
 use std::collections::BTreeSet;
 
 pub const PASS: Pass = Pass {
@@ -24,6 +24,16 @@ fn has_structures(sdfg: &Sdfg) -> bool {
 }
 
 pub(crate) fn run(sdfg: &mut Sdfg) -> Result<bool> {
+    let is_array_of_them = |name: &&Name| {
+        sdfg.containers.get(*name).is_some_and(|data| matches!(data.kind, ContainerKind::Containers { .. }))
+    };
+    if let Some(name) =
+        sdfg.body.states().flat_map(State::nodes).filter_map(|(_, node)| node.data()).find(is_array_of_them)
+    {
+        return Err(Diagnostic::unsupported(format!(
+            "`{name}` is an array of containers, which offlow cannot compile"
+        )));
+    }
     if !has_structures(sdfg) {
         return Ok(false);
     }

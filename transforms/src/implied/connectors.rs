@@ -5,6 +5,32 @@ use offlow_core::expr::{Code, Combiner, Statement};
 use offlow_core::graph::{NodeId, NodeKind, State};
 use offlow_core::{DataType, Diagnostic, Expr, Name, Result, Sdfg};
 
+/// CUDA calls the lanes of a short vector `x`, `y`, `z` and `w`.
+pub fn lanes_by_name(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Result<bool> {
+    if python_of(state, id).is_none() {
+        return Ok(false);
+    }
+    let is_vector = |name: &Name| sdfg.container(name).is_some_and(|it| matches!(it.dtype, DataType::Vector(..)));
+    let links = state.incoming(id).into_iter().chain(state.outgoing(id));
+    let vectors = links.filter(|link| link.edge.memlet.as_ref().is_some_and(|memlet| is_vector(&memlet.data)));
+    let vectors = vectors
+        .filter_map(|link| if link.src == id { &link.edge.src_connector } else { &link.edge.dst_connector }.clone());
+    let (vectors, mut changed) = (vectors.map(Expr::Name).collect::<Vec<_>>(), false);
+    for expr in
+        python_of(state, id).into_iter().flatten().flat_map(Statement::exprs_mut).filter(|_| !vectors.is_empty())
+    {
+        expr.rewrite(&mut |part| {
+            if let Expr::Member(base, member) = part
+                && let Some(lane) = ["x", "y", "z", "w"].iter().position(|name| member == name)
+                && vectors.contains(base)
+            {
+                (*part, changed) = (Expr::Index(base.clone(), vec![(lane as i64).into()]), true);
+            }
+        });
+    }
+    Ok(changed)
+}
+
 /// A vector that is combined into a single number contributes all of its lanes.
 pub fn sum_of_lanes(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Result<bool> {
     let mut folded = vec![];

@@ -1,4 +1,4 @@
-//! Library nodes that sum into `float16` do so in `float32`, as NumPy and cuBLAS do, and round once at the end.
+//! Library nodes that sum into `float16` or a narrower type do so in `float32`, as NumPy and cuBLAS do, and round once at the end.
 //!
 //! A running total in half precision stops growing once it is 2,048 times its terms.
 
@@ -8,7 +8,9 @@ use offlow_core::{Container, Expr, Result, Scalar, Sdfg};
 
 pub fn in_single_precision(state: &mut State, id: NodeId, sdfg: &mut Sdfg) -> Result<bool> {
     let (NodeKind::Library(library), [link]) = (&state[id].kind, &state.outgoing(id)[..]) else { return Ok(false) };
-    let is_half = |memlet: &&Memlet| sdfg.container(&memlet.data).is_some_and(|to| to.dtype == Scalar::F16.into());
+    let is_half = |memlet: &&Memlet| {
+        sdfg.container(&memlet.data).is_some_and(|to| to.dtype.scalar().is_some_and(Scalar::is_narrow_float))
+    };
     let Some(mut memlet) = link.edge.memlet.as_ref().filter(is_half).cloned() else { return Ok(false) };
     let (edge, destination, mut op) = (link.id, link.dst, library.op.clone());
     let is_zero = |beta: &Expr| *beta == Expr::Int(0) || *beta == Expr::float(0.0);

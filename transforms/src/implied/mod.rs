@@ -4,12 +4,17 @@
 //! all of that, so neither the other passes nor the interpreter need know of them.
 
 mod block_reductions;
+mod chunks;
 mod connectors;
 pub(crate) mod fourier;
 mod half_sums;
 mod inner_maps;
+mod open_extents;
+mod routines;
+mod skip_values;
 mod streams;
 mod threads;
+mod warp_reductions;
 
 pub(crate) use inner_maps::keep_order_of_inner_maps;
 
@@ -27,10 +32,15 @@ pub const PASS: Pass = Pass {
 /// Rewrites one node if it implies something, and says whether it did. The graph is without its body.
 type Rule = fn(&mut State, NodeId, &mut Sdfg) -> Result<bool>;
 
-const RULES: [Rule; 8] = [
+const RULES: [Rule; 13] = [
+    routines::read_back,
+    skip_values::as_tasklet,
+    chunks::one_at_a_time,
     threads::persistent_map,
     threads::located_tasklet,
     block_reductions::across_the_block,
+    warp_reductions::through_an_array,
+    connectors::lanes_by_name,
     connectors::sum_of_lanes,
     connectors::pointer_assignment,
     streams::drained_into_array,
@@ -40,9 +50,19 @@ const RULES: [Rule; 8] = [
 
 pub(crate) fn run(sdfg: &mut Sdfg) -> Result<bool> {
     sdfg.refuse_lost_rounding()?;
-    each_node(sdfg, &|state, id, sdfg| {
+    let changed = open_extents::name_them(sdfg) | drop_choice_of_stream(sdfg);
+    let by_rules = each_node(sdfg, &|state, id, sdfg| {
         RULES.iter().try_fold(false, |changed, rule| Ok(changed | rule(state, id, sdfg)?))
-    })
+    })?;
+    Ok(changed | by_rules)
+}
+
+/// GT4Py's init code puts all of DaCe's streams on the default one. Here a call has one stream, which the caller picks.
+fn drop_choice_of_stream(sdfg: &mut Sdfg) -> bool {
+    const CHOICE: &str = "__dace_gpu_set_all_streams(__state, cudaStreamDefault);";
+    let texts = sdfg.snippets.init.values_mut().filter(|text| text.contains(CHOICE));
+    let count = texts.map(|text| *text = text.replace(CHOICE, "")).count();
+    sdfg.nested_mut().fold(count > 0, |changed, nested| changed | drop_choice_of_stream(&mut nested.sdfg))
 }
 
 /// Applies a rule to every node at any depth, outer ones first.

@@ -89,7 +89,7 @@ impl Splitter<'_> {
                 found == dtype || (found < dtype && dtype.is_signed_integer())
             }
             _ if dtype.is_integer() => found < Scalar::F16,
-            _ => dtype != Scalar::F16 && (dtype.is_complex() || !found.is_complex()),
+            _ => !dtype.is_narrow_float() && (dtype.is_complex() || !found.is_complex()),
         };
         commutes.then(|| if found == dtype { operand.clone() } else { operand.clone().cast(dtype) })
     }

@@ -71,7 +71,9 @@ pub fn as_dataflow(value: &Expr, sdfg: &Sdfg) -> Option<Expr> {
             return plain.then(|| element(data, indices.iter().map(Expr::simplified).collect()));
         }
         Expr::Select(..) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..) => return None,
-        Expr::Call(Function::Other(_), _) | Expr::Member(..) | Expr::Struct(..) | Expr::None => return None,
+        Expr::Call(Function::Other(_), _) | Expr::Member(..) | Expr::Struct(..) | Expr::Text(_) | Expr::None => {
+            return None;
+        }
         _ => {}
     }
     for child in value.children_mut() {
@@ -106,7 +108,9 @@ impl Formula {
         let beyond_formulas = holds_any(value, |part| match part {
             Expr::Name(name) => !node.inputs.contains_key(name) && (name == output || sdfg.container(name).is_some()),
             Expr::Index(base, _) => base.as_name().is_none_or(|name| node.inputs.contains_key(name)),
-            Expr::Call(Function::Other(_), _) | Expr::Member(..) | Expr::Struct(..) | Expr::None => true,
+            Expr::Call(Function::Other(_), _) | Expr::Member(..) | Expr::Struct(..) | Expr::Text(_) | Expr::None => {
+                true
+            }
             _ => false,
         });
         if tasklet.side_effects || foreign || !tasklet.state_fields.is_empty() || beyond_formulas {

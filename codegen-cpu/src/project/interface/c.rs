@@ -1,15 +1,16 @@
 //! The interface in C: its header, and its definitions.
 
-use super::{Argument, Interface, Passed};
+use super::{Argument, Interface, Passed, by_value};
 use crate::wrapped;
-use offlow_core::Scalar;
+use offlow_core::types::CallbackParameter;
+use offlow_core::{DataType, Scalar};
 use offlow_loops::cpp::harmless;
 use std::fmt::Write;
 
 fn scalar_type(scalar: Scalar) -> String {
     match scalar {
         Scalar::Bool => "bool".into(),
-        Scalar::F16 => "uint16_t".into(),
+        _ if scalar.is_narrow_float() => format!("uint{}_t", 8 * scalar.bytes()),
         Scalar::F32 => "float".into(),
         Scalar::F64 => "double".into(),
         Scalar::C64 | Scalar::C128 => format!("{} _Complex", scalar_type(scalar.real())),
@@ -24,14 +25,26 @@ fn c_type(passed: &Passed) -> String {
         Passed::Array(scalar) if scalar.is_complex() => "void*".into(),
         Passed::Array(scalar) => format!("{}*", scalar_type(*scalar)),
         Passed::Structure(name) => format!("{name}*"),
-        Passed::Pointer | Passed::Indirect => "void*".into(),
+        Passed::Pointer | Passed::Indirect | Passed::Function(_) => "void*".into(),
     }
 }
 
+fn parameter(Argument { name, passed, read_only, .. }: &Argument) -> String {
+    let Passed::Function(callback) = passed else {
+        return format!("{}{} {name}", if *read_only { "const " } else { "" }, c_type(passed));
+    };
+    let value =
+        |dtype: &DataType| if *dtype == DataType::Text { "const char*".into() } else { c_type(&by_value(dtype)) };
+    let parameters = callback.parameters.iter().map(|parameter| match parameter {
+        CallbackParameter::Value(dtype) => value(dtype),
+        CallbackParameter::Array(_) => "void*".into(),
+    });
+    let parameters = parameters.reduce(|list, next| list + ", " + &next).unwrap_or("void".into());
+    format!("{} (*{name})({parameters})", callback.result.as_ref().map_or("void".into(), value))
+}
+
 fn declaration(result: &str, name: &str, first: &[&str], arguments: &[&Argument]) -> String {
-    let own = arguments
-        .iter()
-        .map(|it| format!("{}{} {}", if it.read_only { "const " } else { "" }, c_type(&it.passed), it.name));
+    let own = arguments.iter().copied().map(parameter);
     let parameters: Vec<_> = first.iter().map(|&first| first.to_owned()).chain(own).collect();
     format!("{result} {name}({})", if parameters.is_empty() { "void".into() } else { wrapped(&parameters) })
 }

@@ -66,6 +66,7 @@ impl Module {
                 Passed::Value(scalar) => format!("{}, value :: {dummy}", scalar_type(*scalar)),
                 Passed::Array(scalar) => format!("{}, {intent} :: {dummy}(*)", scalar_type(*scalar)),
                 Passed::Structure(name) => format!("type({}) :: {dummy}", self.types[name]),
+                Passed::Function(_) => format!("type(c_funptr), value :: {dummy}"),
                 Passed::Pointer | Passed::Indirect => format!("type(c_ptr), value :: {dummy}"),
             });
             dummies.push(dummy);

@@ -36,6 +36,8 @@ enum Passed {
     Structure(String),
     /// Any other pointer, or a handle that fits in one.
     Pointer,
+    /// A callback.
+    Function(Box<offlow_core::types::Callback>),
     /// The address of a value that C cannot name.
     Indirect,
 }
@@ -200,7 +202,8 @@ impl Interface {
 fn by_value(dtype: &DataType) -> Passed {
     match dtype {
         DataType::Scalar(scalar) => Passed::Value(*scalar),
-        DataType::Pointer(_) => Passed::Pointer,
+        DataType::Callback(callback) => Passed::Function(callback.clone()),
+        _ if dtype.is_address() => Passed::Pointer,
         _ => Passed::Indirect,
     }
 }

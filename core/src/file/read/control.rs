@@ -44,7 +44,7 @@ impl<'a> Reader<'a> {
     fn condition(&self, json: Json<'a>) -> Result<Expr> {
         Ok(match code_block(json)?.1.trim() {
             "" | "1" => Expr::Bool(true),
-            text => parse::expression_in(text, self.generation)?,
+            text => parse::expression_in(text, self.python_of())?,
         })
     }
 
@@ -119,6 +119,6 @@ impl<'a> Reader<'a> {
             Statement::Assign { target: Expr::Name(name), value, .. } => Ok((name, value)),
             _ => Err(malformed("a loop's statements may only assign to symbols")),
         };
-        parse::statements_in(&code_block(json)?.1, self.generation, vec![])?.into_iter().map(assignment).collect()
+        parse::statements_in(&code_block(json)?.1, self.python_of(), vec![])?.into_iter().map(assignment).collect()
     }
 }

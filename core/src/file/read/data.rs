@@ -19,6 +19,7 @@ impl<'a> Reader<'a> {
             Json::Text(name) => Ok(match &*name {
                 "int" => Scalar::I32.into(),
                 "float" => Scalar::F64.into(),
+                "pyobject" => DataType::Opaque("pyobject".into()),
                 _ => match parse::scalar_named(&name) {
                     Some(scalar) => scalar.into(),
                     None => {
@@ -39,6 +40,8 @@ impl<'a> Reader<'a> {
         Ok(match &*kind {
             "pointer" => DataType::Pointer(Box::new(self.dtype(object.take("dtype").unwrap_or_default())?)),
             "opaque" => DataType::Opaque(object.need("ctype", Json::text)?.into_owned()),
+            "string" => DataType::Text,
+            "callback" => super::callbacks::callback_type(&Json::Object(object).into_value()?)?,
             "struct" => {
                 let field = |field: Json<'a>| field.pair().and_then(|[name, ty]| Ok((name.name()?, self.dtype(ty)?)));
                 let mut fields = object.need("data", |fields| match fields {
@@ -82,7 +85,10 @@ impl<'a> Reader<'a> {
             kind,
             dtype: attributes.read("dtype", |dtype| self.dtype(dtype))?.unwrap_or(Scalar::I32.into()),
             strides: strides?.unwrap_or_else(|| row_major_strides(&shape)),
-            offset: offset?.unwrap_or_else(|| vec![Expr::Int(0); shape.len()]),
+            // DaCe may change a shape, and leave the zeros that went with the old one.
+            offset: offset?
+                .filter(|offset| offset.iter().any(|it| *it != Expr::Int(0)))
+                .unwrap_or_else(|| vec![Expr::Int(0); shape.len()]),
             total_size: total_size.unwrap_or_else(|| match shape.as_slice() {
                 [only] => only.clone(),
                 _ => Expr::product(shape.iter().cloned()),

@@ -83,7 +83,7 @@ impl<'a> Reader<'a> {
         let (language, text) = attributes.read("code", code_block)?.unwrap_or_else(|| ("Python".into(), "".into()));
         let code = match &*language {
             "CPP" => Ok(Code::Cpp(text.to_string())),
-            "Python" => parse::statements_in(&text, self.generation, inputs.keys().cloned().collect())
+            "Python" => parse::statements_in(&text, self.python_of(), inputs.keys().cloned().collect())
                 .map(Code::Python)
                 .map_err(|fault| fault.message),
             other => Err(format!("it is written in {other}")),
@@ -134,7 +134,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn combiner(&self, json: Json<'a>) -> Result<Combiner> {
-        parse::combiner_in(&code_block(json)?.1, self.generation)
+        parse::combiner_in(&code_block(json)?.1, self.python_of())
     }
 
     /// An edge with this memlet, and with no connectors yet.

@@ -2,12 +2,14 @@
 //!
 //! The reader takes from each object the keys that it understands. What is left over becomes the element's `Extra`.
 
+mod callbacks;
 mod control;
 mod data;
 mod dataflow;
 mod library;
 mod normalise;
 mod order;
+mod relays;
 mod types;
 
 use super::json::{self, Json, Object};
@@ -86,8 +88,7 @@ pub(super) fn graph(text: &str) -> Result<Sdfg> {
         Some(Json::Text(version)) => version,
         _ => "",
     });
-    let (symbolic, dtypes, members) = Default::default();
-    let mut sdfg = Reader { generation, passing, symbolic, dtypes, members }.sdfg(Json::Object(root))?;
+    let mut sdfg = Reader::new(generation, passing).sdfg(Json::Object(root))?;
     normalise::outermost(&mut sdfg);
     order::settle(&mut sdfg);
     super::rounding::mark_doubtful(&mut sdfg);
@@ -160,6 +161,16 @@ fn variant<T: std::str::FromStr>(json: Json<'_>) -> Result<T> {
 }
 
 impl<'a> Reader<'a> {
+    fn new(generation: Generation, passing: Passing) -> Self {
+        let (symbolic, dtypes, members) = Default::default();
+        Self { generation, passing, symbolic, dtypes, members }
+    }
+
+    /// Whose Python the file holds. The alphas of DaCe 2, which pass windows, still had DaCe 1's `Mod`.
+    fn python_of(&self) -> Generation {
+        if self.passing == Passing::Window { Generation::Dace1 } else { self.generation }
+    }
+
     fn sdfg(&mut self, json: Json<'a>) -> Result<Sdfg> {
         let mut element = Element::new(json)?;
         let attributes = &mut element.attributes;
@@ -207,7 +218,7 @@ impl<'a> Reader<'a> {
     }
 
     fn python(&self, json: Json<'a>) -> Result<Expr> {
-        parse::expression_in(&code_block(json)?.1, self.generation)
+        parse::expression_in(&code_block(json)?.1, self.python_of())
     }
 
     fn subset(&mut self, json: Json<'a>) -> Result<Subset> {

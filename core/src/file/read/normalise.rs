@@ -2,9 +2,7 @@
 
 use crate::expr::{BinaryOp, Code, UnaryOp};
 use crate::file::{DOTTED_NAMES, STRUCTURED};
-use crate::graph::{
-    Block, BlockKind, Edge, Generation, Jump, LibraryOp, Memlet, Nested, Node, NodeKind, Region, State, Tasklet,
-};
+use crate::graph::{Block, BlockKind, Generation, Jump, LibraryOp, NodeKind, Region, State, Tasklet};
 use crate::{Container, ContainerKind, Expr, Name, Range, Sdfg, Subset};
 use std::collections::BTreeSet;
 
@@ -28,7 +26,8 @@ pub(super) fn graph(sdfg: &mut Sdfg) {
         crate::file::scans::restore(state);
         rename_library_connectors(state);
         super::types::resolve_decltype(state, sdfg);
-        store_between_tasklets(state, sdfg);
+        super::callbacks::mark_calls(state, sdfg);
+        super::relays::store_between_tasklets(state, sdfg);
         complete_copies(state, sdfg);
         fetch_before_combining(state);
     }
@@ -40,28 +39,13 @@ pub(super) fn graph(sdfg: &mut Sdfg) {
         let mut unset = assigned_at_any_depth(sdfg);
         if !unset.is_empty() {
             unset = &unset & &sdfg.free_symbols();
-            stop_passing(sdfg, &unset);
+            sdfg.stop_passing(&unset);
         }
     }
 }
 
 fn assigned_at_any_depth(sdfg: &Sdfg) -> BTreeSet<Name> {
     sdfg.nested().flat_map(|nested| assigned_at_any_depth(&nested.sdfg)).chain(sdfg.assigned_symbols()).collect()
-}
-
-/// DaCe's transformations may hand a nested graph a symbol that it does not use, and that has no value yet.
-fn stop_passing(sdfg: &mut Sdfg, unset: &BTreeSet<Name>) {
-    for Nested { sdfg: inner, symbol_mapping, .. } in sdfg.nested_mut() {
-        let passed =
-            symbol_mapping.iter().filter(|(_, value)| value.names().into_iter().any(|name| unset.contains(name)));
-        let passed: BTreeSet<_> = passed.map(|(name, _)| name.clone()).collect();
-        if !passed.is_empty() {
-            stop_passing(inner, &passed);
-            let (idle, assigned) = (&passed - &inner.free_symbols(), inner.assigned_symbols());
-            symbol_mapping.retain(|name, _| !idle.contains(name));
-            inner.symbols.retain(|name, _| !idle.contains(name) || assigned.contains(name));
-        }
-    }
 }
 
 /// Early releases list a size both as a symbol and as a scalar argument. If no node accesses it, it is a symbol.
@@ -83,28 +67,6 @@ fn rename_library_connectors(state: &mut State) {
             _ => continue,
         };
         state.rename_connector(id, old, new);
-    }
-}
-
-/// DaCe 1 lets an edge carry a value straight from one tasklet to another.
-fn store_between_tasklets(state: &mut State, sdfg: &mut Sdfg) {
-    let is_tasklet = |id| matches!(state[id].kind, NodeKind::Tasklet(_));
-    let mut direct = vec![];
-    for link in state.links().into_iter().filter(|link| is_tasklet(link.src) && is_tasklet(link.dst)) {
-        let (Some(output), Some(input)) = (&link.edge.src_connector, &link.edge.dst_connector) else { continue };
-        let declared = [state[link.src].outputs.get(output), state[link.dst].inputs.get(input)];
-        let carried = link.edge.memlet.as_ref().and_then(|memlet| sdfg.container(&memlet.data));
-        let dtype = declared.into_iter().flatten().flatten().next().or(carried.map(|container| &container.dtype));
-        direct.extend(dtype.map(|dtype| (link.id, link.src, link.dst, output.clone(), input.clone(), dtype.clone())));
-    }
-    for (edge, src, dst, output, input, dtype) in direct {
-        let name = sdfg.fresh_name(&format!("{output}_to_{input}"));
-        sdfg.containers.insert(name.clone(), Container::scalar(dtype).transient());
-        let memlet = Memlet::new(name.clone(), Subset::point([Expr::Int(0)]));
-        let between = state.add_node(Node::access(name));
-        state.remove_edge(edge);
-        state.add_edge(src, between, Edge::new(Some(&output), None, memlet.clone()));
-        state.add_edge(between, dst, Edge::new(None, Some(&input), memlet));
     }
 }
 

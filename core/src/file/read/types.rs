@@ -6,7 +6,7 @@ use crate::{DataType, Expr, Name, Sdfg, parse};
 use indexmap::{IndexMap, IndexSet};
 
 /// The type of each connector of a node that has one.
-fn connector_types(state: &State, id: NodeId, sdfg: &Sdfg) -> Vec<(Name, DataType)> {
+pub(super) fn connector_types(state: &State, id: NodeId, sdfg: &Sdfg) -> Vec<(Name, DataType)> {
     let node = &state[id];
     let inputs = state.incoming(id).into_iter().map(|link| (link.edge, &link.edge.dst_connector, &node.inputs));
     let outputs = state.outgoing(id).into_iter().map(|link| (link.edge, &link.edge.src_connector, &node.outputs));

@@ -23,6 +23,8 @@ pub(super) fn dtype(ty: &DataType) -> Value {
         }
         DataType::Opaque(spelling) if spelling == "void" => Value::Null,
         DataType::Opaque(spelling) => json!({"type": "opaque", "ctype": spelling}),
+        DataType::Text => json!({"type": "string"}),
+        DataType::Callback(callback) => serde_json::from_str(&callback.json).unwrap_or_default(),
         DataType::Unsupported { json, .. } => serde_json::from_str(json).unwrap_or_default(),
     }
 }
@@ -33,7 +35,7 @@ fn bytes(ty: &DataType) -> usize {
         DataType::Scalar(scalar) => scalar.bytes(),
         DataType::Vector(element, lanes) => element.bytes() * *lanes as usize,
         DataType::Struct { fields, .. } => fields.iter().map(|(_, field)| bytes(field)).sum(),
-        DataType::Pointer(_) | DataType::Opaque(_) | DataType::Unsupported { .. } => size_of::<u64>(),
+        _ => size_of::<u64>(),
     }
 }
 

@@ -178,9 +178,6 @@ impl<'a> Preparer<'a> {
         let Some(&(_, memlet, end)) = inputs.iter().find(|(name, ..)| name == "IN_stream") else {
             return Err(Diagnostic::invalid("the consume scope has no stream"));
         };
-        if consume.chunk_size > 1 {
-            return Err(Diagnostic::unsupported("the interpreter cannot consume a stream in chunks"));
-        }
         self.read_dynamic_inputs(flow, id, steps)?;
         let stream = Rc::new(self.port(flow, memlet, end)?.element(vec![])?);
         self.names.define(&consume.worker, Meaning::Variable(Term::index(0).into()));

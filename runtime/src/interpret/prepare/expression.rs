@@ -115,6 +115,7 @@ impl<'a> Preparer<'a> {
             Expr::Int(value) => constant(typing::integer_literal(*value), Number::Int(*value)),
             Expr::Float(value) => constant(Scalar::F64, Number::Float(value.get())),
             Expr::Imaginary(value) => constant(Scalar::C128, Number::Complex(Complex64::new(0.0, value.get()))),
+            Expr::Text(_) => Err(Diagnostic::unsupported("the interpreter cannot pass a string")),
             Expr::None => constant(Scalar::I64, Number::Int(0)),
             Expr::Name(_) | Expr::Index(..) | Expr::Member(..) => self.read(expr, rules),
             Expr::Cast(to, a) => Value::lanewise(&[self.value(a, rules)?], |mut a| Ok(a.remove(0).to(*to))),

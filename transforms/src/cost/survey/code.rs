@@ -287,7 +287,7 @@ impl Walk<'_, '_> {
     fn expr(&mut self, expr: &Expr, stretch: &mut Stretch, context: &Context<'_>) -> Value {
         let literal = |dtype| Value { dtype, depth: 0, is_index: true };
         let (operation, operands, typing) = match expr {
-            Expr::Bool(_) | Expr::None => return literal(Scalar::Bool),
+            Expr::Bool(_) | Expr::Text(_) | Expr::None => return literal(Scalar::Bool),
             Expr::Int(value) => return literal(typing::integer_literal(*value)),
             Expr::Float(_) => return literal(Scalar::F64),
             Expr::Imaginary(_) => return literal(Scalar::C128),

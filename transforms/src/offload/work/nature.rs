@@ -29,7 +29,7 @@ pub(in crate::offload) enum Nature {
 /// Identifiers, and beginnings of them, that tie C++ to the host.
 const HOST_WORDS: &[&str] = &[
     "__state", "throw", "try", "cout", "cerr", "cin", "vector", "string", "chrono", "fprintf", "fopen", "fflush",
-    "rand", "exit", "abort",
+    "rand", "exit", "abort", "mutex",
 ];
 const HOST_PREFIXES: &[&str] =
     &["cuda", "cublas", "cusolver", "cusparse", "cufft", "cblas_", "LAPACK", "MPI_", "omp_", "nccl"];
