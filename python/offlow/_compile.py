@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
+from ._expansion import load_expanded
 from ._graph import Graph, Source, _from_json, comes_from, load, offload_options
 from ._native import Function
 from ._surroundings import is_program
@@ -33,13 +34,31 @@ def compile(source: Source, target: str = "auto", *, constants: Mapping[str, int
 
         return compiled(source, build)
     if not is_program(source):
-        return build(load(source))
+        return build(source)
     traced = TracedFunction(source, build)
     return traced.plain or traced
 
 
-def _built(target: str, offload: dict[str, Any], constants: dict[str, int], graph: Graph) -> Function:
+def _built(target: str, offload: dict[str, Any], constants: dict[str, int], source: Source) -> Function:
+    if not (hasattr(source, "arglist") and _takes_objects(source)):
+        return _function(target, offload, constants, source)
+    from .dace._compiled import WithObjects
+
+    return cast(Function, WithObjects(source, functools.partial(_function, target, offload, constants)))
+
+
+def _function(target: str, offload: dict[str, Any], constants: dict[str, int], source: Source) -> Function:
+    graph = source if isinstance(source, Graph) else load_expanded(source)
     return graph._native.compile(target, offload, constants)
+
+
+def _takes_objects(sdfg: Any) -> bool:
+    """Whether it takes or gives callbacks, strings, pointers or Python objects."""
+    from dace import data, dtypes
+
+    kinds = dtypes.callback | dtypes.pyobject | dtypes.pointer | type(dtypes.string)
+    plain = [it for it in sdfg.arrays.values() if type(it) in (data.Array, data.Scalar) and not it.transient]
+    return any(isinstance(dtype, kinds) for dtype in [*sdfg.symbols.values(), *(it.dtype for it in plain)])
 
 
 def _unpickled(text: str, target: str, offload: dict[str, Any], constants: dict[str, int]) -> Function:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ._arrays import layout
-from ._graph import Graph, as_json, load
+from ._graph import Source, as_json
 from ._native import Function
 from ._surroundings import NO_USES, Snapshot, Surroundings, Uses, is_program, is_symbol
 
@@ -71,7 +71,8 @@ class _Trace:
 
     def __init__(self, program: Any, graph: Any, function: Function, snapshot: Snapshot, constants: Mapping[str, Any]):
         self.function = function
-        self.taken = {*graph.arrays, *graph.symbols}
+        self.taken = {*graph.arrays, *graph.symbols, *graph.callback_mapping.values()}
+        self._callbacks = {name: it[1] for name, it in program.resolver.callbacks.items() if name in self.taken}
         positions = {id(value): at for at, value in enumerate(snapshot.found)}
         outside = {name: fetch for name, fetch in program.closure_arg_mapping.items() if name in self.taken}
         self._positions = {
@@ -97,14 +98,14 @@ class _Trace:
         return is_tied and all(repr(call()) == result for call, result in self._calls)
 
     def outside(self, snapshot: Snapshot) -> dict[str, Any]:
-        arrays = {name: snapshot.found[at] for name, at in self._positions.items()}
+        arrays = {name: snapshot.found[at] for name, at in self._positions.items()} | self._callbacks
         return arrays | {name: fetch() for name, fetch in self._made.items()} if self._made else arrays
 
 
 class TracedFunction:
     """Calls a `@dace.program` as Python would: each call sees the arguments, globals and attributes of that moment."""
 
-    def __init__(self, program: Any, build: Callable[[Graph], Function]) -> None:
+    def __init__(self, program: Any, build: Callable[[Source], Function]) -> None:
         import dace
 
         self._program, self._build = program, build
@@ -205,7 +206,7 @@ class TracedFunction:
             graph = self._program.__sdfg__(*(given[name] for name in leading), *extra, **keywords)
             text = re.sub(r'"guid": ?"[^"]*"', "", as_json(graph))
             if text not in self._functions:
-                self._functions[text] = self._build(load(graph))
+                self._functions[text] = self._build(graph)
             trace = _Trace(self._program, graph, self._functions[text], snapshot, constants)
         trace.tie_to(snapshot, self._surroundings.snapshot(snapshot.roots))
         return trace
@@ -217,10 +218,10 @@ class TracedFunction:
         self._traces = dict(kept[-MOST_GRAPHS:])
 
 
-def _from_method(owner: Any, name: str, build: Callable[[Graph], Function]) -> TracedFunction:
+def _from_method(owner: Any, name: str, build: Callable[[Source], Function]) -> TracedFunction:
     return TracedFunction(getattr(owner, name), build)
 
 
-def _from_name(module: str, name: str, build: Callable[[Graph], Function]) -> TracedFunction:
+def _from_name(module: str, name: str, build: Callable[[Source], Function]) -> TracedFunction:
     found: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
     return TracedFunction(found._program if isinstance(found, TracedFunction) else found, build)
