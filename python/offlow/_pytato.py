@@ -38,7 +38,7 @@ class _Formula(Printer):
     def __init__(self, node: Any, is_einsum: bool) -> None:
         self._operands = {name: f"in{at}" for at, name in enumerate(node.bindings)}
         self._indices = {f"_{axis}": f"_{axis}" for axis in range(node.ndim)}
-        self._widened = node.dtype.name if is_einsum else ""
+        self._widened = np.dtype(node.dtype).name if is_einsum else ""
         self._precision = np.result_type(np.float16, *(it.dtype for it in node.bindings.values()), node.dtype)
         self.reduction: tuple[str, list[int]] | None = None
         expr = node.expr
@@ -143,7 +143,9 @@ class _Conversion:
             return join(operands, node.axis)
         formula = _Formula(self._lowered[id(node)][1], isinstance(node, pt.Einsum))
         operations = [operand._operation for operand in operands]
-        operation = Operation.indexed(formula.text, operations, list(node.shape), node.dtype.name, formula.reduction)
+        operation = Operation.indexed(
+            formula.text, operations, list(node.shape), np.dtype(node.dtype).name, formula.reduction
+        )
         return self._context._make(operation, operands)
 
     def _input(self, node: Any) -> Array:
@@ -152,7 +154,7 @@ class _Conversion:
         else:
             name = node.name
         if name not in self._inputs:
-            self._inputs[name] = Array(self._context, Operation.input(list(node.shape), node.dtype.name))
+            self._inputs[name] = Array(self._context, Operation.input(list(node.shape), np.dtype(node.dtype).name))
         return self._inputs[name]
 
 
@@ -169,10 +171,14 @@ def _as_argument(value: Any, array: Array) -> Any:
 
 
 class _Target(LoopyTarget):
-    """loopy's C target needs no OpenCL."""
+    """That of the graph's own loopy kernels, or else the C target, which needs no OpenCL."""
+
+    def __init__(self, outputs: Any) -> None:
+        calls = [it for it in pt.transform.DependencyMapper()(outputs) if isinstance(it, pt.loopy.LoopyCallResult)]
+        self._target = calls[0]._container.translation_unit.target if calls else lp.CTarget()
 
     def get_loopy_target(self) -> Any:
-        return lp.CTarget()
+        return self._target
 
     def bind_program(self, program: Any, bound_arguments: Mapping[str, Any]) -> Any:
         return BoundProgram(program, {name: _readable(it) for name, it in bound_arguments.items()}, self)
@@ -180,13 +186,15 @@ class _Target(LoopyTarget):
 
 def _named(source: Any) -> Any:
     arrays = {_ONLY: source} if isinstance(source, pt.Array) else dict(source)
-    outputs = pt.transform.deduplicate(pt.make_dict_of_named_arrays(arrays))
+    outputs = source if isinstance(source, pt.DictOfNamedArrays) else pt.make_dict_of_named_arrays(arrays)
+    outputs = pt.transform.deduplicate(outputs)
     return pt.inline_calls(pt.tag_all_calls_to_be_inlined(outputs))
 
 
 def _as_loops(outputs: Any) -> Any:
     # Without this, pytato repeats a shared node at each of its uses.
-    return pt.generate_loopy(pt.materialize_with_mpms(outputs), target=_Target(), options=lp.Options(return_dict=True))
+    outputs = pt.transform.deduplicate(pt.materialize_with_mpms(outputs))
+    return pt.generate_loopy(outputs, target=_Target(outputs), options=lp.Options(return_dict=True))
 
 
 class BoundGraph(Graph):

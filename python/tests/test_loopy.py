@@ -48,6 +48,9 @@ def test_tags_are_obeyed_and_a_kernel_without_them_is_parallelised():
     assert launches(tiled(unit, "i", 96), {"x": float}, n=1000) == [(11, [96, 1, 1])]
     ((blocks, block),) = launches(unit, {"x": float}, n=1 << 20)
     assert blocks * block[0] >= 1 << 16
+    peak = kernel(LINE, "y = max(i, x[i])")
+    assert launches(peak, {"x": float}, n=1 << 20)[0][0] > 1
+    assert run(peak, x=np.array([-3, np.nan, -2, np.nan])).y == -2
     assert (
         offlow.load(lp.add_dtypes(product(), {"a, b": float})).analyze(sizes={"n": 5, "m": 6, "l": 7}).flops.most == 420
     )

@@ -18,6 +18,7 @@ def expressions(xp, x, y, picks):
         "padded": xp.pad(x, 2, constant_values=7),
         "peak": xp.amax(xp.stack([x, y]), axis=(0, 2)) / xp.sum(x),
         "same": x,
+        "unit": xp.eye(3, k=1),
     }
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import loopy as lp
 from loopy.library.reduction import ArgExtOp, SegmentedOp
 from loopy.symbolic import get_dependencies
+from pymbolic.primitives import Call
 
 from .._nest import Assign, If, Step
 from .._pymbolic import unsupported
@@ -20,6 +21,8 @@ def predicates(instruction: Any, text: Expressions) -> list[str]:
 def effect(instruction: Any, text: Expressions, is_parallel: bool) -> list[Step]:
     if isinstance(instruction, lp.NoOpInstruction | lp.BarrierInstruction):
         return []
+    if extremum := _running_extremum(instruction, text):
+        return [extremum]
     if isinstance(instruction, lp.Assignment):
         (written,) = instruction.assignee_var_names()
         is_update = any(isinstance(it, lp.AtomicUpdate) and it.var_name == written for it in instruction.atomicity)
@@ -35,6 +38,21 @@ def effect(instruction: Any, text: Expressions, is_parallel: bool) -> list[Step]
     if len(targets) != 1:
         raise unsupported(f"the function `{name}`")
     return _assigned(targets[0], instruction.expression, text)
+
+
+def _running_extremum(instruction: Any, text: Expressions) -> Assign | None:
+    """A total that starts at an infinity is never NaN, so `fmax` of it is the `max` that the passes know as an update."""
+    target, call = getattr(instruction, "assignee", None), getattr(instruction, "expression", None)
+    if not isinstance(call, Call) or call.parameters[:1] != (target,) or instruction.atomicity:
+        return None
+    name, (written,) = text.function(call).name, instruction.assignee_var_names()
+    others = [text.kernel.id_to_insn[it] for it in text.kernel.writer_map()[written] - {instruction.id}]
+    starts = [get_dependencies(it.expression) if isinstance(it, lp.Assignment) else None for it in others]
+    is_total = written in text.kernel.temporary_variables and all(it in ({"INFINITY"}, {"HUGE_VAL"}) for it in starts)
+    if name not in ("min", "max") or not is_total:
+        return None
+    dtype = text.dtype(target)
+    return Assign(text(target), f"{name}({text(target)}, {text.converted(call.parameters[1], dtype, dtype)})")
 
 
 def _assigned(target: Any, value: Any, text: Expressions, is_atomic: bool = False) -> list[Step]:

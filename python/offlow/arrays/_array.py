@@ -77,6 +77,10 @@ class Array:
     def tags_of_type(self, kind: type) -> frozenset[Any]:
         return frozenset(tag for tag in self.tags if isinstance(tag, kind))
 
+    def _with_new_tags(self, tags: Any) -> Array:
+        """The name is pytools'. meshmode calls it when it unpickles an array."""
+        return self.context._with_tags(lambda _, new: new, tuple(tags), None, self)
+
     def _emptied(self) -> Array:
         """A model for `_filled`, which keeps nothing else alive."""
         model = Array(self.context, Operation.input(list(self.shape), self.dtype.name))
