@@ -52,6 +52,12 @@ def test_a_cartesian_stencil_keeps_to_its_origins_and_domain(options):
     out[1:5, 1:4] = 7
     assert (out == 7).all()
 
+    # The same form of call again, and then with an origin changed in place.
+    for origin["out"] in [(1, 1, 0), (2, 0, 0)]:
+        stencil(field, weight, out, None, 2.0, origin=origin, domain=(4, 3, 5))
+        i, j, _ = origin["out"]
+        np.testing.assert_allclose(out[i : i + 4, j : j + 3], expected_of(field, weight, 2.0), rtol=1e-13)
+
 
 def scale(field: Field[float], out: Field[float]):
     with computation(PARALLEL), interval(...):

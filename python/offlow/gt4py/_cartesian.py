@@ -2,13 +2,15 @@
 
 import copy
 import functools
+import importlib
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from gt4py.cartesian.backend import base, dace_backend
+from gt4py.cartesian.backend.dace_stencil_object import DaCeStencilObject
 from gt4py.cartesian.backend.gtc_common import BaseGTBackend
 from gt4py.cartesian.backend.module_generator import BaseModuleGenerator, make_args_data_from_gtir
 from gt4py.cartesian.definitions import AccessKind
@@ -27,10 +29,18 @@ class Stencil:
     """What a stencil's module calls.
 
     :param halos: for each field, how far before its origin the graph's array begins.
+    :param arrays: the module of the back end's arrays.
     """
 
-    def __init__(self, graph: Path, target: str, halos: Mapping[str, Sequence[int]], waits: bool) -> None:
-        self._graph, self._target, self._halos, self._waits = graph, target, halos, waits
+    def __init__(self, graph: Path, target: str, halos: Mapping[str, Sequence[int]], arrays: str, waits: bool) -> None:
+        self._graph, self._target, self._halos, self._arrays, self._waits = graph, target, halos, arrays, waits
+        #: The domain and the origins of each form of call that has been met.
+        self.forms: dict[Hashable, tuple[Any, Any]] = {}
+
+    @property
+    def array_type(self) -> type:
+        """Other arrays may carry origins and orders of their own."""
+        return importlib.import_module(self._arrays).ndarray
 
     @functools.cached_property
     def function(self) -> Function:
@@ -60,26 +70,59 @@ def _graph_name(builder: Any) -> str:
     return f"{builder.module_name}_offlow.sdfg"
 
 
+class StencilObject(DaCeStencilObject):
+    """The base of the stencils' classes. Its own base is what DaCe's programs can call."""
+
+    offlow: Stencil
+
+    def _call_run(
+        self,
+        field_args: dict[str, Any],
+        parameter_args: dict[str, Any],
+        domain: Any,
+        origin: Any,
+        *,
+        validate_args: bool = True,
+        exec_info: dict[str, Any] | None = None,
+    ) -> None:
+        """GT4Py works out the domain and the origins once for each form of call. This recognises a form sooner."""
+        stencil, key = self.offlow, None if exec_info is not None else _form(field_args, domain, origin)
+        if key is not None and (known := stencil.forms.get(key)):
+            return stencil(*known, None, field_args | parameter_args)
+        info = {} if exec_info is None else exec_info
+        super()._call_run(field_args, parameter_args, domain, origin, validate_args=validate_args, exec_info=info)
+        if key is not None and all(type(it) is stencil.array_type or it is None for it in field_args.values()):
+            stencil.forms[key] = info["domain"], info["origin"]
+
+
+def _form(fields: Mapping[str, Any], domain: Any, origin: Any) -> tuple[Any, ...] | None:
+    """`None` if the call cannot be told by it."""
+    try:
+        shapes = [it if it is None else (type(it), it.shape) for it in fields.values()]
+        hash(form := (domain, tuple(origin.items()) if isinstance(origin, dict) else origin, *shapes))
+    except (AttributeError, TypeError):
+        return None
+    return form
+
+
 class _ModuleGenerator(BaseModuleGenerator):
     def generate_imports(self) -> str:
         return (
             "from pathlib import Path as _Path_\n"
-            "from gt4py.cartesian.backend.dace_stencil_object import DaCeStencilObject\n"
-            "from offlow.gt4py._cartesian import Stencil as _Stencil_"
+            "from offlow.gt4py._cartesian import Stencil as _Stencil_, StencilObject"
         )
 
     def generate_base_class_name(self) -> str:
-        """That class is what DaCe's programs can call."""
-        return "DaCeStencilObject"
+        return "StencilObject"
 
     def generate_class_members(self) -> str:
         builder, options = self.builder, self.builder.options.backend_opts
         is_gpu = builder.backend.storage_info["device"] == "gpu"
         target, waits = options.get("target", "cuda" if is_gpu else "cpu"), is_gpu and options.get("device_sync", True)
-        graph = f"_Path_(__file__).with_name({_graph_name(builder)!r})"
+        graph, arrays = f"_Path_(__file__).with_name({_graph_name(builder)!r})", "cupy" if is_gpu else "numpy"
         return (
             f"\nSDFG_PATH = {str(builder.module_path.with_name(builder.module_name + '.sdfgz'))!r}\n"
-            f"offlow = _Stencil_({graph}, {target!r}, {self._halos()!r}, {waits})\n"
+            f"offlow = _Stencil_({graph}, {target!r}, {self._halos()!r}, {arrays!r}, {waits})\n"
         )
 
     def generate_implementation(self) -> str:
