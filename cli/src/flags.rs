@@ -175,7 +175,6 @@ impl OffloadFlags {
 
     pub fn options(&self) -> OffloadOptions {
         OffloadOptions {
-            strict_fp: false,
             host_maps: self.host_map.clone(),
             host_data: self.host_data.clone(),
             device_data: self.device_data.clone(),
@@ -188,6 +187,7 @@ impl OffloadFlags {
             permissive: self.permissive,
             block_size: self.block_size,
             validation: self.validation.validate,
+            ..OffloadOptions::default()
         }
     }
 }

@@ -17,8 +17,8 @@ impl Host {
     }
 
     /// Names the buffers whose sizes are known as the program starts.
-    pub fn reserve_pool(&self, printer: &mut Printer<'_>) {
-        for (slot, pooled) in self.slots.pool.iter().enumerate() {
+    pub fn reserve_pool(&self, printer: &mut Printer<'_>, branch: Option<BufferId>) {
+        for (slot, pooled) in self.slots.pool(branch) {
             let mut sizes: Vec<_> = pooled.members.iter().map(|id| bytes(printer, *id)).collect();
             sizes.sort();
             sizes.dedup();
@@ -34,6 +34,7 @@ impl Host {
     }
 
     fn declare(&mut self, printer: &mut Printer<'_>, stmt: &Stmt, id: BufferId) -> Result<()> {
+        self.reserve_pool(printer, Some(id));
         let buffer = &printer.program[id];
         let slot = match self.slots.home(id) {
             Some(Home::Pool) => return Ok(()),
@@ -55,7 +56,7 @@ impl Backend for Host {
             Stmt::Launch(launch) => calls::launch(printer, launch),
             Stmt::Map(map) if map.side == Side::Host => threads::map(printer, self, map)?,
             Stmt::Stop => printer.line("return 1;"),
-            Stmt::Map(_) | Stmt::Scan(_) => {
+            Stmt::Map(_) => {
                 return Err(Diagnostic::new(Fault::Internal, "work for the device was not turned into a kernel"));
             }
             _ => printer.statement(stmt, self)?,

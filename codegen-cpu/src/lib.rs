@@ -76,7 +76,7 @@ fn definitions(program: &Program, options: &HostOptions) -> Result<String> {
     printer.constants(&program.body);
     state::start(&mut printer)?;
     let mut host = host::Host::new(program);
-    host.reserve_pool(&mut printer);
+    host.reserve_pool(&mut printer, None);
     printer.body(&program.body, &mut host)?;
     printer.line("return 0;");
     printer.close();

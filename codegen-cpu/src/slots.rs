@@ -9,8 +9,10 @@ use std::collections::{HashMap, HashSet};
 const LARGEST_ON_STACK: i64 = 4 << 10;
 const MOST_ON_STACK: i64 = 256 << 10;
 
-/// A slot that is reserved as the program starts.
+/// A slot whose size is known as the program starts.
 pub struct Pooled {
+    /// The first buffer of the branch that it belongs to. A branch that is not taken reserves nothing.
+    branch: Option<BufferId>,
     pub side: Side,
     pub zeroed: bool,
     pub members: Vec<BufferId>,
@@ -18,8 +20,7 @@ pub struct Pooled {
 
 #[derive(Default)]
 pub struct Slots {
-    /// Each has the number of its position.
-    pub pool: Vec<Pooled>,
+    pool: Vec<Pooled>,
     pooled: HashSet<BufferId>,
     /// Those whose sizes are known only where they are declared.
     own: HashMap<BufferId, usize>,
@@ -45,6 +46,7 @@ impl Slots {
             let buffer = &program[id];
             let bytes = buffer.len.as_int().map(|len| len.saturating_mul(id.ty.bytes() as i64));
             let is_kept = buffer.kind == BufferKind::Persistent;
+            let branch = survey.lives[&id].branch.filter(|_| !is_kept);
             let is_small = bytes.is_some_and(|bytes| bytes <= LARGEST_ON_STACK && on_stack < MOST_ON_STACK);
             if buffer.side == Side::Host && !is_kept && (is_small || buffer.shape.is_empty()) {
                 on_stack += bytes.unwrap_or(0);
@@ -60,12 +62,12 @@ impl Slots {
                         .all(|other| program[*other].len == buffer.len)
                         .then_some((false, 0)),
                 };
-                let is_free =
-                    |&slot: &usize| !is_kept && tenancies[slot].0 < first && slots.pool[slot].side == buffer.side;
+                let is_alike = |pooled: &Pooled| (pooled.side, pooled.branch) == (buffer.side, branch);
+                let is_free = |&slot: &usize| !is_kept && tenancies[slot].0 < first && is_alike(&slots.pool[slot]);
                 let best = (0..tenancies.len()).filter(is_free).filter_map(|slot| Some((waste(slot)?, slot))).min();
                 let slot = best.map_or(tenancies.len(), |(_, slot)| slot);
                 if best.is_none() {
-                    slots.pool.push(Pooled { side: buffer.side, zeroed: is_kept, members: vec![] });
+                    slots.pool.push(Pooled { branch, side: buffer.side, zeroed: is_kept, members: vec![] });
                     tenancies.push((0, None));
                 }
                 tenancies[slot] = (if is_kept { usize::MAX } else { last }, bytes.max(tenancies[slot].1));
@@ -75,6 +77,12 @@ impl Slots {
         }
         slots.own = own.into_iter().zip(slots.pool.len()..).collect();
         slots
+    }
+
+    /// The slots of a branch, or those of the whole program, with their numbers. Branches take turns at the same ones.
+    pub fn pool(&self, branch: Option<BufferId>) -> impl Iterator<Item = (usize, &Pooled)> {
+        let first = branch.map_or(0, |_| self.pool.iter().filter(|pooled| pooled.branch.is_none()).count());
+        (first..).zip(self.pool.iter().filter(move |pooled| pooled.branch == branch))
     }
 
     pub fn home(&self, buffer: BufferId) -> Option<Home> {
@@ -94,6 +102,7 @@ struct Life {
     last: usize,
     /// How many repeated stretches are around its declaration.
     depth: usize,
+    branch: Option<BufferId>,
 }
 
 /// A loop, or a list of statements with labels.
@@ -109,6 +118,7 @@ struct Survey<'p> {
     stretches: Vec<Stretch>,
     count: usize,
     in_map: bool,
+    in_branch: bool,
     /// Parameters that nothing changes.
     steady: HashSet<Var>,
 }
@@ -118,7 +128,7 @@ impl<'p> Survey<'p> {
         let value =
             |parameter: &Parameter| if let Parameter::Value { var, .. } = parameter { Some(*var) } else { None };
         let steady = program.parameters.iter().filter_map(value).collect();
-        Self { program, lives: IndexMap::new(), stretches: vec![], count: 0, in_map: false, steady }
+        Self { program, lives: IndexMap::new(), stretches: vec![], count: 0, in_map: false, in_branch: false, steady }
     }
 
     fn is_known_at_start(&self, size: &Expr) -> bool {
@@ -138,6 +148,16 @@ impl<'p> Survey<'p> {
         }
     }
 
+    fn branch(&mut self, list: &[Stmt]) {
+        let is_outermost = !std::mem::replace(&mut self.in_branch, true);
+        self.list(list);
+        self.in_branch = !is_outermost;
+        let declared = || list.iter().filter_map(|stmt| if let Stmt::Declare(id) = stmt { Some(*id) } else { None });
+        for id in declared().filter(|_| is_outermost) {
+            self.lives.entry(id).and_modify(|life| life.branch = declared().next().filter(|_| life.depth == 0));
+        }
+    }
+
     fn repeated(&mut self, visit: impl FnOnce(&mut Self)) {
         self.stretches.push(Stretch { first: self.count, used: HashSet::new() });
         visit(self);
@@ -153,7 +173,12 @@ impl<'p> Survey<'p> {
         let program = self.program;
         match stmt {
             Stmt::Declare(id) if !self.in_map => {
-                self.lives.entry(*id).or_insert(Life { first: usize::MAX, last: 0, depth: self.stretches.len() });
+                self.lives.entry(*id).or_insert(Life {
+                    first: usize::MAX,
+                    last: 0,
+                    depth: self.stretches.len(),
+                    branch: None,
+                });
             }
             _ => mentions(program, stmt, &mut |local| self.note(local)),
         }
@@ -161,11 +186,11 @@ impl<'p> Survey<'p> {
             self.steady.remove(var);
         }
         match stmt {
-            Stmt::If(_, then, otherwise) => [then, otherwise].into_iter().for_each(|list| self.list(list)),
+            Stmt::If(_, then, otherwise) => [then, otherwise].into_iter().for_each(|list| self.branch(list)),
             _ if stmt.bodies().is_empty() => {}
             _ => {
                 let outer = self.in_map;
-                self.in_map |= matches!(stmt, Stmt::Map(_) | Stmt::Scan(_));
+                self.in_map |= matches!(stmt, Stmt::Map(_));
                 self.repeated(|this| {
                     mentions(program, stmt, &mut |local| this.note(local));
                     stmt.bodies().into_iter().for_each(|body| this.list(body));

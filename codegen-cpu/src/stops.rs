@@ -47,7 +47,7 @@ impl Stops<'_> {
                         self.team(&mut team.body);
                         polls_after = true;
                     }
-                    Stmt::Map(_) | Stmt::Scan(_) => {}
+                    Stmt::Map(_) => {}
                     other => {
                         for body in other.bodies_mut() {
                             self.list(body, leave, if is_loop { LONG_INSIDE } else { long });

@@ -38,7 +38,8 @@ pub fn kernel(program: &Program, plan: &KernelPlan) -> Result<Kernel> {
         parameter_types.push(ty);
     }
     let (threads, name, declarations) = (plan.threads(), &plan.name, declarations.join(", "));
-    let header = format!("extern \"C\" __global__ void __launch_bounds__({threads})\n{name}({declarations})");
+    let blocks = plan.resident_blocks.map(|blocks| format!(", {blocks}")).unwrap_or_default();
+    let header = format!("extern \"C\" __global__ void __launch_bounds__({threads}{blocks})\n{name}({declarations})");
     printer.comment(&plan.origin);
     printer.function(&header, &plan.body, &mut Device { threads })?;
     Ok(Kernel { source: printer.finish(), parameter_types })
@@ -89,8 +90,6 @@ impl Device {
         let call = match *operation {
             Exchange::ReduceLanes(lanes, how) => format!("reduce_lanes<{lanes}>({value}, {})", functor(how)),
             Exchange::ReduceBlock(how) => format!("reduce_block<{}>({value}, {})", self.threads, functor(how)),
-            Exchange::ScanWarp(how) => format!("scan_warp({value}, {})", functor(how)),
-            Exchange::FromLastLane => format!("from_last_lane({value})"),
         };
         format!("{} = offlow::{call};", printer.var(*to))
     }

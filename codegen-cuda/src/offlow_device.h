@@ -55,17 +55,16 @@ OFFLOW_DEVICE void sync_grid(unsigned* arrivals) {
     __syncthreads();
     if (threadIdx.x == 0) {
         const unsigned share = blockIdx.x == 0 ? 0x80000001u - gridDim.x : 1u;
-        unsigned before, now;
-        asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(share) : "memory");
-        do {
+        unsigned before;
+        asm volatile("atom.add.acq_rel.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(share) : "memory");
+        for (unsigned now = before + share; int(now ^ before) >= 0;)
             asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(arrivals) : "memory");
-        } while (int(now ^ before) >= 0);
     }
     __syncthreads();
 }
 #endif
 
-// ---- Reductions and scans
+// ---- Reductions
 
 template <class T, class Move> OFFLOW_DEVICE T by_words(T value, Move move) {
     unsigned words[(sizeof(T) + 3) / 4] = {};
@@ -108,19 +107,6 @@ template <int Threads, class T, class Op> OFFLOW_DEVICE T reduce_block(T value, 
     }
     __syncthreads();
     return *result;
-}
-
-template <class T, class Op> OFFLOW_DEVICE T scan_warp(T value, Op op) {
-#pragma unroll
-    for (int gap = 1; gap < 32; gap *= 2) {
-        const T before = by_words(value, [=](unsigned word) { return __shfl_up_sync(0xffffffffu, word, gap); });
-        if (int(threadIdx.x % 32) >= gap) value = op(before, value);
-    }
-    return value;
-}
-
-template <class T> OFFLOW_DEVICE T from_last_lane(T value) {
-    return by_words(value, [](unsigned word) { return __shfl_sync(0xffffffffu, word, 31); });
 }
 
 // ---- Atomic updates

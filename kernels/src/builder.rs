@@ -4,7 +4,7 @@ use crate::choose;
 use crate::memory::SHARED_UNASKED;
 use crate::plan::{Choice, KernelPlan};
 use offlow_core::Scalar;
-use offlow_loops::analysis::{Scope, has_map};
+use offlow_loops::analysis::{Scope, has_map, size};
 use offlow_loops::edit::{numbered, sequential};
 use offlow_loops::ir::{
     Axis, Barrier, Buffer, BufferKind, Builtin, Element, Expr, Map, Origin, Program, Side, Stmt, Var,
@@ -13,6 +13,10 @@ use offlow_loops::{Strategy, Team};
 
 /// For blocks that take so much shared memory that few of them fit on a multiprocessor.
 const LARGE_BLOCK: u32 = 512;
+/// A body above this size takes all the registers that a thread can have, and capping them costs more in spills than
+/// it gains in threads. Small blocks then leave less of the card idle in the last wave.
+const PHYSICS_SIZE: usize = 1500;
+const PHYSICS_BLOCK: u32 = 128;
 /// What every card holds of blocks, however small they are.
 const MOST_RESIDENT_BLOCKS: u32 = 16;
 /// The shared memory that the driver keeps for each block.
@@ -66,6 +70,9 @@ impl<'a> Builder<'a> {
         self.draft.plan.block = choose::block(self.program, scope, &map, team, &self.settings.strategy);
         if team == Team::Grid {
             return self.on_whole_grid(scope, map);
+        }
+        if team == Team::Thread && map.block_size.is_none() && size(&map.body) > PHYSICS_SIZE {
+            self.draft.plan.block[0] = self.settings.strategy.threads.unwrap_or(self.threads().min(PHYSICS_BLOCK));
         }
         let bins = self.gather_in_bins(scope, &mut map, team);
         if self.draft.plan.shared_bytes > SHARED_UNASKED / 2 && map.block_size.is_none() {

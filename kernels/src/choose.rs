@@ -13,6 +13,9 @@ const HEAVY_SIZE: usize = 300;
 /// Blocks are made small enough for each multiprocessor to get this many, so that all finish at about the same time.
 const BLOCKS_FOR_BALANCE: f64 = 4.0;
 
+/// In a kernel for the whole grid, a map that is wider than this is worth a block.
+const WIDE: f64 = 128.0;
+
 /// A map directly inside an iteration, perhaps under loops and branches.
 struct Phase<'a> {
     map: &'a Map,
@@ -70,12 +73,16 @@ pub fn team(
     if let Some(team) = strategy.team.filter(|team| is_outermost || *team != Team::Grid).or(suggested) {
         return team;
     }
-    let fills = |block: [u32; 3]| f64::from(block.iter().product::<u32>()) == main.scope.count(&main.map.axes);
-    if is_outermost && map.block_size.is_some_and(fills) {
+    let fills = |block: [u32; 3]| {
+        phases.iter().any(|phase| f64::from(block.iter().product::<u32>()) == phase.scope.count(&phase.map.axes))
+    };
+    if is_outermost && map.block_size.is_some_and(|block| map.axes.is_empty() || fills(block)) {
         return Team::Block;
     }
     let outer = scope.count(&map.axes);
-    let width = width(program, main, outer);
+    // A lone iteration has the card to itself, so it may as well suit its widest map.
+    let considered = phases.iter().filter(|phase| map.axes.is_empty() || std::ptr::eq(*phase, main));
+    let width = considered.map(|phase| width(program, phase, outer)).fold(0.0, f64::max);
     if is_outermost && outer < program.machine.times(1) {
         let work: f64 = phases.iter().map(|phase| phase.times * phase.work).sum();
         let barriers: f64 = phases.iter().map(|phase| phase.times).sum();
@@ -93,9 +100,12 @@ pub fn team(
     }
     let is_scarce = outer * f64::from(program.machine.warp) < program.machine.times(ENOUGH_THREADS) / 4.0;
     let wants_block = if is_outermost {
-        width >= 1024.0 || (is_scarce && width > 64.0) || private_bytes(program, &map.body) * 8 > SHARED_UNASKED.into()
+        let leaves_room = outer * f64::from(program.machine.warp) < program.machine.times(ENOUGH_THREADS);
+        width >= if leaves_room { 512.0 } else { 1024.0 }
+            || (is_scarce && width > 64.0)
+            || private_bytes(program, &map.body) * 8 > SHARED_UNASKED.into()
     } else {
-        outer <= program.machine.times(1) && width > 128.0
+        outer <= program.machine.times(1) && width > WIDE
     };
     if wants_block {
         Team::Block
@@ -135,9 +145,11 @@ pub fn power_of_two(value: f64, least: u32, most: u32) -> u32 {
 /// The most threads that one of these phases can use.
 fn widest(program: &Program, scope: &Scope, body: &[Stmt]) -> f64 {
     let threads = |phase: Phase<'_>| {
-        let lanes =
-            widest(program, &phase.scope.about(&phase.map.axes), &phase.map.body).min(program.machine.warp.into());
-        phase.scope.count(&phase.map.axes) * lanes
+        let (count, blocks) = (phase.scope.count(&phase.map.axes), program.machine.times(1));
+        let inner = widest(program, &phase.scope.about(&phase.map.axes), &phase.map.body);
+        // Each of a few wide iterations gets a block, which should then be as wide as they are.
+        let takes_blocks = count > 1.0 && count <= blocks && inner > WIDE;
+        if takes_blocks { blocks * inner } else { count * inner.min(program.machine.warp.into()) }
     };
     phases(program, scope, body, 1.0).into_iter().map(threads).fold(1.0, f64::max)
 }

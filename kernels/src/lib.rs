@@ -6,6 +6,7 @@
 //! [`Machine`]: offlow_loops::Machine
 
 mod builder;
+mod cases;
 mod choose;
 mod hazards;
 mod memory;

@@ -72,7 +72,7 @@ impl Builder<'_> {
             }
             Stmt::Declare(_) | Stmt::For(_) | Stmt::While(..) | Stmt::If(..) => {}
             _ => {
-                let is_divided = matches!(stmt, Stmt::Map(_) | Stmt::Scan(_) | Stmt::Raw(_));
+                let is_divided = matches!(stmt, Stmt::Map(_) | Stmt::Raw(_));
                 let is_atomic = matches!(stmt, Stmt::Update(update) if update.atomic);
                 for access in accesses(self.program, std::slice::from_ref(stmt)) {
                     if access.writes() && (is_divided || is_atomic || access.element.is_none()) {

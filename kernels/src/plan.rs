@@ -17,11 +17,15 @@ pub struct KernelPlan {
     pub body: Vec<Stmt>,
     pub block: [u32; 3],
     pub shared_bytes: u32,
+    /// The compiler must leave registers for this many blocks on a multiprocessor.
+    pub resident_blocks: Option<u32>,
     /// All its blocks must run at once.
     pub cooperative: bool,
     pub choices: Vec<Choice>,
     /// An estimate of the data that one launch moves.
     pub bytes: Option<u64>,
+    /// About how many of its iterations may run at once, if the sizes that decide it are compiled in.
+    pub parallelism: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,8 +58,6 @@ pub enum Choice {
     StagedColumns,
     ArraysInGlobalMemory,
     Relaunched,
-    ScanTotals,
-    Scan,
 }
 
 impl KernelPlan {
@@ -75,7 +77,8 @@ impl fmt::Display for KernelPlan {
         const MOST_LABELS: usize = 4;
         let labels: Vec<_> = self.origin.elements.iter().map(|(label, _)| label.as_str()).take(MOST_LABELS).collect();
         let choices: Vec<_> = self.choices.iter().map(Choice::to_string).collect();
-        write!(f, "kernel {} ({}): {}", self.name, labels.join(", "), choices.join("; "))
+        write!(f, "kernel {} ({}): {}", self.name, labels.join(", "), choices.join("; "))?;
+        self.parallelism.filter(|width| *width > 1).map_or(Ok(()), |width| write!(f, "; parallelism {width}"))
     }
 }
 
@@ -95,8 +98,6 @@ impl fmt::Display for Choice {
             Self::StagedColumns => write!(f, "columns go through registers, several levels at a time"),
             Self::ArraysInGlobalMemory => write!(f, "its arrays are in global memory"),
             Self::Relaunched => write!(f, "it is launched again if the data need more room"),
-            Self::ScanTotals => write!(f, "the total of each warp's part of a scan"),
-            Self::Scan => write!(f, "a scan of each warp's part"),
         }
     }
 }

@@ -1,15 +1,15 @@
 //! Goes through the host program, and leaves launches in place of its device work.
 
 use crate::builder::{Builder, Draft, Settings, evaluate_bounds};
+use crate::cases::{SizeCase, size_cases};
 use crate::name::KernelName;
 use crate::parameters::parameters;
 use crate::plan::{Choice, KernelPlan};
 use crate::sizes::{self, Attempts};
-use crate::strategies::scan;
 use offlow_core::Result;
 use offlow_loops::analysis::{Scope, bytes_moved};
 use offlow_loops::edit::{instance, separate_variables};
-use offlow_loops::ir::{Expr, Launch, Map, Program, Scan, Side, Stmt};
+use offlow_loops::ir::{Expr, Launch, Map, Program, Side, Stmt};
 use offlow_loops::{Strategies, verify, verify_kernel};
 
 /// Where the data decide a buffer's length, every team gets room for the longest. One very long row must then mean
@@ -53,12 +53,12 @@ impl Planner<'_> {
     fn host_code(&mut self, scope: &Scope, body: Vec<Stmt>) -> Result<Vec<Stmt>> {
         let mut host = vec![];
         for mut stmt in body {
-            if matches!(stmt, Stmt::Map(Map { side: Side::Device, .. }) | Stmt::Scan(Scan { side: Side::Device, .. })) {
+            if let Stmt::Map(Map { side: Side::Device, .. }) = stmt {
                 self.device_work(scope, stmt, &mut host)?;
                 continue;
             }
-            let scope = scope.about(stmt.axes());
-            for inner in stmt.bodies_mut() {
+            let scopes = [scope.about(stmt.axes()).given(&stmt), scope.clone()];
+            for (inner, scope) in stmt.bodies_mut().into_iter().zip(scopes) {
                 *inner = self.host_code(&scope, std::mem::take(inner))?;
             }
             host.push(stmt);
@@ -67,12 +67,13 @@ impl Planner<'_> {
     }
 
     fn device_work(&mut self, scope: &Scope, stmt: Stmt, host: &mut Vec<Stmt>) -> Result<()> {
-        let (bytes, first) = (bytes_moved(self.program, scope, &stmt), self.plans.len());
-        match stmt {
-            Stmt::Map(map) => self.map(scope, map, host)?,
-            Stmt::Scan(scan) => self.scan(scope, scan, host)?,
-            _ => {}
+        let known = scope.without_expectations();
+        let (bytes, first) = (bytes_moved(self.program, &known, &stmt), self.plans.len());
+        let parallelism = known.knows_sizes(std::slice::from_ref(&stmt)).then(|| known.width(&stmt) as u64);
+        if let Stmt::Map(map) = stmt {
+            self.map(scope, map, host)?;
         }
+        self.plans[first..].iter_mut().for_each(|plan| plan.parallelism = parallelism);
         // Where the work takes several kernels, no one of them moves all of its data.
         if let [only] = &mut self.plans[first..] {
             only.bytes = bytes.map(|bytes| bytes as u64);
@@ -95,7 +96,7 @@ impl Planner<'_> {
         map.block_size = map.block_size.or(self.options.block_size);
         let rooms = sizes::bound_lengths(self.program, &mut map, host);
         if rooms.is_empty() {
-            return self.versions(scope, map, host);
+            return self.by_size(scope, map, host);
         }
         let Attempts { save, restore } = Attempts::of(self.program, &map, &rooms);
         let (save, mut launch) = (self.host_code(scope, save)?, vec![]);
@@ -105,6 +106,22 @@ impl Planner<'_> {
         draft.plan.choices.push(Choice::Relaunched);
         self.launch(draft, &mut launch)?;
         host.extend(Attempts { save, restore: self.host_code(scope, restore)? }.around(&rooms, launch));
+        Ok(())
+    }
+
+    /// A kernel for each range of unknown sizes in which another team is best, and the host's choice among them.
+    fn by_size(&mut self, scope: &Scope, map: Map, host: &mut Vec<Stmt>) -> Result<()> {
+        let mut choice = vec![];
+        let cases = size_cases(self.program, scope, &map, &self.settings().strategy);
+        let copies: Vec<_> =
+            cases.iter().map(|_| map.with(map.axes.clone(), instance(self.program, &map.body, []))).collect();
+        self.versions(scope, map, &mut choice)?;
+        for (SizeCase { condition, scope }, copy) in cases.into_iter().zip(copies) {
+            let mut launch = vec![];
+            self.versions(&scope, copy, &mut launch)?;
+            choice = vec![Stmt::If(condition, launch, choice)];
+        }
+        host.extend(choice);
         Ok(())
     }
 
@@ -121,19 +138,6 @@ impl Planner<'_> {
         self.launch(general, &mut otherwise)?;
         host.push(Stmt::If(requires, then, otherwise));
         Ok(())
-    }
-
-    fn scan(&mut self, scope: &Scope, mut scan: Scan, host: &mut Vec<Stmt>) -> Result<()> {
-        host.extend(evaluate_bounds(self.program, std::slice::from_mut(&mut scan.axis)));
-        let ty = scan.to.buffer.ty;
-        if ty.scalar().is_none() || (self.options.strict_fp && ty.is_inexact()) {
-            return self.map(scope, Map::new(vec![], vec![Stmt::Scan(scan.clone())], Side::Device, scan.origin), host);
-        }
-        if let Some(inputs) = scan::take_effects(self.program, &mut scan) {
-            self.map(scope, inputs, host)?;
-        }
-        let settings = self.settings();
-        scan::drafts(self.program, settings, scan, host).into_iter().try_for_each(|draft| self.launch(draft, host))
     }
 
     fn launch(&mut self, draft: Draft, host: &mut Vec<Stmt>) -> Result<()> {

@@ -17,7 +17,7 @@
 use indexmap::IndexSet;
 use offlow_loops::analysis::{Effects, Memory, any, expr_accesses, walk};
 use offlow_loops::cpp::{Local, mentions};
-use offlow_loops::edit::{nest_of_loops, scan_as_loop};
+use offlow_loops::edit::nest_of_loops;
 use offlow_loops::ir::{
     Axis, Buffer, BufferId, Element, Expr, Label, Map, Origin, Program, Reduction, Side, Slab, Stmt, Target, Type, Var,
 };
@@ -132,10 +132,6 @@ impl Quitter<'_> {
                     map.body.extend(inner.map(|inner| Stmt::update(Target::Var(gave_up), Reduction::Or, inner, false)));
                     list.push(Stmt::Map(map));
                     list.extend(inner.map(|_| Stmt::when(gave_up.into(), vec![Stmt::Goto(end)])));
-                }
-                // No jump may leave a scan.
-                Stmt::Scan(scan) if any(&scan.body, |inner| self.room_of(inner).is_some()) => {
-                    pending.extend(scan_as_loop(self.program, scan).into_iter().rev());
                 }
                 _ => {
                     stmt.bodies_mut().into_iter().for_each(|body| self.list(body, gave_up, end));

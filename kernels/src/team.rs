@@ -9,9 +9,9 @@ use crate::hazards::{Owner, Section, Touches};
 use crate::strategies::loads::LIGHT_SIZE;
 use offlow_loops::Team;
 use offlow_loops::analysis::{Effects, Memory, Scope, accesses, escapes, has_map, offset_from, size, walk};
-use offlow_loops::edit::{nest_of_loops, reduced_vars, scan_as_loop, sequential, walk_mut};
+use offlow_loops::edit::{nest_of_loops, on_one_thread, reduced_vars, walk_mut};
 use offlow_loops::ir::{
-    Axis, Builtin, Combine, Element, Exchange, Expr, Map, Origin, Program, Reduction, Stmt, Target, UnaryOp, Var,
+    Axis, Builtin, Combine, Element, Exchange, Expr, Map, Origin, Reduction, Stmt, Target, UnaryOp, Var,
 };
 use offlow_loops::schedule::reorder;
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,7 +31,7 @@ impl Builder<'_> {
             }
         });
         self.place_own_buffers(&body);
-        let mut body = as_loops(self.program, body);
+        let mut body = on_one_thread(body);
         walk_mut(&mut body, &mut |stmt| {
             // An array stays in registers only if all its subscripts become constants.
             if let Stmt::For(repeated) = stmt
@@ -73,18 +73,6 @@ impl Builder<'_> {
         }
         section.code
     }
-}
-
-fn as_loops(program: &mut Program, body: Vec<Stmt>) -> Vec<Stmt> {
-    let flatten = |mut stmt: Stmt| {
-        stmt.bodies_mut().into_iter().for_each(|inner| *inner = as_loops(program, std::mem::take(inner)));
-        match stmt {
-            Stmt::Map(map) => sequential(map),
-            Stmt::Scan(scan) => scan_as_loop(program, scan),
-            _ => vec![stmt],
-        }
-    };
-    body.into_iter().flat_map(flatten).collect()
 }
 
 struct Sharing<'b, 'a> {
@@ -170,7 +158,7 @@ impl Sharing<'_, '_> {
             _ => {}
         }
         let needs_leader = self.needs_leader(&stmt);
-        let is_simple = stmt.bodies().is_empty() || matches!(stmt, Stmt::Scan(_));
+        let is_simple = stmt.bodies().is_empty();
         if is_simple || !has_map(from_ref(&stmt)) {
             if needs_leader && (is_simple || self.suits_leader(&stmt)) {
                 let touches = self.touches(from_ref(&stmt), |_| Owner::Leader);
@@ -182,7 +170,7 @@ impl Sharing<'_, '_> {
                 } else {
                     self.touches(from_ref(&stmt), |_| Owner::Anyone)
                 };
-                return Section::new(as_loops(self.builder.program, vec![stmt]), touches);
+                return Section::new(on_one_thread(vec![stmt]), touches);
             }
         }
         let scope = scope.about(stmt.axes());

@@ -2,8 +2,8 @@
 
 use crate::analysis::{Scope, walk};
 use crate::ir::{
-    Axis, Binding, BufferId, BufferKind, Collective, Element, Expr, For, Map, Origin, Program, Scan, Side, Stmt,
-    Target, Update, Var, Wide,
+    Axis, Binding, BufferId, BufferKind, Collective, Element, Expr, For, Map, Origin, Program, Side, Stmt, Target,
+    Update, Var, Wide,
 };
 use offlow_core::Scalar;
 use std::collections::HashMap;
@@ -29,7 +29,6 @@ pub fn edit_elements(body: &mut [Stmt], edit: &mut impl FnMut(&mut Element)) {
         | Stmt::Update(Update { to: Target::Element(element), .. })
         | Stmt::Wide(Wide { first: element, .. })
         | Stmt::Aim(_, element) => edit(element),
-        Stmt::Scan(scan) => edit(&mut scan.to),
         Stmt::Transfer(from, to) => [from, to].into_iter().for_each(|slab| edit(&mut slab.origin)),
         Stmt::Call(call) => call.inputs.iter_mut().chain([&mut call.output]).for_each(|slab| edit(&mut slab.origin)),
         Stmt::Raw(raw) => raw.bindings.iter_mut().for_each(|(_, binding)| {
@@ -79,14 +78,16 @@ pub fn each_list(program: &mut Program, edit: &mut impl FnMut(&mut Program, &Sit
         for stmt in list.iter_mut().filter(|stmt| !stmt.bodies().is_empty()) {
             let (axes, side) = match &*stmt {
                 Stmt::Map(map) => (map.axes.as_slice(), Some(map.side)),
-                Stmt::Scan(_) => (&[][..], None),
                 _ => (&[][..], site.side),
             };
-            let in_map = site.in_map || matches!(stmt, Stmt::Map(_) | Stmt::Scan(_));
+            let in_map = site.in_map || matches!(stmt, Stmt::Map(_));
             let map_axes = [&site.map_axes, axes].concat();
             let is_laid_out = site.is_laid_out || matches!(stmt, Stmt::Map(Map { block_size: Some(_), .. }));
             let inner = Site { scope: site.scope.within(program, stmt), in_map, map_axes, side, is_laid_out };
-            stmt.bodies_mut().into_iter().for_each(|body| descend(program, &inner, body, edit));
+            let taken = matches!(stmt, Stmt::If(..)).then(|| Site { scope: inner.scope.given(stmt), ..inner.clone() });
+            for (body, site) in stmt.bodies_mut().into_iter().zip(taken.iter().chain([&inner])) {
+                descend(program, site, body, edit);
+            }
         }
         edit(program, site, list);
     }
@@ -99,7 +100,6 @@ pub fn bound_vars(stmt: &mut Stmt) -> Vec<&mut Var> {
         Stmt::Assign(Target::Var(var), _) | Stmt::Collective(Collective { to: var, .. }) => vec![var],
         Stmt::Wide(wide) if !wide.is_store => wide.values.iter_mut().collect(),
         Stmt::For(For { axis, .. }) => vec![&mut axis.var],
-        Stmt::Scan(scan) => vec![&mut scan.axis.var],
         Stmt::Map(map) => map.axes.iter_mut().map(|axis| &mut axis.var).collect(),
         Stmt::Raw(raw) => (raw.bindings.iter_mut())
             .filter_map(|(_, binding)| if let Binding::Variable(var) = binding { Some(var) } else { None })
@@ -169,7 +169,7 @@ pub fn instance(program: &mut Program, body: &[Stmt], values: impl IntoIterator<
 /// Statements can then move in and out of maps without their variables meeting. Every pass keeps this so.
 pub fn separate_variables(program: &mut Program) {
     fn assigned_directly(list: &mut [Stmt], vars: &mut Vec<Var>) {
-        for stmt in list.iter_mut().filter(|stmt| !matches!(stmt, Stmt::Map(_) | Stmt::Scan(_))) {
+        for stmt in list.iter_mut().filter(|stmt| !matches!(stmt, Stmt::Map(_))) {
             if stmt.axes().is_empty() {
                 vars.extend(bound_vars(stmt).into_iter().map(|var| *var));
             }
@@ -179,7 +179,7 @@ pub fn separate_variables(program: &mut Program) {
     fn separate(program: &mut Program, stmt: &mut Stmt) {
         stmt.bodies_mut().into_iter().flatten().for_each(|inner| separate(program, inner));
         let mut own: Vec<_> = stmt.axes().iter().map(|axis| axis.var).collect();
-        if matches!(stmt, Stmt::Map(_) | Stmt::Scan(_)) {
+        if matches!(stmt, Stmt::Map(_)) {
             stmt.bodies_mut().into_iter().for_each(|body| assigned_directly(body, &mut own));
         }
         let mut values = HashMap::new();
@@ -206,15 +206,6 @@ pub fn nest_of_loops(axes: Vec<Axis>, body: Vec<Stmt>, origin: &Origin) -> Vec<S
 /// The map as loops on one thread. Its variables must be separate.
 pub fn sequential(map: Map) -> Vec<Stmt> {
     nest_of_loops(map.axes, map.body, &map.origin)
-}
-
-/// The scan as a loop on one thread. Its variables must be separate.
-pub fn scan_as_loop(program: &mut Program, scan: Scan) -> Vec<Stmt> {
-    let total = program.add_var("total", scan.to.buffer.ty);
-    let start = total.ty.scalar().map(|ty| Stmt::set(total, Expr::identity(scan.reduction, ty)));
-    let next = Expr::binary(scan.reduction.operator(), total.into(), scan.value);
-    let body = [scan.body, vec![Stmt::set(total, next), Stmt::store(scan.to, total)]].concat();
-    start.into_iter().chain(nest_of_loops(vec![scan.axis], body, &scan.origin)).collect()
 }
 
 /// The variables that the statements update and do not assign: what a map with this body reduces.
@@ -244,4 +235,13 @@ pub fn numbered(axes: &[Axis], number: &Expr) -> (Expr, Vec<Stmt>) {
     let assign =
         |(depth, axis): (usize, &Axis)| Stmt::set(axis.var, (axis.start.clone() + position(depth)).simplified());
     (count.clone(), axes.iter().enumerate().map(assign).collect())
+}
+
+/// The statements, with loops for all their maps.
+pub fn on_one_thread(list: Vec<Stmt>) -> Vec<Stmt> {
+    let as_loops = |mut stmt: Stmt| {
+        stmt.bodies_mut().into_iter().for_each(|body| *body = on_one_thread(std::mem::take(body)));
+        if let Stmt::Map(map) = stmt { sequential(map) } else { vec![stmt] }
+    };
+    list.into_iter().flat_map(as_loops).collect()
 }

@@ -17,7 +17,7 @@ mod verify;
 pub use driver::{Context, OptimizeOptions, Optimized, Pass, Step, Watcher, optional_passes, run_steps};
 pub use lower::{LowerOptions, lower};
 pub use machine::Machine;
-pub use passes::{PIPELINE, tidy_body};
+pub use passes::{Forecast, Forecaster, PIPELINE, tidy_body};
 pub use remark::{Remark, Rewrite};
 pub use strategy::{Strategies, Strategy, Team};
 pub use verify::{verify, verify_kernel};

@@ -22,6 +22,9 @@ pub struct Machine {
     pub double_precision_cost: f64,
     pub launch_microseconds: f64,
     pub grid_barrier_microseconds: f64,
+    pub block_barrier_microseconds: f64,
+    /// Of one simple operation on a thread that runs alone, and so hides no latency.
+    pub thread_microseconds: f64,
 }
 
 /// What a block may ask for on every card that offlow supports.
@@ -43,6 +46,8 @@ impl Machine {
         double_precision_cost: 1.0,
         launch_microseconds: 4.0,
         grid_barrier_microseconds: 1.5,
+        block_barrier_microseconds: 0.2,
+        thread_microseconds: 0.002,
     };
     pub const T4: Self = Self::like_h100(40, 1024, 64, 4, 320.0, 32.0);
     pub const A100: Self = Self::like_h100(108, 2048, 164, 40, 2039.0, 2.0);

@@ -1,6 +1,6 @@
 //! Updates of one element by many iterations, and their rewriting as a running value in a variable.
 
-use crate::analysis::{Footprint, Memory, Mode, any, walk};
+use crate::analysis::{Footprint, Memory, Mode, walk};
 use crate::edit::{reduced_vars, walk_mut};
 use crate::ir::{
     Axis, BinaryOp, Binding, Combine, Element, Expr, Map, Program, Reduction, Stmt, Target, UnaryOp, Update,
@@ -12,7 +12,7 @@ pub struct Accumulated {
     pub element: Element,
     pub reduction: Reduction,
     /// Whether some iterations may leave it alone. Its subscripts may then be out of bounds.
-    is_conditional: bool,
+    pub is_conditional: bool,
 }
 
 /// The elements that a body over `axes` accumulates into, and whose subscripts change with nothing but `kept`.
@@ -93,7 +93,6 @@ pub fn is_shareable(body: &[Stmt]) -> bool {
             let has_effect = raw.side_effects || binds(|b| matches!(b, Binding::Pointer { written: true, .. }));
             !(has_effect && binds(|binding| matches!(binding, Binding::Variable(_))))
         }
-        Stmt::Scan(scan) => !any(&scan.body, |inner| matches!(inner, Stmt::Aim(..))),
         _ => stmt.bodies().into_iter().all(|inner| is_shareable(inner)),
     })
 }

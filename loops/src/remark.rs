@@ -1,6 +1,7 @@
 //! What the optimiser did, as values. Their text is for `--explain`.
 
 use crate::ir::Origin;
+use offlow_core::Name;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,9 +23,21 @@ pub enum Rewrite {
     Reduction,
     Search,
     Spread,
+    Levels,
+    /// Of this many steps.
+    Panels(i64),
     StepsInAPass(u32),
     CutIntoKernels(usize),
     Resident,
+    Parallel,
+    /// A loop became this many.
+    Fissioned(usize),
+    Scan,
+    TupleReduction,
+    LastWriter,
+    Fronts,
+    /// A long loop is left to one thread, for a dependence through this variable or array.
+    Sequential(Option<Name>),
 }
 
 impl fmt::Display for Remark {
@@ -38,11 +51,25 @@ impl fmt::Display for Remark {
             Rewrite::Sunk(map) => write!(f, "loop {it} runs inside map {}", map.label()),
             Rewrite::Reduction => write!(f, "loop {it} is a reduction"),
             Rewrite::Search => write!(f, "map {it} looks for the place of an extremum"),
+            Rewrite::Levels => {
+                write!(f, "the loops over levels around map {it} are one sweep, with its temporaries in registers")
+            }
+            Rewrite::Panels(steps) => write!(f, "loop {it} runs in panels of {steps} steps"),
             Rewrite::Spread => write!(f, "the blocks of map {it} are spread over all threads"),
             Rewrite::StepsInAPass(steps) => write!(f, "loop {it} takes {steps} of its steps in each pass over memory"),
             Rewrite::CutIntoKernels(count) => {
                 write!(f, "map {it} is over the size budget; kernels made of it: {count}")
             }
+            Rewrite::Parallel => write!(f, "loop {it} runs in parallel"),
+            Rewrite::Fissioned(parts) => write!(f, "loop {it} is split into {parts}"),
+            Rewrite::Scan => write!(f, "loop {it} is a scan of its composed steps"),
+            Rewrite::TupleReduction => write!(f, "loop {it} is a reduction of its composed steps"),
+            Rewrite::LastWriter => write!(f, "loop {it} runs in parallel, and the last trip to write an element wins"),
+            Rewrite::Fronts => write!(f, "the nest of loop {it} runs front by front"),
+            Rewrite::Sequential(Some(name)) => {
+                write!(f, "loop {it} stays sequential: its trips depend on each other through `{name}`")
+            }
+            Rewrite::Sequential(None) => write!(f, "loop {it} stays sequential"),
             Rewrite::Resident => write!(f, "the loop around {it} stays on the device"),
         }
     }

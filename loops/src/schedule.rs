@@ -2,9 +2,9 @@
 //!
 //! Each is mechanical. Whether it keeps a program's results, and whether it pays, is for its caller to know.
 
-use crate::analysis::{Scope, axes_by_stride, escapes};
+use crate::analysis::{Effects, Scope, axes_by_stride, escapes, offset_from};
 use crate::edit::{instance, substitute, walk_mut};
-use crate::ir::{Axis, Element, Expr, Map, Program, Stmt, Target, Update, Var};
+use crate::ir::{Axis, BinaryOp, Element, Expr, For, Map, Program, Stmt, Target, Update, Var};
 use std::collections::HashMap;
 
 /// An axis, cut into tiles.
@@ -56,6 +56,115 @@ pub fn reorder(program: &Program, scope: &Scope, map: &mut Map) {
     }
 }
 
+/// A bound on an index over all the points of an axis, from above or from below.
+pub fn extreme(index: &Expr, axis: &Axis, is_upper: bool) -> Option<Expr> {
+    let term = |(atoms, factor): (&[Expr], i64)| {
+        let is_upper = is_upper == (factor > 0);
+        let value = match atoms {
+            _ if !atoms.iter().any(|atom| atom.uses(axis.var)) => Expr::product(atoms.iter().cloned()),
+            [Expr::Var(_)] if is_upper => axis.end.clone() - 1,
+            [Expr::Var(_)] => axis.start.clone(),
+            [Expr::Binary(op @ (BinaryOp::Min | BinaryOp::Max), a, b)] => {
+                Expr::binary(*op, extreme(a, axis, is_upper)?, extreme(b, axis, is_upper)?)
+            }
+            [Expr::Binary(BinaryOp::FloorDiv, a, b)] if b.is_evidently_positive() && !b.uses(axis.var) => {
+                extreme(a, axis, is_upper)?.floor_div((**b).clone())
+            }
+            _ => return None,
+        };
+        Some(value * factor)
+    };
+    index.polynomial().terms().try_fold(Expr::index(0), |sum, part| Some(sum + term(part)?)).map(Expr::simplified)
+}
+
+/// Turns the guard around a loop's body into the loop's bounds, as far as it is linear in the loop's variable. A nest is
+/// skewed by guarding its statements with `front == time`, and narrowing from the inside out.
+///
+/// ```text
+/// for i in 0..N                      for i in max(0, f - M + 1)..min(N, f + 1)
+///     for j in 0..M            =>        A[i, f - i] = 0
+///         if f == i + j: A[i, j] = 0
+/// ```
+pub fn narrow(program: &mut Program, repeated: For) -> Vec<Stmt> {
+    let For { mut axis, body, origin, .. } = repeated;
+    let effects = Effects::of(program, &body);
+    let is_fixed = |expr: &Expr| !expr.has_load() && effects.keeps(program, expr);
+    let body = joined_guards(body, &is_fixed);
+    let solved = |stmt: &Stmt| {
+        let Stmt::If(guard, then, otherwise) = stmt else { return None };
+        let (BinaryOp::Eq, 1, value) = bound_on(guard, axis.var)? else { return None };
+        (otherwise.is_empty() && is_fixed(guard)).then(|| (value, then.clone()))
+    };
+    let has_fixed_bounds = is_fixed(&axis.start) && is_fixed(&axis.end);
+    if let Some(mut trips) = body.iter().map(solved).collect::<Option<Vec<_>>>().filter(|_| has_fixed_bounds)
+        && let Some(first) = trips.first().map(|(value, _)| value.clone())
+        && trips.iter().all(|(value, _)| value.distance_from(&first).is_some())
+    {
+        trips.sort_by_key(|(value, _)| value.distance_from(&first));
+        let only_trip = |(value, then): (Expr, Vec<Stmt>)| {
+            let runs = axis.start.clone().less_or_equal(value.clone()).and(value.clone().less(axis.end.clone()));
+            Stmt::when(runs.simplified(), trip(program, &then, axis.var, value))
+        };
+        return trips.into_iter().map(only_trip).collect();
+    }
+    let (guard, then) = match body.as_slice() {
+        [Stmt::If(guard, then, otherwise)] if otherwise.is_empty() && is_fixed(guard) => (guard, then.clone()),
+        _ => return vec![Stmt::For(For::new(axis, body, origin))],
+    };
+    let (mut outside, mut inside) = (Expr::bool(true), Expr::bool(true));
+    for part in guard.conjuncts() {
+        match bound_on(part, axis.var) {
+            Some((BinaryOp::Le, 1, most)) => axis.end = axis.end.at_most(most + 1).simplified(),
+            Some((BinaryOp::Le, scale, most)) => axis.end = axis.end.at_most(most.floor_div(scale) + 1).simplified(),
+            Some((BinaryOp::Ge, scale, least)) => {
+                axis.start = axis.start.at_least((least + (scale - 1)).floor_div(scale)).simplified();
+            }
+            _ if part.uses(axis.var) => inside = inside.and(part.clone()),
+            _ => outside = outside.and(part.clone()),
+        }
+    }
+    guarded(outside, vec![Stmt::For(For::new(axis, guarded(inside, then), origin))])
+}
+
+/// The statements, under the condition unless it always holds.
+pub fn guarded(condition: Expr, body: Vec<Stmt>) -> Vec<Stmt> {
+    let condition = condition.simplified();
+    if condition.is_number(1) { body } else { vec![Stmt::when(condition, body)] }
+}
+
+/// Neighbours under the same guard come under one.
+fn joined_guards(body: Vec<Stmt>, is_fixed: &impl Fn(&Expr) -> bool) -> Vec<Stmt> {
+    let mut joined: Vec<Stmt> = vec![];
+    for stmt in body {
+        match (joined.last_mut(), stmt) {
+            (Some(Stmt::If(guard, earlier, none)), Stmt::If(same, later, nor))
+                if *guard == same && is_fixed(guard) && none.is_empty() && nor.is_empty() =>
+            {
+                earlier.extend(later);
+            }
+            (_, stmt) => joined.push(stmt),
+        }
+    }
+    joined
+}
+
+/// A comparison as `scale × var op value`, with a positive scale, and `==`, `<=` or `>=` for the operator.
+pub(crate) fn bound_on(comparison: &Expr, var: Var) -> Option<(BinaryOp, i64, Expr)> {
+    let Expr::Binary(op, a, b) = comparison else { return None };
+    let (a, b) = ((**a).clone(), (**b).clone());
+    let (op, excess) = match op {
+        _ if !a.is_exact() || !b.is_exact() => return None,
+        BinaryOp::Eq | BinaryOp::Le => (*op, a - b),
+        BinaryOp::Lt => (BinaryOp::Le, a - b + 1),
+        BinaryOp::Ge => (BinaryOp::Le, b - a),
+        BinaryOp::Gt => (BinaryOp::Le, b - a + 1),
+        _ => return None,
+    };
+    let (scale, rest) = offset_from(&excess, var)?;
+    let op = if scale < 0 && op == BinaryOp::Le { BinaryOp::Ge } else { op };
+    Some((op, scale.abs(), (rest * -scale.signum()).simplified()))
+}
+
 /// The body with this value for the variable. Its own variables stay, so values pass from one such trip to the next.
 pub fn trip(program: &mut Program, body: &[Stmt], var: Var, value: Expr) -> Vec<Stmt> {
     let mut trip = body.to_vec();
@@ -74,7 +183,7 @@ pub fn unroll_jam(program: &mut Program, body: &[Stmt], var: Var, values: impl I
     jam(program, copies)
 }
 
-/// Loops with equal bounds become one loop.
+/// Loops with equal bounds become one loop, and so do branches on the same condition.
 fn jam(program: &mut Program, copies: Vec<Vec<Stmt>>) -> Vec<Stmt> {
     let bounds =
         |stmt: &Stmt| stmt.axes().iter().map(|axis| (axis.start.clone(), axis.end.clone())).collect::<Vec<_>>();
@@ -83,7 +192,14 @@ fn jam(program: &mut Program, copies: Vec<Vec<Stmt>>) -> Vec<Stmt> {
     while let Some(mut alike) = copies.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>() {
         let shared_vars: Vec<_> = alike[0].axes().iter().map(|axis| Expr::from(axis.var)).collect();
         let jumps = alike[0].bodies().into_iter().flatten().any(escapes);
-        if shared_vars.is_empty() || jumps || alike.iter().any(|stmt| bounds(stmt) != bounds(&alike[0])) {
+        if matches!(alike[0], Stmt::If(..)) && !jumps && alike.iter().all(|stmt| stmt.exprs() == alike[0].exprs()) {
+            let mut arm = |which: usize| {
+                jam(program, alike.iter_mut().map(|stmt| std::mem::take(stmt.bodies_mut()[which])).collect())
+            };
+            let (then, otherwise) = (arm(0), arm(1));
+            merged.push(Stmt::If(alike[0].exprs()[0].clone(), then, otherwise));
+            continue;
+        } else if shared_vars.is_empty() || jumps || alike.iter().any(|stmt| bounds(stmt) != bounds(&alike[0])) {
             merged.extend(alike);
             continue;
         }
@@ -141,4 +257,12 @@ pub fn stage_in_variables(body: &mut [Stmt], variable: &mut impl FnMut(&Element,
 /// [`stage`], for variables that move to elements.
 pub fn stage_in_elements(body: &mut [Stmt], element: &impl Fn(Var) -> Option<Element>) {
     stage(body, &mut |place, _| if let Target::Var(var) = place { element(*var).map(Target::Element) } else { None });
+}
+
+/// The axis, widened to all the points that it has anywhere on the axes around it, which come outermost first.
+pub fn hull(axis: &Axis, around: &[Axis]) -> Option<Axis> {
+    let widest = |bound: &Expr, is_upper| {
+        around.iter().rev().try_fold(bound.clone(), |bound, outer| extreme(&bound, outer, is_upper))
+    };
+    Some(Axis { var: axis.var, start: widest(&axis.start, false)?, end: widest(&axis.end, true)? })
 }

@@ -39,6 +39,12 @@ pub struct Strategy {
     pub split: bool,
     /// Whether a thread moves neighbouring elements with one instruction.
     pub wide: Option<bool>,
+    /// Whether sequential loops are made parallel wherever they can be, or nowhere.
+    pub parallel: Option<bool>,
+    /// Whether the loops over the levels of a column become one.
+    pub levels: Option<bool>,
+    /// Dependent steps in a panel. With 0, there are no panels.
+    pub panel: Option<u32>,
 }
 
 /// A strategy for the whole program, and others for single pieces of device work, by their numbers.
@@ -74,12 +80,12 @@ impl FromStr for Strategies {
 impl Strategy {
     /// Between them, these reach every kind of kernel at any size.
     pub const FORCED: &[&str] = &[
-        "team=thread,gather=false,resident=false,steps=0",
-        "team=4,gather=false,resident=false,rows=2,steps=1",
-        "team=block,threads=64,gather=true,resident=true,steps=0",
-        "team=grid,threads=64,gather=true,resident=true,steps=1",
-        "rows=3,tile=8,threads=32,chunks=3,bins=true,gather=false,resident=false,steps=2",
-        "split=true,gather=false,wide=true",
+        "team=thread,gather=false,resident=false,steps=0,levels=true,panel=3",
+        "team=4,gather=false,resident=false,rows=2,steps=1,parallel=true",
+        "team=block,threads=64,gather=true,resident=true,steps=0,panel=8",
+        "team=grid,threads=64,gather=true,resident=true,steps=1,parallel=true",
+        "rows=3,tile=8,threads=32,chunks=3,bins=true,gather=false,resident=false,steps=2,levels=true",
+        "split=true,gather=false,wide=true,parallel=true",
     ];
 }
 
@@ -91,7 +97,7 @@ impl FromStr for Strategy {
         for choice in text.split(',').filter(|choice| !choice.is_empty()) {
             strategy.set(choice).ok_or_else(|| {
                 Diagnostic::invalid(format!("`{choice}` is not a choice of kernel strategy")).help(
-                    "the keys are team, threads, rows, tile, chunks, bins, gather, resident, steps, split and wide",
+                    "the keys are team, threads, rows, tile, chunks, bins, gather, resident, steps, split, wide, parallel, levels and panel",
                 )
             })?;
         }
@@ -121,6 +127,9 @@ impl Strategy {
             "resident" => self.resident = Some(value.parse().ok()?),
             "steps" => self.steps = Some(number(0, 8)?),
             "wide" => self.wide = Some(value.parse().ok()?),
+            "parallel" => self.parallel = Some(value.parse().ok()?),
+            "levels" => self.levels = Some(value.parse().ok()?),
+            "panel" => self.panel = Some(number(0, 64)?),
             "split" => self.split = value.parse().ok()?,
             _ => return None,
         }

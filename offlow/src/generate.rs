@@ -34,6 +34,8 @@ pub struct Launch {
     /// In the whole grid, if the sizes that decide it are compiled in.
     pub blocks: Option<i64>,
     pub block: [u32; 3],
+    /// About how many of its iterations may run at once, if the sizes that decide it are compiled in.
+    pub parallelism: Option<u64>,
     /// Those of the maps that it runs.
     pub guids: Vec<String>,
 }
@@ -113,7 +115,8 @@ impl Graph {
 fn place(sdfg: &mut Sdfg, host_only: bool, options: &CompileOptions, build: &mut Build) -> Result<()> {
     offlow_runtime::announce("running passes");
     let started = Instant::now();
-    let asked = crate::OffloadOptions { strict_fp: options.strict_fp, ..options.offload.clone() };
+    let mut asked = crate::OffloadOptions { strict_fp: options.strict_fp, ..options.offload.clone() };
+    asked.sizes.extend(options.constants.clone());
     let passes = if host_only {
         offlow_transforms::prepare_for_host(sdfg, &asked)?
     } else {
@@ -208,6 +211,7 @@ fn launches(program: &Program, plans: &[KernelPlan]) -> Vec<Launch> {
             piece: plans[launch.kernel].piece,
             blocks: launch.grid.iter().map(|extent| extent.as_int()).product(),
             block: launch.block,
+            parallelism: plans[launch.kernel].parallelism,
             guids: guids.filter(|guid| !guid.is_empty()).collect(),
         })
     };

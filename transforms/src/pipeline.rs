@@ -9,11 +9,9 @@ use std::borrow::Cow;
 /// `reorder` lets floating-point sums change their order.
 pub(crate) fn simplification(side: Side, reorder: bool) -> Vec<Step> {
     // A few trips do not pay for a launch, and are best unrolled where they are.
-    let mut loops = parallel::LOOP_TO_MAP.step().with("reorder", reorder).with("shortest", 17).with("scans", true);
-    // These trade the order of memory, or more work, for threads.
-    for goal in ["columns", "wavefronts"] {
-        loops = loops.with(goal, side == Side::Device);
-    }
+    let loops = parallel::LOOP_TO_MAP.step().with("reorder", reorder).with("shortest", 17);
+    // This trades the order of memory for threads.
+    let loops = loops.with("columns", side == Side::Device);
     // Lowering looks through the nested graphs inside maps by itself.
     vec![simplify::SIMPLIFY.step(), simplify::INLINE.step().with("in_maps", false), loops]
 }

@@ -32,7 +32,7 @@ impl Scheduler<'_> {
         let axis = map.axes.last().filter(|axis| !is_short(axis))?;
         let is_obstacle = |stmt: &Stmt| match stmt {
             Stmt::Declare(buffer) => self.program[*buffer].len.as_int().is_none(),
-            _ => matches!(stmt, Stmt::Raw(_) | Stmt::Aim(..) | Stmt::Scan(_) | Stmt::Label(_) | Stmt::While(..)),
+            _ => matches!(stmt, Stmt::Raw(_) | Stmt::Aim(..) | Stmt::Label(_) | Stmt::While(..)),
         };
         if is_leaf(&map.body) || any(&map.body, is_obstacle) || !reduced_vars(&map.body).is_empty() {
             return None;

@@ -1,7 +1,7 @@
 //! How host maps use threads and vector units.
 //!
 //! It needs an optimised program, whose maps have their longest stride first, and no axis along which sums must keep
-//! their order. Afterwards every map has a [`Role`]. All other maps, and all scans, have become loops, and an update is
+//! their order. Afterwards every map has a [`Role`]. All other maps have become loops, and an update is
 //! `atomic` only if another thread may make it too.
 
 mod lanes;
@@ -52,7 +52,6 @@ impl Scheduler<'_> {
                     scheduled.extend(self.read_bounds(&mut map));
                     scheduled.extend(self.outermost(map, scope));
                 }
-                Stmt::Scan(scan) if scan.side == Side::Host => scheduled.extend(self.scan(scan, scope)),
                 mut stmt => {
                     let inner = scope.within(self.program, &stmt);
                     for body in stmt.bodies_mut() {

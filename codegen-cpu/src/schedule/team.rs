@@ -1,14 +1,14 @@
-//! Maps and scans on a team of threads.
+//! Maps on a team of threads.
 //!
 //! Threads never meet in an update if they can help it: they divide the map along axes that keep their updates apart,
 //! or else each works on a copy, and the copies are merged in a fixed order. Atomics are the last resort.
 
 use super::vectors::{is_leaf, sink_short_axis};
-use super::{Scheduler, clear_atomic, host_map, in_role};
-use offlow_loops::analysis::{Footprint, Memory, Mode, Scope, any, offset_from, walk};
-use offlow_loops::edit::{edit_elements, nest_of_loops, reduced_vars, scan_as_loop, walk_mut};
+use super::{Scheduler, host_map, in_role};
+use offlow_loops::analysis::{Footprint, Memory, Mode, Scope, walk};
+use offlow_loops::edit::{edit_elements, nest_of_loops, reduced_vars, walk_mut};
 use offlow_loops::ir::{
-    Axis, Buffer, BufferId, Combine, Composite, Element, Expr, Map, Operand, Origin, Reduction, Role, Scan, Side, Stmt,
+    Axis, Buffer, BufferId, Combine, Composite, Element, Expr, Map, Operand, Origin, Reduction, Role, Side, Stmt,
     Target, Type, Update, Var,
 };
 use offlow_loops::schedule::split;
@@ -186,47 +186,6 @@ impl Scheduler<'_> {
                 Expr::Load(element),
             )
         }));
-    }
-
-    /// Each thread scans its share, and then folds in the total of the shares before it.
-    pub(super) fn scan(&mut self, mut scan: Scan, scope: &Scope) -> Vec<Stmt> {
-        let (axis, combine) = (scan.axis.clone(), Combine::Known(scan.reduction));
-        let step = [scan.body.clone(), vec![Stmt::store(scan.to.clone(), scan.value.clone())]].concat();
-        let condition = self.worth_threads(std::slice::from_ref(&axis), &step, scope);
-        let is_spread = scan.to.indices.iter().any(|index| offset_from(index, axis.var).is_some());
-        let is_fixed = Footprint::of_body(self.program, std::slice::from_ref(&axis), &step)
-            .is_fixed_by(&scan.to.indices, std::slice::from_ref(&axis));
-        let is_plain = is_spread && is_fixed && !any(&scan.body, |stmt| matches!(stmt, Stmt::Update(_)));
-        scan.body = self.vectorised(scan.body, &scope.about(std::slice::from_ref(&axis)));
-        walk_mut(&mut scan.body, &mut clear_atomic);
-        let ty = scan.to.buffer.ty.scalar().filter(|_| is_plain && condition.as_int() != Some(0));
-        let Some(ty) = ty.filter(|ty| !(self.options.strict_fp && ty.real().is_float())) else {
-            return scan_as_loop(self.program, scan);
-        };
-        let [carried, total, before] = ["carried", "total", "before"].map(|name| self.program.add_var(name, ty));
-        let start = |var| Stmt::set(var, Expr::identity(scan.reduction, ty));
-        let fold = |var, value| update(Target::Var(var), combine.clone(), value);
-        let own_share = [scan.body, vec![fold(total, scan.value), Stmt::store(scan.to.clone(), total)]].concat();
-        let second = Axis { var: self.program.add_index("n"), ..axis.clone() };
-        scan.to
-            .indices
-            .iter_mut()
-            .for_each(|index| index.substitute(&|var| (var == axis.var).then(|| second.var.into())));
-        let shared = |vectorised| Role::Shared { interleaved: false, vectorised, waits: false };
-        let turn = vec![fold(before, carried.into()), fold(carried, total.into())];
-        let body = vec![
-            start(total),
-            start(before),
-            in_role(shared(false), vec![axis], own_share, Origin::default()),
-            self.for_each_thread(Role::InTurn, turn, Origin::default()),
-            in_role(
-                shared(true),
-                vec![second],
-                vec![update(Target::Element(scan.to), combine.clone(), before.into())],
-                Origin::default(),
-            ),
-        ];
-        vec![start(carried), self.for_each_thread(Role::Team(condition), body, scan.origin)]
     }
 }
 

@@ -31,8 +31,7 @@ impl Scheduler<'_> {
 
     /// `None` unless the statement is a loop, and no loop would be left.
     fn unrolled(&mut self, stmt: &Stmt) -> Option<Vec<Stmt>> {
-        let (axis, inner) =
-            stmt.axes().split_first().filter(|(axis, _)| is_short(axis) && !matches!(stmt, Stmt::Scan(_)))?;
+        let (axis, inner) = stmt.axes().split_first().filter(|(axis, _)| is_short(axis))?;
         let body = nest_of_loops(inner.to_vec(), stmt.bodies()[0].clone(), &Default::default());
         if body.iter().any(escapes)
             || any(&body, |stmt| matches!(stmt, Stmt::Declare(_) | Stmt::Aim(..) | Stmt::Raw(_)))
@@ -60,7 +59,7 @@ impl Scheduler<'_> {
                 return;
             }
             // A variable that an inner map assigns would be private to that map.
-            let is_map = matches!(stmt, Stmt::Map(_) | Stmt::Scan(_));
+            let is_map = matches!(stmt, Stmt::Map(_));
             let mut note = |access: Access<'_>| {
                 let is_fixed =
                     access.element.is_some_and(|element| element.indices.iter().all(|index| index.as_int().is_some()));

@@ -3,7 +3,7 @@
 use super::team::{contested, is_apart};
 use super::{Scheduler, host_map, in_role};
 use offlow_loops::analysis::{Footprint, Scope, any};
-use offlow_loops::edit::{nest_of_loops, reduced_vars, scan_as_loop, walk_mut};
+use offlow_loops::edit::{nest_of_loops, reduced_vars, walk_mut};
 use offlow_loops::ir::{Axis, Combine, Expr, Map, Origin, Reduction, Role, Stmt, Target, Var};
 use offlow_loops::reduction::{accumulate, accumulated};
 use std::collections::BTreeMap;
@@ -55,7 +55,6 @@ impl Scheduler<'_> {
             let inner = scope.about(stmt.axes());
             stmt.bodies_mut().into_iter().for_each(|body| *body = self.vectorised(std::mem::take(body), &inner));
             match stmt {
-                Stmt::Scan(scan) => scheduled.extend(scan_as_loop(self.program, scan)),
                 _ => scheduled.push(stmt),
             }
         }

@@ -124,6 +124,11 @@ impl<'a> Meeting<'a> {
         Distance { least, most: self.least(&(earlier - later)).map(|least| -least) }
     }
 
+    /// The lower bound of that alone.
+    pub fn least_distance(&self, at_first: &Expr, at_second: &Expr) -> Option<i64> {
+        self.least(&(self.at_second(at_second) - at_first.clone()))
+    }
+
     fn least(&self, value: &Expr) -> Option<i64> {
         let is_bound = |bound: i64| self.facts.proves(&at_most(bound.into(), value.clone()));
         let bounds: Vec<_> = (-LONGEST_DISTANCE..=LONGEST_DISTANCE).collect();

@@ -6,7 +6,7 @@ use super::loads::LIGHT_SIZE;
 use crate::builder::Builder;
 use crate::plan::Choice;
 use offlow_loops::analysis::{Footprint, Memory, Scope, offset_from, size};
-use offlow_loops::ir::{Axis, BufferId, Element, Expr, For, Map, Stmt, Target, Update, Var};
+use offlow_loops::ir::{Axis, BinaryOp, BufferId, Element, Expr, For, Map, Stmt, Target, Update, Var};
 use offlow_loops::schedule::{stage_in_variables, trip};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +34,7 @@ impl Builder<'_> {
     }
 
     /// The buffers that the loop walks along, and the iterations before the first of them reaches a run's start.
-    fn walked(&self, walk: &For, thread: Var, are_few: bool) -> Option<(BTreeSet<BufferId>, i64)> {
+    fn walked(&self, walk: &For, thread: Var, are_few: bool) -> Option<(BTreeSet<BufferId>, Expr)> {
         let is_lazy = |part: &Expr| part.is_conditional() && part.has_load();
         let is_plain = |stmt: &Stmt| {
             matches!(stmt, Stmt::Assign(..) | Stmt::Update(Update { atomic: false, .. }))
@@ -71,28 +71,32 @@ impl Builder<'_> {
             let is_near = |(scale, other): &(i64, Expr)| *scale == direction && other.distance_from(&offset).is_some();
             let is_own = column.iter().all(|index| is_steady(index)) && column.iter().any(|index| index.uses(thread));
             (direction.abs() == 1 && is_steady(&offset) && positions.iter().all(is_near) && is_own).then_some(())?;
-            let first = (walk.axis.start.clone() * direction + offset).simplified().as_int();
-            lead = lead.or(first.map(|first| (if direction > 0 { -first } else { first + 1 }).rem_euclid(RUN)));
+            let first = (walk.axis.start.clone() * direction + offset).simplified();
+            let to_border = if direction > 0 { Expr::index(0) - first } else { first + 1 };
+            lead.get_or_insert_with(|| Expr::binary(BinaryOp::Mod, to_border, RUN.into()).simplified());
             Some(buffer)
         };
         let buffers: BTreeSet<_> = footprint.accesses.keys().filter_map(|memory| is_walked(*memory)).collect();
-        (1..=MOST_BUFFERS).contains(&buffers.len()).then(|| (buffers, lead.unwrap_or(0)))
+        (1..=MOST_BUFFERS).contains(&buffers.len()).then(|| (buffers, lead.unwrap_or(0.into())))
     }
 
-    fn runs(&mut self, walk: &For, buffers: &BTreeSet<BufferId>, lead: i64) -> Vec<Stmt> {
-        let lead = if walk.axis.extent().as_int().is_some() { lead } else { 0 };
-        let start = walk.axis.start.clone() + lead;
-        let whole = ((walk.axis.extent() - lead).at_least(0) / RUN).simplified();
+    fn runs(&mut self, walk: &For, buffers: &BTreeSet<BufferId>, lead: Expr) -> Vec<Stmt> {
+        let start = (walk.axis.start.clone() + lead).simplified();
+        let whole = ((walk.axis.end.clone() - start.clone()).at_least(0) / RUN).simplified();
+        let head = Axis { end: start.clone().at_most(walk.axis.end.clone()).simplified(), ..walk.axis.clone() };
         let rest = Axis { start: (start.clone() + whole.clone() * RUN).simplified(), ..walk.axis.clone() };
         let axis = Axis::upto(self.program.add_index("run"), whole);
-        let mut code = self.run(walk, buffers, walk.axis.start.clone(), lead);
+        let head = self.short_run(walk, buffers, head);
         let body = self.run(walk, buffers, start + Expr::from(axis.var) * RUN, RUN);
-        code.push(Stmt::For(For { unroll: Some(1), ..For::new(axis, body, walk.origin.clone()) }));
-        match rest.extent().as_int() {
-            Some(len) => code.extend(self.run(walk, buffers, rest.start, len)),
-            None => code.push(Stmt::For(For { axis: rest, ..walk.clone() })),
+        let whole_runs = Stmt::For(For { unroll: Some(1), ..For::new(axis, body, walk.origin.clone()) });
+        [head, vec![whole_runs], self.short_run(walk, buffers, rest)].concat()
+    }
+
+    fn short_run(&mut self, walk: &For, buffers: &BTreeSet<BufferId>, axis: Axis) -> Vec<Stmt> {
+        match axis.extent().as_int() {
+            Some(len) => self.run(walk, buffers, axis.start, len),
+            None => vec![Stmt::For(For { axis, unroll: Some(1), ..walk.clone() })],
         }
-        code
     }
 
     fn run(&mut self, walk: &For, buffers: &BTreeSet<BufferId>, first: Expr, len: i64) -> Vec<Stmt> {

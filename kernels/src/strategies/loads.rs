@@ -17,7 +17,7 @@ impl Builder<'_> {
         let uses = Uses::of(self.program, &body);
         let (mut first, mut rest, mut earlier) = (vec![], vec![], Effects::default());
         for mut stmt in body {
-            if !earlier.jumps && matches!(stmt, Stmt::Assign(..) | Stmt::Update(_)) {
+            if !earlier.jumps && matches!(stmt, Stmt::Assign(..) | Stmt::Update(_) | Stmt::If(..)) {
                 stmt.exprs_mut().into_iter().for_each(|expr| self.take_loads(expr, &earlier, is_allowed, &mut first));
                 if let Stmt::Assign(Target::Var(var), value) = &stmt
                     && (var.ty == Type::INDEX || matches!(value, Expr::Var(_)))
@@ -74,7 +74,10 @@ impl Builder<'_> {
             (size(&body), body.iter().all(|stmt| stmt.axes().is_empty()) && !any(&body, takes_room));
         let (loads, work) =
             if is_straight && size <= 3 * LIGHT_SIZE { self.loads_first(body, &|_| true) } else { (vec![], body) };
-        let is_moving = |stmt: &&Stmt| stmt.exprs().iter().any(|value| value.has_load());
+        // A load that all rounds share takes one register.
+        let own = Effects::of(self.program, &loads);
+        let moves = |value: &&Expr| value.has_load() && (value.uses(axis.var) || !own.keeps(self.program, value));
+        let is_moving = |stmt: &&Stmt| stmt.exprs().iter().any(moves);
         let count = loads.iter().filter(is_moving).count() as f64;
         let most = if size > LIGHT_SIZE || count == 0.0 { 1.0 } else { (MOST_IN_FLIGHT / count).floor().max(1.0) };
         let copies = (rounds / (rounds / most).ceil()).ceil().max(1.0) as i64;

@@ -5,7 +5,6 @@ mod columns;
 pub mod loads;
 mod reuse;
 mod rows;
-pub mod scan;
 mod split;
 mod tiles;
 mod vectors;

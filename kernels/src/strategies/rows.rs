@@ -18,9 +18,9 @@ use crate::choose::power_of_two;
 use crate::plan::Choice;
 use offlow_loops::Team;
 use offlow_loops::analysis::{Scope, accesses, any, size};
-use offlow_loops::edit::reduced_vars;
+use offlow_loops::edit::{reduced_vars, walk_mut};
 use offlow_loops::ir::{Axis, Combine, Expr, For, Map, Origin, Stmt, Var};
-use offlow_loops::schedule::{split, unroll_jam};
+use offlow_loops::schedule::{split, trip, unroll_jam};
 
 /// Of all rows together. Beyond it, the compiler's time and the use of registers cost more than the rows gain.
 const MOST_SIZE: f64 = 2400.0;
@@ -33,6 +33,8 @@ const ENOUGH_TEAMS: f64 = 16.0;
 const SMALL_SIZE: f64 = 70.0;
 /// The longest loop that is unrolled into a window of registers.
 const WIDEST_WINDOW: i64 = 32;
+/// A loop of unknown length is taken in windows of this many trips.
+const WINDOW: u32 = 16;
 
 /// How a thread's rows lie.
 #[derive(Clone, Copy)]
@@ -47,7 +49,7 @@ struct Rows {
 impl Builder<'_> {
     /// Also gives the axis that the rows lie along.
     pub fn with_rows(&mut self, scope: &Scope, mut map: Map, team: Team) -> (Map, Option<usize>) {
-        let is_awkward = |stmt: &Stmt| matches!(stmt, Stmt::While(..) | Stmt::Raw(_) | Stmt::Label(_) | Stmt::Scan(_));
+        let is_awkward = |stmt: &Stmt| matches!(stmt, Stmt::While(..) | Stmt::Raw(_) | Stmt::Label(_));
         if map.axes.is_empty() || any(&map.body, is_awkward) {
             return (map, None);
         }
@@ -173,25 +175,57 @@ impl Builder<'_> {
             body = [loads, rest].concat();
         }
         let mut body = unroll_jam(self.program, &body, var, points);
+        self.unroll_windows(&mut body);
         offlow_loops::tidy_body(self.program, &mut body);
         body
     }
 
     /// In a nest of two loops that only sum, unrolls the one that slides along the rows, and makes it the inner one.
     /// The rows then share its loads through a window of a few registers.
-    fn put_sliding_loop_innermost(&self, body: &mut [Stmt], rows: Var) {
-        let is_short = |axis: &Axis| axis.extent().as_int().is_some_and(|extent| (1..=WIDEST_WINDOW).contains(&extent));
+    fn put_sliding_loop_innermost(&mut self, body: &mut [Stmt], rows: Var) {
+        let is_short = |axis: &Axis| axis.extent().as_int().is_none_or(|extent| (1..=WIDEST_WINDOW).contains(&extent));
         for stmt in body {
+            if let Stmt::If(_, then, _) = stmt {
+                self.put_sliding_loop_innermost(then, rows);
+            }
             let Stmt::For(outer) = stmt else { continue };
             let [Stmt::For(inner)] = outer.body.as_mut_slice() else { continue };
             let mut elements = accesses(self.program, &inner.body).into_iter().filter_map(|access| access.element);
             let outer_slides = elements.any(|element| slides(element, rows, outer.axis.var));
-            let is_box = is_short(&outer.axis) && is_short(&inner.axis) && !inner.axis.start.uses(outer.axis.var);
-            if outer_slides && is_box && only_sums(&inner.body) {
-                std::mem::swap(&mut outer.axis, &mut inner.axis);
-                (outer.unroll, inner.unroll) = (Some(1), inner.axis.extent().as_int().map(|extent| extent as u32));
+            let moves = |bound: &Expr| bound.has_load() || bound.uses(outer.axis.var) || bound.uses(rows);
+            let is_box = [&outer.axis, &inner.axis]
+                .iter()
+                .all(|axis| is_short(axis) && !moves(&axis.start) && !moves(&axis.end));
+            if !(outer_slides && is_box && only_sums(&inner.body)) {
+                continue;
+            }
+            std::mem::swap(&mut outer.axis, &mut inner.axis);
+            (outer.unroll, inner.unroll) = (Some(1), inner.axis.extent().as_int().map(|extent| extent as u32));
+            if inner.unroll.is_none() {
+                let windows = split(self.program, &inner.axis, WINDOW.into());
+                (inner.axis, inner.unroll) = (windows.points(), Some(WINDOW));
+                *stmt = Stmt::For(For {
+                    unroll: Some(1),
+                    ..For::new(windows.tiles, vec![stmt.clone()], Origin::default())
+                });
             }
         }
+    }
+
+    /// Unrolls each window of unknown length, with each trip inside the test of the one before it. It can then use what
+    /// those have loaded.
+    fn unroll_windows(&mut self, body: &mut [Stmt]) {
+        walk_mut(body, &mut |stmt| {
+            let Stmt::For(For { axis, body, unroll: Some(WINDOW), .. }) = stmt else { return };
+            if axis.extent().as_int().is_none() {
+                let trips = (0..WINDOW.into()).rev().fold(vec![], |later, offset: i64| {
+                    let point = (axis.start.clone() + offset).simplified();
+                    let own = trip(self.program, body, axis.var, point.clone());
+                    vec![Stmt::when(point.less(axis.end.clone()), [own, later].concat())]
+                });
+                *stmt = Stmt::when(Expr::bool(true), trips);
+            }
+        });
     }
 }
 

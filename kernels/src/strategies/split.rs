@@ -3,9 +3,9 @@
 use crate::builder::Builder;
 use crate::plan::Choice;
 use offlow_loops::Team;
-use offlow_loops::analysis::{Scope, any};
+use offlow_loops::analysis::{Scope, any, offset_from, walk};
 use offlow_loops::edit::numbered;
-use offlow_loops::ir::{Axis, Expr, Map, Stmt};
+use offlow_loops::ir::{Axis, Expr, Map, Program, Stmt, Target};
 use offlow_loops::reduction::{accumulate, accumulated, kept_and_reduced};
 use offlow_loops::schedule::reorder;
 
@@ -21,7 +21,11 @@ impl Builder<'_> {
             return (Map { axes: original_order, ..map }, None);
         };
         // Along rows, a block's threads read side by side in one chunk. Down columns, each thread has a chunk.
-        let is_along_rows = map.axes.last() == reduced.last() || scope.count(&kept) < 8.0;
+        // That is slow for a sum on the side of scattered stores, each of which holds up the next point's loads.
+        let stores = any(&map.body, |stmt| matches!(stmt, Stmt::Assign(Target::Element(_), _)));
+        let is_scattered =
+            || stores && !map.axes.last().is_some_and(|last| is_contiguous(self.program, last, &map.body));
+        let is_along_rows = map.axes.last() == reduced.last() || scope.count(&kept) < 8.0 || is_scattered();
         // Twice what the card holds, so that the last blocks to start are a small part.
         let threads = self.program.machine.times(2 * self.program.machine.resident_threads) as i64;
         let (teams, least) = if is_along_rows { (threads / 64, 2048) } else { (threads, 16) };
@@ -59,4 +63,16 @@ impl Builder<'_> {
         let team = if is_along_rows { Team::Block } else { Team::Thread };
         (map.with(outer, body), (is_split || !is_along_rows).then_some(team))
     }
+}
+
+/// Whether some store walks along the axis element by element.
+fn is_contiguous(program: &Program, axis: &Axis, body: &[Stmt]) -> bool {
+    let mut found = false;
+    walk(body, &mut |stmt| {
+        let Stmt::Assign(Target::Element(to), _) = stmt else { return };
+        let mut dimensions = to.indices.iter().zip(&program[to.buffer].strides);
+        found |= dimensions
+            .any(|(index, stride)| stride.is_number(1) && matches!(offset_from(index, axis.var), Some((1 | -1, _))));
+    });
+    found
 }

@@ -64,13 +64,13 @@ impl<'a> Visitor<'_, 'a, '_> {
     }
 
     fn buffer(&mut self, buffer: BufferId, element: Option<&'a Element>, mode: Mode) {
+        let program = self.program;
+        program[buffer].strides.iter().for_each(|stride| self.layout(stride));
         self.through(buffer, element, element, mode);
     }
 
     fn through(&mut self, buffer: BufferId, element: Option<&'a Element>, named: Option<&'a Element>, mode: Mode) {
-        let program = self.program;
-        program[buffer].strides.iter().for_each(|stride| self.layout(stride));
-        match &program[buffer].kind {
+        match &self.program[buffer].kind {
             BufferKind::Alias(targets) => {
                 self.whole(Memory::Aim(buffer), Mode::Read);
                 targets.iter().for_each(|target| self.through(*target, None, named, mode));
@@ -132,7 +132,6 @@ impl<'a> Visitor<'_, 'a, '_> {
                 self.anywhere(at.buffer, false);
                 self.whole(Memory::Aim(*alias), Mode::Write);
             }
-            Stmt::Scan(scan) => self.buffer(scan.to.buffer, Some(&scan.to), Mode::Write),
             Stmt::Transfer(from, to) => {
                 self.anywhere(from.origin.buffer, false);
                 self.buffer(to.origin.buffer, None, Mode::Write);
@@ -265,15 +264,19 @@ pub struct Uses(FxHashMap<Memory, (usize, usize)>);
 
 impl Uses {
     pub fn of(program: &Program, body: &[Stmt]) -> Self {
-        let mut counts: FxHashMap<Memory, (usize, usize)> = FxHashMap::default();
+        let mut uses = Self(FxHashMap::default());
+        uses.add(program, body);
+        uses
+    }
+
+    pub fn add(&mut self, program: &Program, body: &[Stmt]) {
         super::walk(body, &mut |stmt| {
             own_accesses(program, stmt, &mut |access| {
-                let (reads, writes) = counts.entry(access.memory).or_default();
+                let (reads, writes) = self.0.entry(access.memory).or_default();
                 *reads += usize::from(access.reads());
                 *writes += usize::from(access.writes());
             });
         });
-        Self(counts)
     }
 
     /// Reads and writes.

@@ -4,7 +4,7 @@
 //! Whatever is not integer arithmetic on axes and fixed values is an unknown of its own.
 
 use super::{Effects, Memory, Mode, own_accesses};
-use crate::ir::{Axis, BinaryOp, Element, Expr, Program, Stmt, Type, UnaryOp, Var};
+use crate::ir::{Axis, BinaryOp, Element, Expr, Program, Reduction, Stmt, Type, UnaryOp, Var};
 use offlow_core::dependence::{Footprint, Meeting, at_most, less, not};
 use offlow_core::{Expr as Term, Name};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -32,9 +32,18 @@ pub struct Site<'a> {
 }
 
 impl Site<'_> {
-    /// Whether it matters which of the two comes first, if they meet.
-    pub fn conflicts(&self, other: &Self) -> bool {
-        self.mode != other.mode || matches!(self.mode, Mode::Write)
+    /// Whether it matters which of the two comes first, if they meet. Sums of real numbers may change their rounding
+    /// unless `strict_fp`, but a part of a product can overflow where the running product does not.
+    pub fn conflicts(&self, other: &Self, strict_fp: bool) -> bool {
+        let is_inexact = self.element.is_none_or(|element| element.buffer.ty.is_inexact());
+        match self.mode {
+            _ if self.mode != other.mode => true,
+            Mode::Read => false,
+            Mode::Write | Mode::Update(None) => true,
+            Mode::Update(Some(Reduction::Sum)) => is_inexact && strict_fp,
+            Mode::Update(Some(Reduction::Product)) => is_inexact,
+            Mode::Update(Some(_)) => false,
+        }
     }
 }
 
@@ -57,16 +66,51 @@ impl<'a> Dependences<'a> {
         dependences
     }
 
-    /// The memory in which two iterations that differ along this axis may meet, other than to update it alike.
-    pub fn carried_by(&self, axis: Var) -> Option<Memory> {
+    /// Every ordered pair of accesses to one memory, of which one writes.
+    pub fn pairs(&self) -> impl Iterator<Item = (Memory, &Site<'a>, &Site<'a>)> {
+        let all = self.sites.iter().flat_map(|(memory, sites)| {
+            sites.iter().flat_map(move |first| sites.iter().map(move |second| (*memory, first, second)))
+        });
+        all.filter(|(_, first, second)| first.mode != Mode::Read || second.mode != Mode::Read)
+    }
+
+    /// The ways in which the two may meet with the second in a later iteration: one for each axis that may be the
+    /// outermost to differ.
+    pub fn across(&self, first: &Site<'_>, second: &Site<'_>, axes: &[Var]) -> impl Iterator<Item = Meeting<'static>> {
+        let mut alike = self.meeting(first, second);
+        let positions: Vec<_> = axes.iter().map(|axis| self.term(&(*axis).into())).collect();
+        let later = positions.into_iter().map(move |position| {
+            let later = alike.given(&less(position.clone(), alike.at_second(&position)));
+            alike.assume_same(&position, &position);
+            later
+        });
+        later.filter(Meeting::may_happen)
+    }
+
+    /// How the two may meet in one iteration of all these axes.
+    pub fn within(&self, first: &Site<'_>, second: &Site<'_>, axes: &[Var]) -> Option<Meeting<'static>> {
+        let mut alike = self.meeting(first, second);
+        axes.iter().map(|axis| self.term(&(*axis).into())).for_each(|position| alike.assume_same(&position, &position));
+        alike.may_happen().then_some(alike)
+    }
+
+    /// The memory in which different iterations may meet, so that their order matters.
+    pub fn carried(&self, axes: &[Var], strict_fp: bool) -> impl Iterator<Item = Memory> {
+        let is_carried = move |sites: &[Site<'_>]| {
+            let meet =
+                |a: &Site<'_>, b: &Site<'_>| a.conflicts(b, strict_fp) && self.across(a, b, axes).next().is_some();
+            sites.iter().any(|first| sites.iter().any(|second| meet(first, second)))
+        };
+        self.sites.iter().filter(move |(_, sites)| is_carried(sites)).map(|(memory, _)| *memory)
+    }
+
+    /// Whether the order along one axis could show, whatever the other axes do.
+    pub fn orders(&self, axis: Var) -> bool {
         let position = self.term(&axis.into());
-        let meet = |first: &Site<'_>, second: &Site<'_>| {
-            first.conflicts(second) && self.meeting(first, second).may_rise(&position, &position)
-        };
-        let is_carried = |(memory, sites): &(&Memory, &Vec<Site<'_>>)| {
-            **memory == Memory::World || sites.iter().any(|first| sites.iter().any(|second| meet(first, second)))
-        };
-        self.sites.iter().find(is_carried).map(|(memory, _)| *memory)
+        self.effects.writes.contains(&Memory::World)
+            || self.pairs().any(|(_, first, second)| {
+                first.conflicts(second, false) && self.meeting(first, second).may_rise(&position, &position)
+            })
     }
 
     /// What is true when the two touch one element.

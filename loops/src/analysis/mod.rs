@@ -3,22 +3,26 @@
 mod access;
 mod cost;
 mod dependence;
+mod liveness;
 mod partition;
 mod placement;
 mod scope;
+mod time;
 mod traffic;
 mod unset;
 mod updates;
 
 pub use access::{Access, Effects, Memory, Mode, Uses, accesses, escapes, expr_accesses, own_accesses};
 pub use cost::{Cost, axes_by_stride, size};
-pub use dependence::Dependences;
+pub use dependence::{Dependences, Site};
+pub use liveness::Live;
 pub use partition::{Footprint, offset_from};
 pub use placement::{Extent, Placement};
 pub use scope::Scope;
+pub use time::{Clock, transfer_microseconds};
 pub use traffic::bytes_moved;
 pub use unset::{incoming_variables, unset_variables};
-pub use updates::{as_update, folded_into};
+pub use updates::{as_extremum, as_update, folded_into};
 
 use crate::ir::Stmt;
 

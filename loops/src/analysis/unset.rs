@@ -50,10 +50,7 @@ impl Flow<'_> {
     }
 
     fn statement(&mut self, stmt: &Stmt) {
-        // A scan's own expressions follow its body.
-        if !matches!(stmt, Stmt::Scan(_)) {
-            self.reads(stmt);
-        }
+        self.reads(stmt);
         stmt.assigned().into_iter().for_each(|var| self.assign(var));
         let start = self.log.len();
         match stmt {
@@ -67,14 +64,11 @@ impl Flow<'_> {
                 }
                 assigned.into_iter().for_each(|var| self.assign(var));
             }
-            Stmt::Map(_) | Stmt::Scan(_) => {
+            Stmt::Map(_) => {
                 let (body, mut hidden) = (stmt.bodies()[0], vec![]);
                 walk(body, &mut |inner| hidden.extend(inner.assigned().into_iter().filter(|var| self.set.remove(var))));
                 stmt.axes().iter().for_each(|axis| self.assign(axis.var));
                 self.list(body);
-                if matches!(stmt, Stmt::Scan(_)) {
-                    self.reads(stmt);
-                }
                 self.forget_since(start);
                 self.set.extend(hidden);
             }

@@ -34,6 +34,22 @@ pub fn folded_into(before: &Expr, value: &Expr) -> Option<(Reduction, Expr)> {
     Some((reduction, terms.into_iter().fold(None, join)?))
 }
 
+/// `if a < b then b else a`, in any of its spellings, as the minimum or maximum that treats a NaN the same way.
+pub fn as_extremum(condition: &Expr, then: &Expr, otherwise: &Expr) -> Option<Expr> {
+    let (low, high) = match condition {
+        Expr::Binary(BinaryOp::Lt | BinaryOp::Le, a, b) => (&**a, &**b),
+        Expr::Binary(BinaryOp::Gt | BinaryOp::Ge, a, b) => (&**b, &**a),
+        _ => return None,
+    };
+    // Only of two zeros can it matter which of two equal values is taken.
+    let is_strict = matches!(condition, Expr::Binary(BinaryOp::Lt | BinaryOp::Gt, ..));
+    let op = [(BinaryOp::Max, high, low), (BinaryOp::Min, low, high)]
+        .into_iter()
+        .find(|(_, a, b)| (*a, *b) == (then, otherwise))?
+        .0;
+    (is_strict || !then.ty().is_inexact()).then(|| Expr::binary(op, otherwise.clone(), then.clone()))
+}
+
 struct Before<'a>(&'a Expr);
 
 impl update::Target<Expr> for Before<'_> {

@@ -54,7 +54,7 @@ impl<'p> Printer<'p> {
 
     fn name_outer_variables(&self, stmt: &Stmt) {
         stmt.assigned().into_iter().for_each(|var| _ = self.var(var));
-        if !matches!(stmt, Stmt::Map(_) | Stmt::Scan(_)) {
+        if !matches!(stmt, Stmt::Map(_)) {
             stmt.bodies().into_iter().flatten().for_each(|inner| self.name_outer_variables(inner));
         }
     }
@@ -71,10 +71,6 @@ impl<'p> Printer<'p> {
                 format!("for {}{}", self.axes(stmt.axes()), step.unwrap_or_default())
             }
             Stmt::Map(map) => format!("{}map {}", side(map.side), self.axes(&map.axes)).trim_end().into(),
-            Stmt::Scan(scan) => {
-                let (axis, to, value) = (self.axes(stmt.axes()), self.element(&scan.to), self.value(&scan.value));
-                format!("{}scan {axis}: {to} = {:?} so far of {value}", side(scan.side), scan.reduction)
-            }
             Stmt::While(condition, _) => format!("while {}", self.value(condition)),
             Stmt::If(condition, ..) => format!("if {}", self.value(condition)),
             Stmt::Break => "break".into(),
@@ -134,7 +130,10 @@ impl<'p> Printer<'p> {
             Space::Shared(_) => " in shared memory",
             Space::Scratch(_) => " in scratch memory",
         };
-        format!("declare {}{shape}{space}", self.buffer(id))
+        let is_row_major = buffer.strides.last().is_none_or(|stride| stride.is_number(1));
+        let strides =
+            if is_row_major { String::new() } else { format!(" with strides ({})", self.list(&buffer.strides)) };
+        format!("declare {}{shape}{strides}{space}", self.buffer(id))
     }
 
     fn slab(&self, slab: &Slab) -> String {

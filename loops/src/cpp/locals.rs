@@ -39,7 +39,6 @@ pub fn mentions(program: &Program, stmt: &Stmt, visit: &mut impl FnMut(Local)) {
             wide.values.iter().for_each(|var| visit(Local::Var(*var)));
             buffers.push(wide.first.buffer);
         }
-        Stmt::Scan(scan) => buffers.push(scan.to.buffer),
         Stmt::Transfer(from, to) => buffers.extend([from.origin.buffer, to.origin.buffer]),
         Stmt::Call(call) => buffers.extend(call.inputs.iter().chain([&call.output]).map(|slab| slab.origin.buffer)),
         Stmt::Raw(raw) => {
@@ -165,7 +164,7 @@ impl<'a> Survey<'a> {
         let has_labels = list.iter().any(|stmt| matches!(stmt, Stmt::Label(_)));
         for (index, stmt) in list.iter().enumerate() {
             self.path.push(Step { list, index, is_loop_body, has_labels });
-            if matches!(stmt, Stmt::Map(_) | Stmt::Scan(_)) {
+            if matches!(stmt, Stmt::Map(_)) {
                 stmt.walk(&mut |inner| self.statement(inner, true));
             } else {
                 self.statement(stmt, false);

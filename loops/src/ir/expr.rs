@@ -205,10 +205,35 @@ impl Expr {
         found
     }
 
+    /// The expression without a clamp at zero, which a number of elements or of trips does not need.
+    pub fn as_count(&self) -> &Self {
+        match self {
+            Self::Binary(BinaryOp::Max, zero, count) | Self::Binary(BinaryOp::Max, count, zero)
+                if zero.is_number(0) =>
+            {
+                count.as_count()
+            }
+            _ => self,
+        }
+    }
+
     /// What a product is the product of. Anything else is its own factor.
     pub fn factors(&self) -> Vec<&Self> {
         match self {
             Self::Binary(BinaryOp::Mul, a, b) => [a.factors(), b.factors()].concat(),
+            _ => vec![self],
+        }
+    }
+
+    /// The conditions that must all hold for this one to.
+    pub fn conjuncts(&self) -> Vec<&Self> {
+        self.operands(BinaryOp::And)
+    }
+
+    /// What a chain of this operator joins.
+    pub fn operands(&self, op: BinaryOp) -> Vec<&Self> {
+        match self {
+            Self::Binary(own, a, b) if *own == op => [a.operands(op), b.operands(op)].concat(),
             _ => vec![self],
         }
     }

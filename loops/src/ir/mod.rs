@@ -15,8 +15,7 @@ pub use offlow_core::data::Side;
 pub use offlow_core::expr::{BinaryOp, Function, Reduction, UnaryOp};
 pub use parallel::{Barrier, Builtin, Collective, Exchange, Role, Space, Wide};
 pub use stmt::{
-    Axis, Binding, Call, CallKind, Combine, For, Label, Launch, Map, Origin, Raw, Scan, Slab, SlabAxis, Stmt, Target,
-    Update,
+    Axis, Binding, Call, CallKind, Combine, For, Label, Launch, Map, Origin, Raw, Slab, SlabAxis, Stmt, Target, Update,
 };
 
 use crate::Machine;
@@ -74,6 +73,8 @@ pub struct Var {
     pub ty: Type,
     /// It holds a position or a size, which is far from overflowing. Any other integer may wrap.
     is_index: bool,
+    /// It counts the trips of a loop that is there only for odd data, so estimates pass over that loop.
+    is_rare: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -134,6 +135,14 @@ impl Buffer {
         self.shape.iter_mut().chain(&mut self.strides).chain([&mut self.len])
     }
 
+    /// Whether these subscripts are those of one of its elements.
+    pub fn holds(&self, indices: &[Expr]) -> Expr {
+        let within = |(index, extent): (&Expr, &Expr)| {
+            Expr::index(0).less_or_equal(index.clone()).and(index.clone().less(extent.clone()))
+        };
+        indices.iter().zip(&self.shape).map(within).fold(Expr::bool(true), Expr::and).simplified()
+    }
+
     /// The distance of an element from the first, in elements.
     pub fn offset(&self, indices: &[Expr]) -> Expr {
         let terms = indices.iter().zip(&self.strides).map(|(index, stride)| index.clone() * stride.clone());
@@ -188,12 +197,17 @@ impl Program {
     /// Names are hints for the reader: the printer makes them legal and distinct.
     pub fn add_var(&mut self, name: impl Into<Name>, ty: impl Into<Type>) -> Var {
         self.variables.push(Variable { name: name.into(), may_be_unset: false });
-        Var { id: self.variables.len() as u32 - 1, ty: ty.into(), is_index: false }
+        Var { id: self.variables.len() as u32 - 1, ty: ty.into(), is_index: false, is_rare: false }
     }
 
     /// A variable for a position or a size.
     pub fn add_index(&mut self, name: impl Into<Name>) -> Var {
         Var { is_index: true, ..self.add_var(name, Type::INDEX) }
+    }
+
+    /// A variable for the axis of a loop that seldom runs.
+    pub fn add_rare_index(&mut self, name: impl Into<Name>) -> Var {
+        Var { is_rare: true, ..self.add_index(name) }
     }
 
     /// Another variable of the same name and kind.
@@ -240,6 +254,10 @@ impl Program {
 impl Var {
     pub fn is_index(self) -> bool {
         self.is_index
+    }
+
+    pub fn is_rare(self) -> bool {
+        self.is_rare
     }
 }
 

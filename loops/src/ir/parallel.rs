@@ -41,9 +41,6 @@ pub enum Exchange {
     ReduceLanes(u32, Reduction),
     /// The same for a block. It is a barrier too, and takes the start of shared memory.
     ReduceBlock(Reduction),
-    /// Each lane of a warp gets the combination of its value and those before it.
-    ScanWarp(Reduction),
-    FromLastLane,
 }
 
 /// Neighbouring elements, moved by one instruction. The first is aligned to the size of them all.

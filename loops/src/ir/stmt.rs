@@ -13,7 +13,6 @@ pub enum Stmt {
     Aim(BufferId, Element),
     For(For),
     Map(Map),
-    Scan(Scan),
     While(Expr, Vec<Stmt>),
     If(Expr, Vec<Stmt>, Vec<Stmt>),
     /// Leaves the innermost `For` or `While`. Like the other jumps, it never leaves a `Map`.
@@ -110,19 +109,6 @@ pub struct Map {
     pub role: Option<Role>,
 }
 
-/// For each point of the axis in turn: runs `body`, folds `value` into a running total, and stores the total in `to`.
-/// Only the total passes from one point to the next.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Scan {
-    pub axis: Axis,
-    pub body: Vec<Stmt>,
-    pub value: Expr,
-    pub reduction: Reduction,
-    pub to: Element,
-    pub side: Side,
-    pub origin: Origin,
-}
-
 /// A strided box of elements, starting at `origin`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slab {
@@ -207,6 +193,18 @@ impl Axis {
     /// From 0 up to `end`.
     pub fn upto(var: Var, end: impl Into<Expr>) -> Self {
         Self { var, start: Expr::index(0), end: end.into() }
+    }
+
+    /// The condition that a value is one of its points.
+    pub fn holds(&self, value: impl Into<Expr>) -> Expr {
+        let value = value.into();
+        self.start.clone().less_or_equal(value.clone()).and(value.less(self.end.clone()))
+    }
+
+    /// The conditions under which a point of a wider axis is one of its own.
+    pub fn limits_within(&self, wider: &Self) -> Vec<Expr> {
+        let from = (self.start != wider.start).then(|| self.start.clone().less_or_equal(self.var));
+        from.into_iter().chain((self.end != wider.end).then(|| Expr::from(self.var).less(self.end.clone()))).collect()
     }
 
     /// Zero or negative if there are no iterations.
@@ -328,9 +326,6 @@ macro_rules! exprs {
                 let condition = if let Some(Role::Team(condition)) = role { Some(condition) } else { None };
                 axes.$iter().flat_map(|Axis { start, end, .. }| [start, end]).chain(condition).collect()
             }
-            Stmt::Scan(Scan { axis: Axis { start, end, .. }, value, to, .. }) => {
-                [start, end, value].into_iter().chain(to.indices.$iter()).collect()
-            }
             Stmt::While(value, _) | Stmt::If(value, ..) | Stmt::Collective(Collective { value, .. }) => vec![value],
             Stmt::Transfer(from, to) => from.$exprs().chain(to.$exprs()).collect(),
             Stmt::Call(Call { kind, inputs, output, .. }) => {
@@ -355,10 +350,7 @@ macro_rules! exprs {
 macro_rules! bodies {
     ($stmt:expr) => {
         match $stmt {
-            Stmt::For(For { body, .. })
-            | Stmt::Map(Map { body, .. })
-            | Stmt::Scan(Scan { body, .. })
-            | Stmt::While(_, body) => vec![body],
+            Stmt::For(For { body, .. }) | Stmt::Map(Map { body, .. }) | Stmt::While(_, body) => vec![body],
             Stmt::If(_, then, otherwise) => vec![then, otherwise],
             _ => vec![],
         }
@@ -422,7 +414,7 @@ impl Stmt {
     /// The axes that the statement runs its body over.
     pub fn axes(&self) -> &[Axis] {
         match self {
-            Self::For(For { axis, .. }) | Self::Scan(Scan { axis, .. }) => std::slice::from_ref(axis),
+            Self::For(For { axis, .. }) => std::slice::from_ref(axis),
             Self::Map(map) => &map.axes,
             _ => &[],
         }

@@ -229,9 +229,19 @@ impl<'g> Lowerer<'g> {
         let sdfg = self.frame.sdfg;
         let inferred = names.iter().any(|name| !sdfg.symbols.contains_key(name)).then(|| sdfg.symbol_types());
         let types = inferred.as_ref().unwrap_or(&sdfg.symbols);
+        let wide: BTreeSet<_> = sdfg
+            .body
+            .assignments()
+            .into_iter()
+            .filter(|(_, value)| !reads_int32(sdfg, value))
+            .map(|(name, _)| name)
+            .collect();
         for name in names.iter().filter(|name| !sdfg.containers.contains_key(*name)) {
-            let ty = types.get(name).map_or(Ok(Type::INDEX), |dtype| self.ty(dtype))?;
-            let var = self.program.add_var(name.clone(), super::types::widened(ty));
+            let ty = super::types::widened(types.get(name).map_or(Ok(Type::INDEX), |dtype| self.ty(dtype))?);
+            let var = match ty == Type::INDEX && !wide.contains(name) && !self.frame.names.contains_key(name) {
+                true => self.program.add_index(name.clone()),
+                false => self.program.add_var(name.clone(), ty),
+            };
             self.symbols.insert(var);
             if let Some(Named::Value(first)) = self.frame.names.insert(name.clone(), Named::Variable(var)) {
                 let first = self.convert(first, var.ty)?;
@@ -262,4 +272,11 @@ impl<'g> Lowerer<'g> {
         }
         Ok(())
     }
+}
+
+/// A symbol that is only ever set so, as the bounds of Fortran's loops are, is as narrow as an index.
+fn reads_int32(sdfg: &Sdfg, value: &offlow_core::Expr) -> bool {
+    let data = if let offlow_core::Expr::Index(array, _) = value { array } else { value };
+    let container = data.as_name().and_then(|name| sdfg.containers.get(name));
+    container.is_some_and(|container| container.dtype.scalar() == Some(offlow_core::Scalar::I32))
 }

@@ -3,7 +3,7 @@
 use super::Lowerer;
 use super::dataflow::Flow;
 use super::views::{extents, is_unit, squeezed, unit_axis};
-use crate::ir::{BinaryOp, Call, CallKind, Combine, Expr, Origin, Reduction, Scan, Side, Slab, SlabAxis, Stmt, Type};
+use crate::ir::{Axis, Call, CallKind, Combine, Expr, Map, Origin, Reduction, Side, Slab, SlabAxis, Stmt, Type};
 use offlow_core::expr::Combiner;
 use offlow_core::graph::{Library, LibraryOp, NodeId};
 use offlow_core::{Diagnostic, Expr as Source, Name, Result, Scalar};
@@ -56,10 +56,6 @@ pub(super) fn shaped_like(slab: &Slab, shape: &[Expr]) -> Option<Slab> {
 
 pub(super) fn may_equal(a: &Expr, b: &Expr) -> bool {
     a.distance_from(b).is_none_or(|distance| distance == 0)
-}
-
-fn is_nan(value: Expr) -> Expr {
-    Expr::binary(BinaryOp::Ne, value.clone(), value)
 }
 
 pub(super) fn has_library_support(ty: Type) -> bool {
@@ -187,21 +183,20 @@ impl<'g> Lowerer<'g> {
         let (mut axes, at) = self.axes_over(&extents(&input));
         let Some(axis) = axes.pop() else { return self.copy(&input, &output, &None, &work.origin) };
         let ty = output.origin.buffer.ty;
-        let mut value = self.convert(Expr::Load(input.element(&at)), ty)?;
-        let (to, side, origin) = (output.element(&at), work.side, work.origin.clone());
-        // A running extremum passes over every NaN but a first one, which it never leaves.
-        let picks_float = matches!(reduction, Reduction::Min | Reduction::Max) && ty.is_inexact();
-        let mut first = None;
-        if let Some(number) = ty.scalar().filter(|_| picks_float) {
-            first = Some(self.staged(&Slab { origin: input.origin.clone(), axes: vec![] }, side, &origin)?.origin);
-            value = Expr::select(is_nan(value.clone()), Expr::identity(reduction, number), value);
-        }
-        self.emit(Stmt::Scan(Scan { axis, body: vec![], value, reduction, to, side, origin }));
-        let Some(first) = first.map(Expr::Load) else { return Ok(()) };
-        self.over(&extents(&output), side, &work.origin, |this, at| {
-            this.emit(Stmt::when(is_nan(first.clone()), vec![Stmt::store(output.element(at), first)]));
+        let body = self.iteration(work.side, |this| {
+            let first = [Expr::index(0)];
+            let value = this.convert(Expr::Load(input.element(&first)), ty)?;
+            let total = this.hold("total", value);
+            this.emit(Stmt::store(output.element(&first), total));
+            let term = this.convert(Expr::Load(input.element(&at)), ty)?;
+            let next = Expr::binary(reduction.operator(), total.into(), term);
+            let step = vec![Stmt::set(total, next), Stmt::store(output.element(&at), total)];
+            this.emit_loops(vec![Axis { start: 1.into(), ..axis.clone() }], step, &work.origin);
             Ok(())
-        })
+        })?;
+        let body = vec![Stmt::when(Expr::index(0).less(axis.end).simplified(), body)];
+        self.emit(Stmt::Map(Map::new(vec![], body, work.side, work.origin.clone())));
+        Ok(())
     }
 
     fn solve(&mut self, work: &Work<'g>, output: &Slab) -> Result<()> {

@@ -61,7 +61,6 @@ impl<'g> Lowerer<'g> {
 fn needs_the_runtime(stmt: &Stmt) -> bool {
     match stmt {
         Stmt::Map(map) => map.side == Side::Device,
-        Stmt::Scan(scan) => scan.side == Side::Device,
         _ => matches!(stmt, Stmt::Transfer(..) | Stmt::Call(_)),
     }
 }

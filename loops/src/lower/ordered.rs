@@ -30,7 +30,7 @@ fn in_order(program: &mut Program, mut map: Map, around: Side) -> Vec<Stmt> {
     let mut body = map.body.clone();
     crate::passes::forward_values(program, &mut body);
     let dependences = Dependences::of(program, &map.axes, &body);
-    let (free, kept) = map.axes.iter().cloned().partition(|axis| dependences.carried_by(axis.var).is_none());
+    let (free, kept) = map.axes.iter().cloned().partition(|axis| !dependences.orders(axis.var));
     map.axes = free;
     map.body = nest_of_loops(kept, map.body, &map.origin);
     // A map without axes is still needed to start a kernel.

@@ -8,7 +8,7 @@
 //! ```
 
 use crate::Pass;
-use crate::edit::each_list;
+use crate::edit::{Site, each_list};
 use crate::ir::{Axis, Expr, Program, Side, Stmt};
 use crate::reduction::{accumulate, accumulated, kept_and_reduced};
 
@@ -31,7 +31,9 @@ fn accumulate_in_variables(program: &mut Program) {
             };
             let is_free = site.in_map || map.side == Side::Host;
             if let Some((kept, reduced)) = kept_and_reduced(program, &map).filter(|(kept, _)| !kept.is_empty()) {
-                let is_product = reduced.len() == 1 && map.body.len() == 1 && is_contraction(&map.axes, &map.body);
+                let is_product = map.body.len() == 1
+                    && is_contraction(&map.axes, &map.body)
+                    && (reduced.len() == 1 || fills_library(site, &kept, &map.body));
                 let is_short = Expr::product(reduced.iter().map(Axis::extent)).as_int().is_some_and(|n| n <= SHORT);
                 let is_ours_to_lay_out = map.side == Side::Device && map.block_size.is_none() && !site.is_laid_out;
                 let fills_card =
@@ -63,4 +65,13 @@ pub(super) fn is_contraction(axes: &[Axis], body: &[Stmt]) -> bool {
         });
     }
     axes.len() >= 3 && shared >= 2
+}
+
+/// Whether each value that a sum reads serves enough results for a matrix library to gain by it.
+fn fills_library(site: &Site, kept: &[Axis], body: &[Stmt]) -> bool {
+    let is_seldom_shared = |part: &Expr| {
+        let sharing: Vec<_> = kept.iter().filter(|axis| !part.uses(axis.var)).cloned().collect();
+        matches!(part, Expr::Load(_)) && site.scope.count(&sharing) < SHORT as f64
+    };
+    !body.iter().flat_map(Stmt::exprs).any(|expr| expr.any(&is_seldom_shared))
 }

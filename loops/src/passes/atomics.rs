@@ -26,7 +26,7 @@ fn clear(program: &Program, list: &mut [Stmt], contended: &BTreeSet<Memory>) {
                     update.atomic &= is_contended;
                 }
             }
-            Stmt::Map(_) | Stmt::Scan(_) => {
+            Stmt::Map(_) => {
                 let footprint = Footprint::of_body(program, stmt.axes(), stmt.bodies()[0]);
                 let mut contended = contended.clone();
                 contended

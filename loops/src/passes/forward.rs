@@ -65,8 +65,14 @@ impl Forward<'_> {
         let mut learnt = vec![];
         let mut pending: Vec<_> = std::mem::take(list).into_iter().rev().collect();
         while let Some(mut stmt) = pending.pop() {
-            if !matches!(stmt, Stmt::While(..) | Stmt::Scan(_)) {
+            if !matches!(stmt, Stmt::While(..)) {
                 stmt.exprs_mut().into_iter().for_each(|expr| self.improve(expr));
+            }
+            if let Stmt::Map(map) = &mut stmt {
+                map.axes
+                    .iter_mut()
+                    .filter(|axis| axis.start.is_number(0))
+                    .for_each(|axis| axis.end = axis.end.as_count().clone());
             }
             match self.reduced(stmt) {
                 Ok(replacement) => pending.extend(replacement.into_iter().rev()),
@@ -120,7 +126,7 @@ impl Forward<'_> {
                 self.program[*buffer] = layout;
             }
             Stmt::If(_, then, otherwise) => [then, otherwise].into_iter().for_each(|body| self.list(body)),
-            Stmt::For(_) | Stmt::Map(_) | Stmt::While(..) | Stmt::Scan(_) => return self.repeated(stmt),
+            Stmt::For(_) | Stmt::Map(_) | Stmt::While(..) => return self.repeated(stmt),
             _ => {}
         }
         let now = self.tick();
@@ -146,16 +152,13 @@ impl Forward<'_> {
     }
 
     fn repeated(&mut self, stmt: &mut Stmt) {
-        if let Stmt::Scan(scan) = stmt {
-            [&mut scan.axis.start, &mut scan.axis.end].into_iter().for_each(|bound| self.improve(bound));
-        }
         let now = self.tick();
         self.written.extend(Effects::of_one(self.program, stmt).writes.into_iter().map(|memory| (memory, now)));
         if let Stmt::While(condition, _) = stmt {
             self.improve(condition);
         }
         let was_in_map = self.in_map;
-        self.in_map |= matches!(stmt, Stmt::Map(_) | Stmt::Scan(_));
+        self.in_map |= matches!(stmt, Stmt::Map(_));
         stmt.bodies_mut().into_iter().for_each(|body| self.list(body));
         self.in_map = was_in_map;
     }

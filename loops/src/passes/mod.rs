@@ -1,6 +1,7 @@
 //! The optimiser of the loop form: its passes, and the order in which they run.
 
 mod accumulate;
+mod aliases;
 mod arg_extrema;
 mod atomics;
 mod batches;
@@ -12,22 +13,31 @@ mod forward;
 mod fuse;
 mod gather;
 mod invariants;
+mod layouts;
+mod levels;
 mod loop_sums;
+mod margins;
 mod matrix_products;
+mod migration;
 mod ordered_sums;
 mod oversized;
+mod panels;
+mod parallelise;
 mod privatise;
 mod ragged;
+mod rebase;
 mod recompute;
 mod registers;
 mod resident;
 mod scalars;
-mod scan_inputs;
 mod single_use;
 mod sink;
+mod small_grids;
 mod tidy;
 mod time_steps;
+mod unswitch;
 
+pub use parallelise::{Forecast, Forecaster};
 pub use tidy::{forward_values, tidy_body};
 
 use crate::Pass;
@@ -37,12 +47,11 @@ pub const PIPELINE: &[Step] = &[All(NORMALISE), All(FUSE), All(SHAPE), All(FINIS
 
 /// Brings the spellings of one computation to one form, on which the later passes can rely.
 const NORMALISE: &[Step] = &[
-    Require(Pass { name: "separate-variables", run: |program, _| crate::edit::separate_variables(program) }),
-    // The first round makes variables of most scalars, which gives the second much to do.
-    All(CLEAN_UP),
-    TIDY,
+    All(TIDY_UP),
     // Before any pass takes the freedom to reorder a map.
     Require(ordered_sums::PASS),
+    // Fusion matches axes in the order of their strides.
+    Run(layouts::PASS),
     Run(collapse::PASS),
     // Scalars between the maps of a loop would keep those apart.
     Run(invariants::PASS),
@@ -50,6 +59,17 @@ const NORMALISE: &[Step] = &[
     Run(collapse::PASS),
     // A copy between a product and its operand hides what is multiplied.
     Run(recompute::COPIES),
+    TIDY,
+    // The maps that it finds can still be fused, or turn out to be products.
+    OnProgress(&[Run(parallelise::PASS)], &[TIDY, Run(collapse::PASS)]),
+];
+
+/// Enough to show the dependences of a program that has just been lowered.
+const TIDY_UP: &[Step] = &[
+    Require(Pass { name: "separate-variables", run: |program, _| crate::edit::separate_variables(program) }),
+    // The first round makes variables of most scalars, which gives the second much to do.
+    All(CLEAN_UP),
+    Run(aliases::PASS),
     TIDY,
 ];
 
@@ -67,6 +87,8 @@ const FUSE: &[Step] = &[
     )]),
     // A factor goes to a product only if fusion has found it no free ride.
     Run(matrix_products::FACTORS),
+    // Loops have sunk into their maps by now, which shows the sweeps.
+    OnProgress(&[Run(levels::PASS)], &[TIDY]),
     // Fusing by rows nests the maps, which ends their chance of fusing whole.
     Repeat(&[Run(fuse::ROWS), All(AFTER_FUSION), Run(accumulate::PASS), Run(privatise::PASS), Run(collapse::PASS)]),
     TIDY,
@@ -80,8 +102,9 @@ const SHAPE: &[Step] = &[
     Run(atomics::PASS),
     Run(ragged::PASS),
     Run(collapse::PASS),
-    Run(scan_inputs::PASS),
+    Run(margins::PASS),
     Run(invariants::PASS),
+    Run(small_grids::PASS),
     Run(time_steps::PASS),
     // Only what no time step has taken is gathered.
     Run(gather::PASS),
@@ -96,14 +119,20 @@ const FINISH: &[Step] = &[
     Run(atomics::PASS),
     Run(registers::PASS),
     TIDY,
+    // The early parts of its sums are often products.
+    UnlessStrict(&[OnProgress(&[Run(panels::PASS)], &[TIDY, All(FIND_PRODUCTS), Run(matrix_products::COPIES), TIDY])]),
     Run(oversized::PASS),
+    // It leaves a kernel one statement, which could no longer be cut.
+    Run(unswitch::PASS),
+    TIDY,
     Run(resident::PASS),
 ];
 
 const CLEAN_UP: &[Step] = &[Run(scalars::PASS), Run(forward::PASS), Run(dead_code::PASS), Run(single_use::PASS)];
 const TIDY: Step = Tidy(CLEAN_UP);
 
-const FIND_PRODUCTS: &[Step] = &[Run(accumulate::PASS), Run(contractions::PASS), TIDY, Run(collapse::PASS)];
+const FIND_PRODUCTS: &[Step] =
+    &[Run(accumulate::PASS), Run(rebase::PASS), Run(contractions::PASS), TIDY, Run(collapse::PASS)];
 
 /// Each of these passes makes room for the others.
 const FUSE_WHOLE_MAPS: &[Step] =

@@ -214,7 +214,8 @@ impl Splitter<'_> {
             };
             let width = dimension_walked(self.program, &map.body, axis.var, &is_blocked)
                 .filter(|width| self.is_known(width))?;
-            let is_triangular = self.site.scope.about(&self.outer.axes).typical(&axis.extent()).is_some();
+            let is_triangular = self.site.scope.about(&self.outer.axes).typical(&axis.extent()).is_some()
+                || self.outer.axes.iter().any(|block| offset_from(&axis.extent(), block.var).is_some());
             let is_narrow = self.site.scope.typical(&width).is_some_and(|width| width < LEAST_WIDTH);
             if (is_triangular || is_narrow) && !self.is_forced {
                 return None;

@@ -196,6 +196,11 @@ impl Recipe {
             let mut reads = Reads::default();
             let side = if site.in_map { self.map.side } else { Side::Host };
             self.survey(program, &site.scope, &later[position], side, 1.0, &mut reads)?;
+            // What a team has shared out must not go back to a few of its members.
+            let is_shared_out = site.is_laid_out || (site.in_map && site.iterations() < program.machine.times(1));
+            if is_shared_out && 2.0 * site.scope.width(&later[position]) < points {
+                return None;
+            }
             let gathers = if reads.is_gathered {
                 (once.accesses - 1.0).max(0.0) * Cost::traffic(program, self.buffer)
             } else {
@@ -229,8 +234,7 @@ impl Recipe {
         crate::analysis::own_accesses(program, stmt, &mut |access| {
             all += usize::from(access.memory == Memory::Buffer(self.buffer))
         });
-        if all != found.len() || (all > 0 && (side != self.map.side || matches!(stmt, Stmt::While(..) | Stmt::Scan(_))))
-        {
+        if all != found.len() || (all > 0 && (side != self.map.side || matches!(stmt, Stmt::While(..)))) {
             return None;
         }
         for (element, is_lazy) in found {
@@ -247,7 +251,6 @@ impl Recipe {
         }
         let side = match stmt {
             Stmt::Map(map) => map.side,
-            Stmt::Scan(scan) => scan.side,
             _ => side,
         };
         let times =

@@ -56,6 +56,9 @@ fn carried(program: &Program, stmt: &Stmt) -> (Vec<Element>, Expr) {
     let is_contended = |element: &Element| {
         stmt.any(&|inner| matches!(inner, Stmt::Update(Update { to: Target::Element(to), atomic: true, .. }) if to == element))
     };
+    // Other iterations of the map may be storing the same value there, and no trip needs the one before.
+    let is_only_set =
+        |element: &Element| footprint.accesses[&Memory::Buffer(element.buffer)].iter().all(|one| !one.reads());
     let mut elements = vec![];
     for inner in body {
         if let Stmt::Assign(Target::Element(to), _) | Stmt::Update(Update { to: Target::Element(to), .. }) = inner
@@ -66,6 +69,7 @@ fn carried(program: &Program, stmt: &Stmt) -> (Vec<Element>, Expr) {
             && footprint.is_fixed_by(&to.indices, &[])
             && !footprint.private.contains(&to.buffer)
             && !is_contended(to)
+            && !is_only_set(to)
             && !elements.contains(to)
         {
             elements.push(to.clone());

@@ -9,19 +9,18 @@
 //!
 //! The host's scalars become variables of the kernel. Those that are needed afterwards come back once, at the end.
 
-use crate::analysis::{Cost, Effects, Memory, Scope, Uses, size};
-use crate::edit::{substitute, walk_mut};
-use crate::ir::{
-    Buffer, BufferId, BufferKind, Element, Expr, Map, Origin, Parameter, Program, Side, Slab, Stmt, Target, Update, Var,
-};
-use crate::reduction::is_shareable;
-use crate::schedule::stage_in_variables;
+use super::migration::Migration;
+use crate::analysis::{Cost, Scope, Uses, size};
+use crate::ir::{Program, Stmt};
 use crate::{Context, Pass, Rewrite};
-use std::collections::{BTreeMap, HashMap};
 use std::slice::from_ref;
 
 /// Above this much work in an average map, launches no longer matter, and kernels of their own are laid out better.
 const MOST_MICROSECONDS: f64 = 5.0;
+/// By how much the work in a wavefront of unknown size may be overestimated.
+const DOUBT: f64 = 16.0;
+/// Within one kernel a row has only a warp. One that takes it more rounds than this is better off with a launch and a block.
+const MOST_ROUNDS: f64 = 36.0;
 /// Fewer launches cost less than bringing the scalars back.
 const FEWEST_LAUNCHES: f64 = 8.0;
 
@@ -45,144 +44,43 @@ impl Resident<'_> {
     fn list(&mut self, scope: &Scope, list: &mut Vec<Stmt>, is_repeated: bool) {
         let is_repeated = is_repeated || list.iter().any(|stmt| matches!(stmt, Stmt::Label(_)));
         for mut stmt in std::mem::take(list) {
-            if matches!(stmt, Stmt::For(_) | Stmt::While(..)) && self.can_move(&stmt) && self.pays(scope, &stmt) {
-                self.move_to_device(stmt, is_repeated, list);
+            if matches!(stmt, Stmt::For(_) | Stmt::While(..))
+                && Migration::is_possible(self.program, &stmt)
+                && self.pays(scope, &stmt)
+            {
+                let inside = Uses::of(self.program, from_ref(&stmt));
+                let is_needed = |memory| is_repeated || self.uses.counts(memory).0 > inside.counts(memory).0;
+                let Migration { before, kernel, after } = Migration::of(self.program, &self.uses, stmt, &is_needed);
+                self.context.remark(&kernel.origin, Rewrite::Resident);
+                list.extend([before, vec![Stmt::Map(kernel)], after].concat());
                 continue;
-            } else if !matches!(stmt, Stmt::Map(_) | Stmt::Scan(_)) {
-                let scope = scope.about(stmt.axes());
+            } else if !matches!(stmt, Stmt::Map(_)) {
+                let scopes = [scope.about(stmt.axes()).given(&stmt), scope.clone()];
                 let is_repeated = is_repeated || !matches!(stmt, Stmt::If(..));
-                stmt.bodies_mut().into_iter().for_each(|inner| self.list(&scope, inner, is_repeated));
+                stmt.bodies_mut()
+                    .into_iter()
+                    .zip(scopes)
+                    .for_each(|(inner, scope)| self.list(&scope, inner, is_repeated));
             }
             list.push(stmt);
         }
     }
 
-    fn is_host_scalar(&self, id: BufferId) -> bool {
-        let buffer = &self.program[id];
-        let is_plain = matches!(buffer.kind, BufferKind::Temporary | BufferKind::Argument { may_alias: false });
-        buffer.side == Side::Host && is_plain && buffer.len.is_number(1) && id.ty.scalar().is_some()
-    }
-
-    fn is_parameter(&self, var: Var) -> bool {
-        self.program
-            .parameters
-            .iter()
-            .any(|parameter| matches!(parameter, Parameter::Value { var: own, .. } if *own == var))
-    }
-
-    fn can_move(&self, stmt: &Stmt) -> bool {
-        let is_foreign = |part: &Expr| match part {
-            Expr::Load(element) => !self.is_host_scalar(element.buffer),
-            _ => part.is_opaque(),
-        };
-        let is_single = |slab: &Slab| slab.axes.iter().all(|axis| axis.extent.is_number(1));
-        let is_scalar = |to: &Target| match to {
-            Target::Var(var) => var.ty.scalar().is_some(),
-            Target::Element(element) => self.is_host_scalar(element.buffer),
-        };
-        !stmt.exprs().iter().any(|expr| expr.any(&is_foreign))
-            && match stmt {
-                Stmt::Map(map) => {
-                    map.side == Side::Device
-                        && map.block_size.is_none()
-                        && (!map.axes.is_empty() || is_shareable(&map.body))
-                }
-                Stmt::For(_) | Stmt::While(..) | Stmt::If(..) => {
-                    stmt.bodies().into_iter().flatten().all(|inner| self.can_move(inner))
-                }
-                Stmt::Assign(to, _) | Stmt::Update(Update { to, .. }) => is_scalar(to),
-                Stmt::Declare(id) => {
-                    let buffer = &self.program[*id];
-                    self.is_host_scalar(*id) || (buffer.side == Side::Device && buffer.kind == BufferKind::Temporary)
-                }
-                Stmt::Transfer(from, to) => {
-                    is_single(from) && [from, to].iter().any(|slab| self.is_host_scalar(slab.origin.buffer))
-                }
-                Stmt::Break | Stmt::Continue => true,
-                _ => false,
-            }
-    }
-
     fn pays(&self, scope: &Scope, stmt: &Stmt) -> bool {
-        let launches = launches(scope, stmt);
-        let work = Cost::of(self.program, scope, from_ref(stmt)).total();
-        let pays = launches >= FEWEST_LAUNCHES
-            && work <= launches * MOST_MICROSECONDS * self.program.machine.microsecond()
-            && size(from_ref(stmt)) <= super::oversized::BUDGET;
-        launches > 0.0 && self.context.strategy.resident.unwrap_or(pays) && self.has_known_buffers(stmt)
+        launches(scope, stmt) > 0.0
+            && self.context.strategy.resident.unwrap_or_else(|| is_bound_by_launches(self.program, scope, stmt))
     }
+}
 
-    /// The host reserves the loop's buffers ahead of it, so their sizes may follow its counters but not its scalars.
-    fn has_known_buffers(&self, stmt: &Stmt) -> bool {
-        let mut effects = Effects::of_one(self.program, stmt);
-        stmt.walk(&mut |inner| inner.axes().iter().for_each(|axis| _ = effects.writes.remove(&Memory::Var(axis.var))));
-        !stmt.any(&|inner| {
-            inner.declared().is_some_and(|buffer| !effects.keeps(self.program, &self.program[buffer].len))
-        })
-    }
-
-    fn move_to_device(&mut self, stmt: Stmt, is_repeated: bool, host: &mut Vec<Stmt>) {
-        let (inside, effects) = (Uses::of(self.program, from_ref(&stmt)), Effects::of_one(self.program, &stmt));
-        let mut kernel = Map::new(vec![], vec![], Side::Device, Origin::default());
-        stmt.walk(&mut |inner| match inner {
-            Stmt::For(repeated) if kernel.origin.elements.is_empty() => kernel.origin.add(&repeated.origin),
-            Stmt::Map(map) => kernel.origin.add(&map.origin),
-            _ => {}
-        });
-        self.context.remark(&kernel.origin, Rewrite::Resident);
-        let (mut scalars, mut renamed, mut results) = (BTreeMap::new(), HashMap::new(), vec![]);
-        for &memory in effects.reads.union(&effects.writes) {
-            let (is_written, is_confined) = (effects.writes.contains(&memory), self.uses.are_all_in(&inside, memory));
-            let (original, own) = match memory {
-                Memory::Var(var) if is_written && (!is_confined || self.is_parameter(var)) => {
-                    let own = self.program.add_var_like(var);
-                    // Its value from before the loop is passed, whether or not it has one.
-                    self.program.allow_unset(var);
-                    renamed.insert(var, own.into());
-                    kernel.body.push(Stmt::set(own, var));
-                    (Target::Var(var), own)
-                }
-                Memory::Buffer(buffer) if self.is_host_scalar(buffer) => {
-                    let own = self.program.add_var(self.program[buffer].name.clone(), buffer.ty);
-                    self.program.allow_unset(own);
-                    scalars.insert(buffer, own);
-                    if is_confined && self.program[buffer].kind == BufferKind::Temporary {
-                        continue;
-                    }
-                    let element = Element { buffer, indices: vec![0.into(); self.program[buffer].shape.len()] };
-                    let passed = self.program.add_var_like(own);
-                    host.push(Stmt::set(passed, Expr::Load(element.clone())));
-                    kernel.body.push(Stmt::set(own, passed));
-                    (Target::Element(element), own)
-                }
-                _ => continue,
-            };
-            let is_argument =
-                matches!(memory, Memory::Buffer(buffer) if self.program[buffer].kind != BufferKind::Temporary);
-            if is_written && (is_argument || self.uses.counts(memory).0 > inside.counts(memory).0 || is_repeated) {
-                results.push((original, own));
-            }
-        }
-        let mut body = vec![stmt];
-        substitute(self.program, &mut body, &renamed);
-        as_variables(&mut body, &scalars);
-        kernel.body.extend(body);
-        let mut after = vec![];
-        for (original, own) in results {
-            let [on_device, on_host] = [Side::Device, Side::Host].map(|side| {
-                let buffer = self
-                    .program
-                    .add_buffer(own.ty, Buffer::temporary(self.program.var_name(own).clone(), vec![], side));
-                host.push(Stmt::Declare(buffer));
-                Element { buffer, indices: vec![] }
-            });
-            kernel.body.push(Stmt::store(on_device.clone(), own));
-            let [from, to] = [on_device, on_host.clone()].map(|origin| Slab { origin, axes: vec![] });
-            after.extend([Stmt::Transfer(from, to), Stmt::Assign(original, Expr::Load(on_host))]);
-        }
-        host.push(Stmt::Map(kernel));
-        host.extend(after);
-    }
+pub(super) fn is_bound_by_launches(program: &Program, scope: &Scope, stmt: &Stmt) -> bool {
+    let (launches, work) = (launches(scope, stmt), Cost::of(program, scope, from_ref(stmt)).total());
+    // A guess at its sizes says little of a map that grows and shrinks from trip to trip.
+    let moves = |inner: &Stmt| matches!(inner, Stmt::Map(map) if map.axes.iter().any(|axis| stmt.axes().iter().any(|time| axis.extent().uses(time.var))));
+    let doubt = if stmt.any(&moves) && !scope.knows_sizes(from_ref(stmt)) { DOUBT } else { 1.0 };
+    launches >= FEWEST_LAUNCHES
+        && work <= launches * doubt * MOST_MICROSECONDS * program.machine.microsecond()
+        && longest_row(program, scope, stmt) <= MOST_ROUNDS * f64::from(program.machine.warp)
+        && size(from_ref(stmt)) <= super::oversized::BUDGET
 }
 
 /// How many maps the host would launch for the statement.
@@ -195,15 +93,12 @@ fn launches(scope: &Scope, stmt: &Stmt) -> f64 {
     times * stmt.bodies().into_iter().flatten().map(|inner| launches(&inside, inner)).sum::<f64>()
 }
 
-fn as_variables(body: &mut [Stmt], scalars: &BTreeMap<BufferId, Var>) {
-    walk_mut(body, &mut |stmt| match stmt {
-        Stmt::Transfer(from, to) => *stmt = Stmt::store(to.origin.clone(), Expr::Load(from.origin.clone())),
-        Stmt::Declare(buffer) => {
-            if let Some((var, ty)) = scalars.get(buffer).zip(buffer.ty.scalar()) {
-                *stmt = Stmt::set(*var, Expr::number(0, ty));
-            }
-        }
-        _ => {}
-    });
-    stage_in_variables(body, &mut |element, _| scalars.get(&element.buffer).copied());
+/// The most points that one iteration of those maps shares out, where they are too many to have a block each.
+fn longest_row(program: &Program, scope: &Scope, stmt: &Stmt) -> f64 {
+    let (inside, inner) = (scope.about(stmt.axes()), stmt.bodies().into_iter().flatten());
+    match stmt {
+        Stmt::Map(map) if scope.count(&map.axes) <= program.machine.times(1) => 0.0,
+        Stmt::Map(_) => inner.filter(|row| matches!(row, Stmt::Map(_))).map(|row| inside.count(row.axes())).sum(),
+        _ => inner.map(|stmt| longest_row(program, &inside, stmt)).fold(0.0, f64::max),
+    }
 }

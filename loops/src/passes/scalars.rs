@@ -28,7 +28,6 @@ fn promote_scalars(program: &mut Program) {
         own_accesses(program, stmt, &mut |access| match (stmt, access.memory) {
             (Stmt::Declare(declared), Memory::Buffer(buffer)) if *declared == buffer => {}
             (_, Memory::Buffer(buffer)) if access.element.is_none() => _ = candidates.remove(&buffer),
-            (Stmt::Scan(_), Memory::Buffer(buffer)) if access.writes() => _ = candidates.remove(&buffer),
             (_, Memory::Buffer(buffer)) if access.mode == Mode::Write => _ = assigned.insert(buffer),
             _ => {}
         });
@@ -63,7 +62,7 @@ fn survey(program: &Program, list: &[Stmt], in_map: bool, candidates: &mut BTree
                 candidates.insert(*id);
             }
         }
-        let is_map = matches!(stmt, Stmt::Map(_) | Stmt::Scan(_));
+        let is_map = matches!(stmt, Stmt::Map(_));
         if is_map {
             let mut modes = BTreeMap::new();
             for access in accesses(program, from_ref(stmt)) {

@@ -37,7 +37,7 @@ fn inline(program: &Program, uses: &Uses, list: &mut Vec<Stmt>) {
         if let Some(choice) = as_choice(&stmt) {
             stmt = choice;
         }
-        if !matches!(stmt, Stmt::While(..) | Stmt::Scan(_)) {
+        if !matches!(stmt, Stmt::While(..)) {
             let is_on_device = matches!(&stmt, Stmt::Map(map) if map.side == Side::Device);
             // A later pass may move the bounds of a device map into its kernel.
             let is_out_of_reach = |at: &Element| is_on_device && program[at.buffer].side == Side::Host;

@@ -26,7 +26,7 @@ impl Scopes<'_> {
             match stmt {
                 Stmt::Goto(label) if !labels.contains(label) => return Err("a jump cannot reach its label".into()),
                 Stmt::Break | Stmt::Continue if !in_loop => return Err("a `break` or `continue` has no loop".into()),
-                Stmt::Map(_) | Stmt::Scan(_) => self.list(stmt.bodies()[0], &[], false)?,
+                Stmt::Map(_) => self.list(stmt.bodies()[0], &[], false)?,
                 _ => {
                     let in_loop = in_loop || !matches!(stmt, Stmt::If(..));
                     stmt.bodies().into_iter().try_for_each(|body| self.list(body, &labels, in_loop))?;

@@ -55,13 +55,10 @@ impl Threads<'_> {
                 self.require(stmt, together, needed)?;
             }
             Stmt::Collective(Collective { to, operation, .. }) => {
-                let warp = self.program.machine.warp;
                 let (needed, result) = match operation {
                     Exchange::ReduceLanes(lanes, _) => (*lanes, *lanes),
                     // A grid's blocks agree once each has reduced the parts of all, which is not followed here.
                     Exchange::ReduceBlock(_) => (BLOCK, GRID),
-                    Exchange::ScanWarp(_) => (warp, 1),
-                    Exchange::FromLastLane => (warp, warp),
                 };
                 self.require(stmt, together, needed)?;
                 self.values.insert(Memory::Var(*to), result.max(inputs).min(together));
@@ -74,7 +71,7 @@ impl Threads<'_> {
                 self.merge(after_then);
                 return Ok(jumps);
             }
-            Stmt::For(_) | Stmt::While(..) | Stmt::Map(_) | Stmt::Scan(_) => return self.repeated(stmt, inputs),
+            Stmt::For(_) | Stmt::While(..) | Stmt::Map(_) => return self.repeated(stmt, inputs),
             Stmt::Declare(buffer) if self.program[*buffer].space == Space::Own => {
                 self.values.insert(Memory::Buffer(*buffer), GRID);
             }
@@ -92,7 +89,9 @@ impl Threads<'_> {
             self.merge(before.0.clone());
             together = stmt.exprs().into_iter().map(|expr| self.of(expr)).fold(together.min(jumps), u32::min);
             if (&self.values, together) == (&before.0, before.1) {
-                return Ok(if stmt.any(&|inner| matches!(inner, Stmt::Goto(_))) { jumps } else { GRID });
+                let is_inside = |to| stmt.any(&|inner| matches!(inner, Stmt::Label(label) if *label == to));
+                let leaves = stmt.any(&|inner| matches!(inner, Stmt::Goto(to) if !is_inside(*to)));
+                return Ok(if leaves { jumps } else { GRID });
             }
         }
     }

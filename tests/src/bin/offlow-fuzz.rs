@@ -22,6 +22,9 @@ struct Options {
     /// The seed of the first
     #[arg(long, default_value_t = 0)]
     from: u64,
+    /// Make programs of plain loops: recurrences, searches, nests, products, time loops and columns
+    #[arg(long)]
+    loops: bool,
     /// How many graphs share one compile
     #[arg(long, default_value_t = 1)]
     batch: u64,
@@ -123,8 +126,9 @@ impl Run {
     fn work(&self) {
         while let Some(seeds) = self.take() {
             // Alone, each is built as it was in its batch.
-            let strategy = Sample::new(seeds.start).strategy;
-            self.check(&seeds.clone().map(|seed| Sample { strategy, ..Sample::new(seed) }).collect::<Vec<_>>());
+            let sample = if self.options.loops { Sample::of_loops } else { Sample::new };
+            let strategy = sample(seeds.start).strategy;
+            self.check(&seeds.clone().map(|seed| Sample { strategy, ..sample(seed) }).collect::<Vec<_>>());
             let mut progress = self.progress.lock().unwrap();
             progress.running.remove(&seeds.start);
             progress.checked += seeds.end - seeds.start;

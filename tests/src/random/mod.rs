@@ -9,6 +9,7 @@ mod context;
 mod control;
 mod dataflow;
 mod dice;
+mod loops;
 mod shapes;
 
 pub use check::{Failure, Stage, check, check_build, check_pipeline, shrink};
@@ -79,19 +80,20 @@ impl Sample {
         let (inputs, offload) = (generator.inputs(&context), generator.pins());
         let strategy = generator.dice.any(Strategy::FORCED).copied().filter(|_| generator.dice.chance(70));
         let sample = Self { seed, sdfg: generator.sdfg, inputs, offload, strategy };
-        if generator.dice.chance(30) { sample.with_extremes(dtype, &context, &mut generator.dice) } else { sample }
+        let data: Vec<_> = context.slots.iter().map(|slot| slot.name.as_str()).collect();
+        if generator.dice.chance(30) { sample.with_extremes(dtype, &data, &mut generator.dice) } else { sample }
     }
 
     /// Puts NaN, infinities, zeros or the limits of the type among the data, unless the order of a map would then show.
-    fn with_extremes(self, dtype: Scalar, context: &Context, dice: &mut Dice) -> Self {
+    fn with_extremes(self, dtype: Scalar, data: &[&str], dice: &mut Dice) -> Self {
         let most = i64::MAX >> (64 - 8 * dtype.bytes());
         let extremes = match dtype.is_float() {
             true => [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0].map(Number::Float),
             false => [most, -most - 1, most / 2 + 1, -most, 0].map(Number::Int),
         };
         let mut hostile = self.clone();
-        for slot in &context.slots {
-            let array = &mut hostile.inputs[slot.name.as_str()];
+        for name in data {
+            let array = &mut hostile.inputs[*name];
             let mut values = array.values().collect::<Vec<_>>().into_iter();
             let value = || values.next().filter(|_| !dice.chance(4)).unwrap_or_else(|| *dice.pick(&extremes));
             *array = Array::from_fn(dtype, array.layout().clone(), value).expect("the array is small");

@@ -239,17 +239,6 @@ fn the_first_place_of_a_maximum_is_found_in_parallel() {
 }
 
 #[test]
-fn a_scan_computes_its_own_inputs() {
-    let text = "
-        in A, sums: float64[N]
-        sums[0] = 1.0
-        for i in 1..N:
-          sums[i] = sums[i - 1] + 2.0 * A[i]";
-    plans(text, [5_000_000, 1, 1], 3, &["a scan of each"]);
-    agrees(text, [2501, 1, 1], "");
-}
-
-#[test]
 fn bins_of_unknown_size_get_a_kernel_for_either_case() {
     let histogram = program(
         "

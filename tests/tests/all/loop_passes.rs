@@ -2,8 +2,9 @@
 
 use crate::kernels::{check, places_of_maxima, products_in_a_loop};
 use offlow::OffloadOptions;
-use offlow_core::Sdfg;
+use offlow_core::{Container, ContainerKind, Scalar, Sdfg};
 use offlow_loops::{LowerOptions, OptimizeOptions, PIPELINE, lower, optional_passes, run_steps};
+use offlow_tests::build::{container, expr, graph, state};
 use offlow_tests::program::program;
 
 const SNAPSHOTS: &str = "loop_passes";
@@ -275,12 +276,113 @@ fn clear_atomics() {
 }
 
 #[test]
-fn scan_inputs() {
+fn parallelise() {
     let text = "
-        in A, sums: float64[N]
+        in A: float64[N, M]
         for i in 1..N:
-          sums[i] = sums[i - 1] + 2.0 * A[i]";
-    shows_on("scan-inputs", "", Sizes::CompiledIn, program(text));
+          for j in 1..M:
+            A[i, j] = A[i - 1, j] * A[i, j - 1]";
+    shows("parallelise", "", text);
+}
+
+#[test]
+fn resolve_aliases() {
+    let grid = Container { kind: ContainerKind::View, ..container(Scalar::F64, "N - 1, 2").transient() };
+    let halve = state(|flow| {
+        flow.read_through("grid", "flat[0:2 * N - 2]");
+        flow.map("halve", "i=0:N - 1", |flow| _ = flow.tasklet(&["a=grid[i, 1]"], "b = a / 2", &["b=B[i]"]));
+    });
+    let containers = [("flat", container(Scalar::F64, "2 * N")), ("B", container(Scalar::F64, "N")), ("grid", grid)];
+    let mut sdfg = graph(&["N", "M", "K"], containers, vec![halve]);
+    // With a stride that may not be 1, lowering cannot embed it.
+    sdfg.containers["grid"].strides = vec![expr("min(M, 2)"), 1.into()];
+    shows_on("resolve-aliases", "", Sizes::Symbolic, sdfg);
+}
+
+#[test]
+fn panels() {
+    let text = "
+        in L: float64[N, N]
+        in x: float64[N]
+        tmp s: float64
+        for j in 0..N:
+          s[0] = 0.0
+          map k=0:j | s[0] += L[j, k] * x[k]
+          x[j] = sin(s[0])";
+    shows("panels", "panel=4", text);
+}
+
+#[test]
+fn unswitch() {
+    let text = "
+        in A, B: float64[M, N]
+        tmp s: float64
+        for i in 0..N:
+          for k in 1..M:
+            if i < K:
+              s[0] = sin(A[k - 1, i])
+            B[k, i] = B[k - 1, i]
+            if i < K:
+              A[k, i] = s[0] * A[k, i] + s[0]
+            if i < K:
+              B[k, i] = s[0] * B[k, i] + cos(s[0]) * exp(A[k, i] - s[0]) / (1.0 + s[0] * s[0])";
+    shows("unswitch", "", text);
+}
+
+#[test]
+fn rebase() {
+    let text = "
+        in S: float64[N, N]
+        in x: float64[N]
+        map i=0:N | map j=0:N-i | S[i, i + j] += x[i + j]";
+    shows("rebase", "", text);
+}
+
+#[test]
+fn margins() {
+    let text = "
+        in A: float64[N, M]
+        in rows: float64[N]
+        in columns: float64[M]
+        map i=0:N, j=0:M | rows[i] += A[i, j]
+        map i=0:N, j=0:M | columns[j] += A[i, j]";
+    shows("margins", "", text);
+}
+
+#[test]
+fn small_grids() {
+    let text = "
+        in U, V: float64[N, M]
+        for t in 0..K:
+          map i=1:N, j=0:M | V[i, j] = sin(U[i - 1, j])
+          map i=1:N, j=0:M | U[i, j] = V[i - 1, j]";
+    shows("small-grids", "", text);
+}
+
+#[test]
+fn lay_out() {
+    let text = "
+        in A: float64[M, N]
+        tmp T: float64[N, M]
+        map i=0:N, k=0:M | T[i, k] = sin(A[k, i])
+        map i=0:N, k=0:M | A[k, i] = T[N - 1 - i, k]";
+    shows("lay-out", "", text);
+}
+
+#[test]
+fn fuse_levels() {
+    let text = "
+        in A, B: float64[M, N]
+        tmp T: float64[M, N]
+        tmp s: float64
+        map k=0:M, i=0:N | T[k, i] = sin(A[k, i]) * exp(A[k, i])
+        for i in 0..N:
+          s[0] = 0.0
+          for k in 1..M:
+            s[0] = sin(s[0]) + T[k - 1, i] * T[k, i]
+            A[k, i] = s[0]
+        map k=0:M, i=0:N | B[k, i] = A[k, i] + T[k, i]";
+    shows("fuse-levels", "", text);
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod loop_to_map;
 mod lowering;
 mod maps;
 mod offload;
+mod plain_loops;
 mod ragged_blocks;
 mod random_graphs;
 mod random_loops;

@@ -41,6 +41,13 @@ fn on_the_emulator() {
     assert_sound(batches(200..245), Stage::Run(Target::Emulated));
 }
 
+#[test]
+fn of_plain_loops() {
+    let batch = |first: u64| Sample::batch(&[first, first + 1, first + 2].map(Sample::of_loops));
+    assert_sound((0..36).step_by(3).map(batch), Stage::Run(Target::Emulated));
+    assert_sound((36..54).step_by(3).map(batch), Stage::Run(Target::Cpu));
+}
+
 /// Whether a faulty pass shows as a wrong result in one of 200 graphs.
 fn is_caught(run: fn(&mut Sdfg, &Options, &mut Notes) -> offlow::Result<bool>) -> bool {
     let steps = [Pass { name: "faulty", summary: "", options: &[], run }.step()];

@@ -166,7 +166,7 @@ fn place_work(
     explanation: &mut Explanation,
 ) -> Result<bool> {
     let prepared = prepare::run(sdfg)?;
-    let table = Table::of(sdfg, &options.held_on_device(sdfg))?;
+    let table = Table::of(sdfg, options)?;
     table.check_understood(sdfg, options.permissive, notes)?;
     table.explain(sdfg, &[], &mut explanation.work);
     Ok(kernels::apply(sdfg, &table, options)? | prepared)

@@ -3,7 +3,7 @@
 use super::marks::{is_host_data, is_within};
 use crate::{Options, Validation, no_such};
 use offlow_core::{Container, ContainerKind, Diagnostic, Fault, Name, Result, Sdfg};
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct OffloadOptions {
@@ -31,6 +31,8 @@ pub struct OffloadOptions {
     /// The block size of each new kernel that has none.
     pub block_size: Option<[u32; 3]>,
     pub validation: Validation,
+    /// The values that symbols are expected to have. They only guide estimates of time.
+    pub sizes: BTreeMap<Name, i64>,
 }
 
 impl Default for OffloadOptions {
@@ -49,6 +51,7 @@ impl Default for OffloadOptions {
             permissive: false,
             block_size: None,
             validation: Validation::default(),
+            sizes: BTreeMap::new(),
         }
     }
 }
@@ -113,6 +116,7 @@ impl TryFrom<&Options> for OffloadOptions {
             permissive: options.flag("permissive", false)?,
             block_size,
             validation: Validation::default(),
+            sizes: BTreeMap::new(),
         })
     }
 }

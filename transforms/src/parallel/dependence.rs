@@ -3,7 +3,7 @@
 //! Each answer errs towards a dependence.
 
 use super::effects::{Access, Counter, Effects, Kind, is_counter, is_invariant, primed};
-use offlow_core::dependence::{Facts, Meeting, at_most, both, equal, less, linear_in};
+use offlow_core::dependence::{Facts, Footprint, Meeting, at_most, both, equal, less, linear_in};
 use offlow_core::{Expr, Name, Sdfg};
 use std::cell::OnceCell;
 
@@ -49,7 +49,12 @@ impl Effects {
     /// pair in both orders, and speaks of the second access by primed counters.
     pub fn may_conflict(&self, name: &str, related: &dyn Fn(&Access, &Access) -> Vec<Expr>) -> bool {
         let accesses = self.accesses(name);
-        let footprints: Vec<_> = accesses.iter().map(Access::footprint).collect();
+        let has_addresses = accesses.iter().all(|access| access.address.is_some());
+        let footprint = |access: &Access| match access.address.clone().filter(|_| has_addresses) {
+            Some(address) => Footprint::of_element([address], access.footprint().conditions),
+            None => access.footprint(),
+        };
+        let footprints: Vec<_> = accesses.iter().map(footprint).collect();
         let described = || accesses.iter().zip(&footprints);
         described().any(|(first, own)| {
             described().filter(|(second, _)| first.writes() || second.writes()).any(|(second, other)| {

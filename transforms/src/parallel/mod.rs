@@ -23,8 +23,9 @@ use columns::Columns;
 use counted::adopt_update;
 use effects::{Effects, Setting, steadily_counted, viewed_node, written_by};
 use liveness::{Later, Pending};
+use offlow_core::dependence::both;
 use offlow_core::graph::{Arm, Block, BlockKind, NodeId, NodeKind, Region, State};
-use offlow_core::{Extra, Name, Result, Sdfg};
+use offlow_core::{Expr, Extra, Name, Result, Sdfg};
 use outline::Outliner;
 use plan::{Candidate, Plan, Sharing};
 use std::collections::{BTreeMap, BTreeSet};
@@ -46,6 +47,13 @@ pub(crate) const LOOP_TO_MAP: Pass = Pass {
 /// Marks a loop whose nest is meant to be sequential: the work of one column, or the copy that runs when the parallel
 /// form may not. DaCe drops attributes with this prefix.
 const KEPT_IN_ORDER: &str = "_meta_kept_in_order";
+
+/// Marks the copy of a loop that runs when its products are too large to be expanded in place.
+const CALLS_LIBRARY: &str = "_meta_calls_library";
+
+pub(crate) fn is_kept_in_order(block: &Block) -> bool {
+    block.extra.get(KEPT_IN_ORDER).is_some()
+}
 
 struct Goals {
     reorder: bool,
@@ -76,7 +84,7 @@ fn holds_loop(region: &Region) -> bool {
 
 fn is_or_holds_loop(block: &Block) -> bool {
     match block.kind {
-        BlockKind::Loop(_) => block.extra.get(KEPT_IN_ORDER).is_none(),
+        BlockKind::Loop(_) => !is_kept_in_order(block),
         _ => block.regions().into_iter().any(holds_loop),
     }
 }
@@ -222,13 +230,16 @@ impl Search<'_> {
             return stays(block, "it may end early");
         } else if let Some(obstacle) = &effects.obstacle {
             return stays(block, obstacle);
+        } else if !effects.small_products.is_empty() && !setting.in_map && block.extra.get(CALLS_LIBRARY).is_some() {
+            return stays(block, "its products are library calls, which are parallel by themselves");
         } else if let Some(trips) = counted.trips().as_int().filter(|trips| *trips < goals.shortest) {
             return stays(block, &format!("it has only {trips} trips"));
         }
         let candidate = Candidate { sdfg: self.sdfg, setting, effects, later, goals, initialised: &self.initialised };
         let plan = candidate.plan(&counted.variable);
         let reduces = |plan: &Plan| plan.values().any(|sharing| matches!(sharing, Sharing::Reduced(_)));
-        let is_unsure = plan.as_ref().ok().is_none_or(reduces);
+        let are_small = effects.small_products.iter().cloned().reduce(both).filter(|_| !setting.in_map);
+        let is_unsure = plan.as_ref().ok().is_none_or(reduces) && are_small.is_none();
         let plan = match (goals.columns && is_unsure).then(|| candidate.columns(&block)).flatten() {
             Some(Ok(columns)) => return Outcome::Done(self.by_columns(block, &columns, effects)),
             Some(Err(further)) => plan.map_err(|reason| format!("{reason}; it cannot go by columns, as {further}")),
@@ -238,11 +249,15 @@ impl Search<'_> {
             Err(reason) => reason,
             Ok(plan) => {
                 let keeps_variable = candidate.is_needed_later(&counted.variable);
+                let fallback = are_small.map(|are_small| (are_small, block.clone()));
                 let mut outliner = Outliner::new(self.sdfg, block.label, counted, into_body(block.kind));
                 if keeps_variable {
                     outliner.keep_variable();
                 }
-                return Outcome::Done(outliner.finish(&plan, effects, setting));
+                let steps = outliner.finish(&plan, effects, setting);
+                let Some((are_small, mut original)) = fallback else { return Outcome::Done(steps) };
+                mark_library_loops(&mut original);
+                return Outcome::Rewritten(vec![either(are_small, steps, original, ["small", "large"])]);
             }
         };
         // Scans and fronts wait for other threads, which cannot be done inside a map.
@@ -273,15 +288,28 @@ impl Search<'_> {
         let Some((proviso, original)) = fallback else { return steps };
 
         self.notes.decline(format!("loop `{label}` goes by columns if `{proviso}`, and otherwise stays as it is"));
-        let arm = |condition, role: &str, steps| Arm {
-            condition,
-            label: format!("{label}_{role}").into(),
-            body: from_steps(steps),
-            extra: Extra::default(),
-        };
-        let arms = vec![arm(Some(proviso), "independent", steps), arm(None, "dependent", vec![Step::Run(original)])];
-        vec![Step::Run(Block::new(label, BlockKind::Branch(arms)))]
+        vec![either(proviso, steps, original, ["independent", "dependent"])]
     }
+}
+
+/// The steps if the proviso holds, and otherwise the loop that they were made from.
+fn either(proviso: Expr, steps: Vec<Step>, original: Block, roles: [&str; 2]) -> Step {
+    let label = original.label.clone();
+    let arm = |condition, role: &str, steps| Arm {
+        condition,
+        label: format!("{label}_{role}").into(),
+        body: from_steps(steps),
+        extra: Extra::default(),
+    };
+    let arms = vec![arm(Some(proviso), roles[0], steps), arm(None, roles[1], vec![Step::Run(original)])];
+    Step::Run(Block::new(label.clone(), BlockKind::Branch(arms)))
+}
+
+fn mark_library_loops(block: &mut Block) {
+    if matches!(block.kind, BlockKind::Loop(_)) {
+        block.extra.insert(CALLS_LIBRARY, true.into());
+    }
+    block.regions_mut().into_iter().flat_map(|region| region.blocks.nodes_mut()).for_each(mark_library_loops);
 }
 
 fn pending(mut step: Step) -> Pending {

@@ -23,22 +23,22 @@ impl Candidate<'_> {
         if !is_short || !is_fixed || !counted.is_unit_upwards() || Escapes::of(body).any() {
             return None;
         }
-        let mut obstacles =
-            effects.changed.keys().filter(|name| **name != counted.variable && self.sharing(name).is_err());
-        let (Some(name), None) = (obstacles.next(), obstacles.next()) else { return None };
+        let is_obstacle = |name: &&Name| **name != counted.variable && self.sharing(name).is_err();
+        let obstacles: Vec<_> = effects.changed.keys().filter(is_obstacle).collect();
         let is_reached = |pivot: &Expr| {
             both(at_most(counted.start.clone(), pivot.clone()), at_most(pivot.clone(), counted.limit.clone()))
         };
-        let pivot = self.pivots(name).filter(|pivot| Facts::default().with(&is_reached(pivot), true).may_hold()).find(
-            |pivot| {
-                !effects.may_conflict(name, &|first, _| {
-                    let Some(counter) = first.counters().next() else { return vec![Expr::Bool(false)] };
-                    let (early, late) = (counter.value(), primed(&counter.value()));
-                    let straddles = both(at_most(early, pivot.clone()), at_most(pivot.clone(), late));
-                    vec![counter.precedes_primed(), not(straddles)]
-                })
-            },
-        )?;
+        let clears = |pivot: &Expr, name: &Name| {
+            !effects.may_conflict(name, &|first, _| {
+                let Some(counter) = first.counters().next() else { return vec![Expr::Bool(false)] };
+                let (early, late) = (counter.value(), primed(&counter.value()));
+                let straddles = both(at_most(early, pivot.clone()), at_most(pivot.clone(), late));
+                vec![counter.precedes_primed(), not(straddles)]
+            })
+        };
+        let pivot = (self.pivots(obstacles.first()?))
+            .filter(|pivot| Facts::default().with(&is_reached(pivot), true).may_hold())
+            .find(|pivot| obstacles.iter().all(|name| !self.is_scalar(name) && clears(pivot, name)))?;
         if self.is_needed_later(&counted.variable) {
             return None;
         }

@@ -12,6 +12,7 @@ mod specialize;
 mod statements;
 mod states;
 pub(crate) mod steps;
+mod viewed_reads;
 mod views;
 
 pub(crate) use dead::{Uses, remove_unused_declarations};
@@ -45,6 +46,7 @@ fn tidy(sdfg: &mut Sdfg, is_nested: bool) -> bool {
     let mut changed = homes::preserving(sdfg, |sdfg| {
         let assigned = sdfg.assigned_symbols();
         let edited = views::dissolve(sdfg)
+            | viewed_reads::resolve(sdfg)
             | statements::join(sdfg, is_nested)
             | relays::bypass(sdfg)
             | extrema::recognise(sdfg)

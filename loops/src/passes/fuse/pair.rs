@@ -93,7 +93,11 @@ impl<'a> Pair<'a> {
                 || kept_and_reduced(self.program, map).is_some_and(|(kept, _)| kept == map.axes[..shared])
         };
         let has_enough_rows = self.site.scope.count(&self.maps[0].axes[..shared]) >= self.program.machine.times(2);
+        // Rows with several unknown extents are too large to stay near a block, and there may be only a few of them.
+        let is_open_ended =
+            |map: &&Map| map.side == Side::Device && self.site.scope.unknown_sizes(&map.axes[shared..]).len() > 1;
         self.maps.iter().any(works_by_rows)
+            && !self.maps.iter().any(is_open_ended)
             && (has_enough_rows || self.are_small())
             && self.maps.iter().all(|map| self.suits_rows(map, shared))
     }

@@ -3,7 +3,7 @@
 //! Inside a definition's box an element has the definition's value, and outside it has the value from before. Both are
 //! computed, from subscripts clamped into their arrays, and one is chosen. Each value is computed once.
 
-use super::stages::Stages;
+use super::stages::{Probe, Stages};
 use crate::analysis::{Scope, offset_from};
 use crate::ir::{Axis, BufferId, Element, Expr, Program, Stmt, Var};
 use std::cell::RefCell;
@@ -26,16 +26,8 @@ impl Sweep<'_> {
     /// The code for the points of these axes, unless it is too long. Also gives each axis without the margins in which
     /// that code's tests and clamps matter.
     pub fn at(&self, program: &mut Program, scope: &Scope, axes: &[Axis]) -> Option<(Vec<Stmt>, Vec<Axis>)> {
-        let mut evaluator = Evaluator {
-            scope: &scope.inside(program, axes, &[]),
-            program,
-            stages: self.stages,
-            first: self.first.clone(),
-            code: vec![],
-            elements: HashMap::new(),
-            locals: HashMap::new(),
-            interior: RefCell::new(axes.to_vec()),
-        };
+        let scope = scope.inside(program, axes, &[]);
+        let mut evaluator = self.evaluator(program, &scope, axes);
         let indices: Vec<Expr> = axes.iter().map(|axis| axis.var.into()).collect();
         let seen = self.steps as usize * self.stages.definitions.len();
         let mut stores = vec![];
@@ -46,6 +38,25 @@ impl Sweep<'_> {
             stores.push(Stmt::when(exists.fold(Expr::bool(true), Expr::and).simplified(), vec![store]));
         }
         Some(([evaluator.code, stores].concat(), evaluator.interior.into_inner()))
+    }
+
+    /// The code for the probes of all its steps. It reads the arrays as they are before the pass.
+    pub fn probes(&self, program: &mut Program, scope: &Scope) -> Option<Vec<Stmt>> {
+        let mut evaluator = self.evaluator(program, scope, &[]);
+        for point in (0..self.steps as usize).map(|step| Point { step, axes: vec![] }) {
+            for Probe { to, value, seen } in &self.stages.probes {
+                let indices = to.indices.iter().map(|index| evaluator.index(index, &point)).collect();
+                let value = evaluator.value(value, &point, *seen)?;
+                evaluator.code.push(Stmt::store(Element { buffer: to.buffer, indices }, value));
+            }
+        }
+        Some(evaluator.code)
+    }
+
+    fn evaluator<'e>(&'e self, program: &'e mut Program, scope: &'e Scope, axes: &[Axis]) -> Evaluator<'e> {
+        let (code, elements, locals) = Default::default();
+        let (stages, first, interior) = (self.stages, self.first.clone(), RefCell::new(axes.to_vec()));
+        Evaluator { program, scope, stages, first, code, interior, elements, locals }
     }
 }
 

@@ -7,21 +7,23 @@
 //!                                                for t in the rest: as before
 //! ```
 //!
-//! Needs a host loop around device maps that only assign elements. Each array that carries values from step to step
+//! Needs a host loop around device maps that only assign elements, under masks or not. Each array that carries values from step to step
 //! gets a twin; a pass reads one of the pair and writes the other, and recomputes whatever lay between. Passes come in
 //! twos, so that the results end where they began, and the original loop runs the steps that are left.
 
 mod evaluate;
+mod masks;
 mod stages;
 
 use super::tidy::tidy_expressions;
 use crate::analysis::{Cost, Scope, Uses, accesses, size};
 use crate::edit::{each_list, edit_elements};
-use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, For, Map, Program, Stmt, Target};
+use crate::ir::{Axis, Buffer, BufferId, BufferKind, Expr, For, Map, Program, Stmt, Target, Type};
 use crate::{Context, Pass, Rewrite};
 use evaluate::Sweep;
 use stages::Stages;
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice::from_ref;
 
 /// A pass is copied for each row that a thread takes, so it must stay small.
 const MOST_SIZE: usize = 900;
@@ -73,20 +75,25 @@ fn put_passes_before(
         let pairs = Expr::select(stages.has_elements.clone(), spare / i64::from(2 * steps), 0.into()).simplified();
         let pair = Axis::upto(program.add_index("pair"), pairs.clone());
         let first = time.axis.start.clone() + Expr::from(pair.var) * i64::from(2 * steps);
-        let inside = scope.inside(program, std::slice::from_ref(&pair), &[]);
+        let inside = scope.inside(program, from_ref(&pair), &[]);
         let passes = [first.clone(), first + i64::from(steps)]
-            .map(|first| as_map(program, &inside, &Sweep { stages, twins: &twins, first, steps }, is_large));
+            .map(|first| with_probes(program, &inside, &Sweep { stages, twins: &twins, first, steps }, is_large));
         let [Some(there), Some(mut back)] = passes else { continue };
-        edit_elements(&mut back.body, &mut |element| {
+        edit_elements(&mut back, &mut |element| {
             if let Some((array, twin)) = twins.iter().find(|(array, twin)| [**array, **twin].contains(&element.buffer))
             {
                 element.buffer = if element.buffer == *array { *twin } else { *array };
             }
         });
-        let body = vec![Stmt::Map(there), Stmt::Map(back)];
-        list.push(Stmt::For(For::new(pair, body, time.origin.clone())));
+        list.push(Stmt::For(For::new(pair, [there, back].concat(), time.origin.clone())));
         time.axis.start = (time.axis.start.clone() + pairs * i64::from(2 * steps)).simplified();
     }
+}
+
+fn with_probes(program: &mut Program, scope: &Scope, pass: &Sweep<'_>, is_large: bool) -> Option<Vec<Stmt>> {
+    let probes = Some(pass.probes(program, scope)?).filter(|code| !code.is_empty());
+    let probes = probes.map(|code| pass.stages.template.with(vec![], code));
+    Some(probes.into_iter().chain([as_map(program, scope, pass, is_large)?]).map(Stmt::Map).collect())
 }
 
 /// A large pass gets a second version, with no tests along the slow axes, for the points away from their ends. Tests
@@ -107,7 +114,7 @@ fn as_map(program: &mut Program, scope: &Scope, pass: &Sweep<'_>, is_large: bool
 }
 
 fn best_steps(program: &mut Program, scope: &Scope, stages: &Stages, time: &For) -> Option<u32> {
-    let inside = scope.about(std::slice::from_ref(&time.axis));
+    let inside = scope.about(from_ref(&time.axis));
     let maps = time.body.iter().filter_map(|stmt| if let Stmt::Map(map) = stmt { Some(map) } else { None });
     let mut best = (0, 0.9 * maps.map(|map| duration(program, &inside, map)).sum::<f64>());
     let in_place = stages.carried.iter().map(|array| (*array, *array)).collect();
@@ -131,8 +138,16 @@ fn best_steps(program: &mut Program, scope: &Scope, stages: &Stages, time: &For)
 fn duration(program: &Program, scope: &Scope, map: &Map) -> f64 {
     let points = scope.count(&map.axes);
     let is_streamed = |buffer: &BufferId| scope.guess(&program[*buffer].len) * 4.0 >= points;
+    // Memory that is stored only in part is read first.
+    let masked = map.body.iter().filter(
+        |stmt| matches!(stmt, Stmt::If(mask, ..) if mask.any(&|part| !part.is_exact() && part.ty() != Type::BOOL)),
+    );
+    let filled = masked
+        .flat_map(|stmt| accesses(program, from_ref(stmt)))
+        .filter_map(|access| Some((access.element?.buffer, false)));
     let streams: BTreeSet<_> = (accesses(program, &map.body).iter())
         .filter_map(|access| Some((access.element?.buffer, access.writes())))
+        .chain(filled)
         .filter(|(buffer, _)| is_streamed(buffer))
         .collect();
     let traffic: f64 = streams.iter().map(|(buffer, _)| Cost::traffic(program, *buffer)).sum();

@@ -1,7 +1,8 @@
 //! One time step as a list of definitions: each says what a box of one array becomes.
 
+use super::masks::straightened;
 use crate::analysis::{Effects, Memory, Placement, Uses, own_accesses};
-use crate::ir::{BinaryOp, BufferId, BufferKind, Combine, Expr, For, Map, Program, Side, Stmt, Target, Update, Var};
+use crate::ir::{BinaryOp, BufferId, BufferKind, Element, Expr, For, Map, Program, Side, Stmt, Target, Var};
 use std::collections::{BTreeSet, HashMap};
 
 pub struct Definition {
@@ -9,10 +10,19 @@ pub struct Definition {
     pub value: Expr,
 }
 
+/// A store that only notes something of a step, in an array that the loop never reads.
+pub struct Probe {
+    pub to: Element,
+    pub value: Expr,
+    /// The number of definitions that its loads see.
+    pub seen: usize,
+}
+
 pub struct Stages {
     pub time: Var,
     /// A load in a definition's value sees the definitions before it.
     pub definitions: Vec<Definition>,
+    pub probes: Vec<Probe>,
     /// The maps' variables: each one's value, and the number of definitions that its loads see.
     pub locals: HashMap<Var, (Expr, usize)>,
     /// The arrays whose values pass from one step to the next. Others are rewritten before they are read.
@@ -28,13 +38,20 @@ pub struct Stages {
 }
 
 impl Stages {
-    pub fn of(program: &Program, uses: &Uses, time: &For) -> Option<Self> {
-        let maps: Vec<_> = (time.body.iter().filter(|stmt| stmt.declared().is_none()))
-            .map(|stmt| if let Stmt::Map(map) = stmt { Some(map) } else { None })
-            .collect::<Option<_>>()?;
+    pub fn of(program: &mut Program, uses: &Uses, time: &For) -> Option<Self> {
+        let straight = |stmt: &Stmt| match stmt {
+            Stmt::Map(map) if map.side == Side::Device => {
+                Some(map.with(map.axes.clone(), straightened(program, &map.body)?))
+            }
+            _ => None,
+        };
+        let maps: Vec<_> =
+            time.body.iter().filter(|stmt| stmt.declared().is_none()).map(straight).collect::<Option<_>>()?;
+        let program = &*program;
         let mut stages = Self {
             time: time.axis.var,
             definitions: vec![],
+            probes: vec![],
             locals: HashMap::new(),
             carried: BTreeSet::new(),
             domain: vec![],
@@ -43,7 +60,12 @@ impl Stages {
             template: maps.first()?.with(vec![], vec![]),
         };
         let mut read = BTreeSet::new();
-        maps.iter().try_for_each(|map| stages.add(program, map, &mut read))?;
+        let mut in_use = BTreeSet::new();
+        for map in &maps {
+            let Effects { reads, writes, .. } = Effects::of(program, &map.body);
+            in_use.extend(reads.into_iter().chain(writes.into_iter().filter(|_| !map.axes.is_empty())));
+        }
+        maps.iter().try_for_each(|map| stages.add(program, map, &in_use, &mut read))?;
         let declared: Vec<_> = time.body.iter().filter_map(Stmt::declared).collect();
         let inside = Uses::of(program, &time.body);
         for Definition { placement, .. } in &stages.definitions {
@@ -89,28 +111,30 @@ impl Stages {
             .is_some_and(|first| first.placement.fills(program))
     }
 
-    fn add(&mut self, program: &Program, map: &Map, read: &mut BTreeSet<BufferId>) -> Option<()> {
+    /// What is not `in_use` is only stored to, and by single threads.
+    fn add(
+        &mut self,
+        program: &Program,
+        map: &Map,
+        in_use: &BTreeSet<Memory>,
+        read: &mut BTreeSet<BufferId>,
+    ) -> Option<()> {
         let effects = Effects::of_one(program, &Stmt::Map(map.clone()));
         let has_plain_bounds = map.axes.iter().all(|axis| !axis.start.has_load() && !axis.end.has_load());
-        (map.side == Side::Device && map.block_size.is_none() && has_plain_bounds).then_some(())?;
+        (map.block_size.is_none() && has_plain_bounds).then_some(())?;
         self.template.origin.add(&map.origin);
         for stmt in &map.body {
-            let (to, value) = match stmt {
-                Stmt::Assign(to, value) => (to, value.clone()),
-                Stmt::Update(Update {
-                    to: to @ Target::Element(_),
-                    combine: Combine::Known(how),
-                    value,
-                    atomic: false,
-                }) => (to, Expr::binary(how.operator(), to.value(), value.clone())),
-                _ => return None,
-            };
+            let Stmt::Assign(to, value) = stmt.clone() else { return None };
             (!value.any(&|part| self.is_unsafe_to_repeat(program, &effects, map, part))).then_some(())?;
             own_accesses(program, stmt, &mut |access| {
                 read.extend(access.element.filter(|_| access.reads()).map(|at| at.buffer))
             });
-            match to {
+            match &to {
                 Target::Var(var) => self.locals.insert(*var, (value, self.definitions.len())).is_none().then_some(())?,
+                Target::Element(element) if !in_use.contains(&Memory::Buffer(element.buffer)) => {
+                    Placement::of(program, &effects, &[], element)?;
+                    self.probes.push(Probe { to: element.clone(), value, seen: self.definitions.len() });
+                }
                 Target::Element(element) => {
                     let is_first = self.definitions.iter().all(|earlier| earlier.placement.buffer != element.buffer);
                     if is_first && read.contains(&element.buffer) {

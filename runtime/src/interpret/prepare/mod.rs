@@ -16,7 +16,7 @@ use super::program::{Captured, Form, Program, Step, Term};
 use crate::Arguments;
 use names::{Meaning, Names};
 use offlow_core::allocation::Allocations;
-use offlow_core::{Name, Result, Sdfg};
+use offlow_core::{Name, Result, Scalar, Sdfg};
 use std::collections::BTreeSet;
 
 /// Prepares one graph. A nested graph has a preparer of its own.
@@ -69,6 +69,8 @@ impl<'a> Preparer<'a> {
         let (snippets, imported) = Default::default();
         let mut preparer = Self { sdfg, machine, names, constants, snippets, imported, allocations, late };
         for (name, dtype) in sdfg.symbol_types() {
+            // As in compiled code.
+            let dtype = if dtype.scalar().is_some_and(Scalar::is_signed_integer) { Scalar::I64.into() } else { dtype };
             // A symbol of a type that cannot be computed with is a fault only where it is used.
             if let Ok(variable) = preparer.variable(&name, &dtype) {
                 preparer.names.define(&name, Meaning::Variable(variable));

@@ -59,7 +59,7 @@ fn steps(body: Vec<Block>) -> Block {
 #[test]
 fn a_host_loop_copies_its_elements_on_the_host() {
     let keep = state(|flow| flow.copy("a[i]", "b[k]"));
-    let body = vec![branch(vec![("a[i] > 0.5", vec![keep, assign("k", "k + 1")])])];
+    let body = vec![branch(vec![("a[i] > 0.5", vec![keep, assign("k", "(k * k + 1) % N")])])];
     let total = state(|flow| _ = flow.tasklet(NONE, "o = k", &["o=kept[0]"]));
     let blocks = vec![assign("k", "0"), count("i", "0", "i < N", 1, body), total];
     let sdfg = graph(&["N", "k"], [("a", floats("N")), ("b", floats("N")), ("kept", floats("1"))], blocks);

@@ -4,6 +4,7 @@
 
 mod liveness;
 mod nature;
+mod outlook;
 mod scalar;
 
 pub(super) use liveness::SerialBlock;
@@ -13,12 +14,14 @@ use super::explanation::{WorkReason, place};
 use super::flow::{BlockRef, Role};
 use super::marks::is_host_data;
 use super::survey::{Anchor, Item, Reach, Survey, describe, kind_of};
-use crate::Notes;
+use crate::parallel::is_kept_in_order;
+use crate::{Notes, OffloadOptions};
 use liveness::Liveness;
 use nature::HostFunctions;
 use offlow_core::data::{Ownership, Side};
-use offlow_core::graph::{BlockKind, Node, NodeId, NodeKind, State};
+use offlow_core::graph::{Block, BlockKind, Node, NodeId, NodeKind, State};
 use offlow_core::{ContainerKind, Diagnostic, Name, Result, Sdfg};
+use outlook::{Outlook, Verdict};
 use std::collections::HashSet;
 
 pub(super) struct Table {
@@ -38,9 +41,9 @@ pub(super) struct Row {
 }
 
 impl Table {
-    /// `held` names the arguments that arrive on the device.
-    pub fn of(sdfg: &Sdfg, held: &HashSet<Name>) -> Result<Self> {
-        Self::within(sdfg, Some(held), &HostFunctions::of(sdfg))
+    pub fn of(sdfg: &Sdfg, options: &OffloadOptions) -> Result<Self> {
+        let (held, outlook) = (options.held_on_device(sdfg), Outlook::of(sdfg, options));
+        Self::within(sdfg, Some((&held, &outlook)), &HostFunctions::of(sdfg))
     }
 
     /// The table of a graph that needs no placing, or `None` if some work is not where offload would leave it.
@@ -49,12 +52,12 @@ impl Table {
         Ok(table.is_settled(sdfg).then_some(table))
     }
 
-    /// With no `held`, scalar work stays on the host.
-    fn within(sdfg: &Sdfg, held: Option<&HashSet<Name>>, functions: &HostFunctions) -> Result<Self> {
+    /// `placing` names the arguments that arrive on the device. Without it, scalar work stays on the host.
+    fn within(sdfg: &Sdfg, placing: Option<(&HashSet<Name>, &Outlook<'_>)>, functions: &HostFunctions) -> Result<Self> {
         let survey = Survey::of(sdfg)?;
         let rows = survey.items.iter().map(|item| Row::new(nature::of(sdfg, &survey, item, functions))).collect();
         let mut table = Self { survey, rows, serial_kernels: vec![] };
-        let mut on_device = held.cloned().unwrap_or_default();
+        let mut on_device = placing.map(|(held, _)| held.clone()).unwrap_or_default();
         for (item, _) in table.survey.items.iter().zip(&table.rows).filter(|(_, row)| row.side == Side::Device) {
             on_device
                 .extend(item.uses.iter().filter(|used| used.reach == Reach::Work).flat_map(|used| used.roots.clone()));
@@ -65,11 +68,11 @@ impl Table {
             let is_there = |root: &Name| on_device.contains(root) && !is_host_data(&sdfg.containers[root]);
             let there = item.uses.iter().filter(|used| used.roots.iter().any(is_there));
             let passed = there.filter_map(|used| table.survey.connector(sdfg, item, used).cloned()).collect();
-            row.inner = Some(Self::within(&nested.sdfg, held.and(Some(&passed)), functions)?);
+            row.inner = Some(Self::within(&nested.sdfg, placing.map(|(_, outlook)| (&passed, outlook)), functions)?);
         }
-        if let Some(held) = held {
-            let blocks = table.serial_blocks(sdfg);
-            scalar::place(sdfg, &mut table, &blocks, held);
+        if let Some((held, outlook)) = placing {
+            let blocks = table.serial_blocks(sdfg, outlook);
+            scalar::place(sdfg, &mut table, &blocks, held, outlook);
         }
         Ok(table)
     }
@@ -114,7 +117,7 @@ impl Table {
     }
 
     /// The outermost loops and branches that hold only scalar work, and could run as one kernel.
-    fn serial_blocks(&self, sdfg: &Sdfg) -> Vec<SerialBlock> {
+    fn serial_blocks(&self, sdfg: &Sdfg, outlook: &Outlook<'_>) -> Vec<(SerialBlock, Option<Verdict>)> {
         let flow = &self.survey.flow;
         let liveness = std::cell::LazyCell::new(|| Liveness::of(sdfg, flow));
         let is_plain = |name: &Name| {
@@ -127,16 +130,16 @@ impl Table {
             (*nature == Nature::Scalar || self.is_short_copy(sdfg, item))
                 && item.uses.iter().flat_map(|used| &used.names).all(is_plain)
         };
-        let mut blocks: Vec<SerialBlock> = vec![];
+        let mut blocks: Vec<(SerialBlock, _)> = vec![];
         for &span in &flow.spans {
             if flow.points[span.first].role == Role::State
-                || blocks.last().is_some_and(|outer| span.first <= outer.span.last)
+                || blocks.last().is_some_and(|(outer, _)| span.first <= outer.span.last)
             {
                 continue;
             }
             let (items, control) =
                 (self.survey.items_at(span.first, span.last), self.survey.control_at(span.first, span.last));
-            let kind = &flow.block(sdfg, span.block).kind;
+            let block @ Block { kind, .. } = flow.block(sdfg, span.block);
             // Bringing symbols back costs a wait, which pays only if a search would otherwise copy its array again and again.
             let may_export = matches!(kind, BlockKind::Loop(_)) && flow.points[span.first].nest.loops > 0;
             if matches!(kind, BlockKind::Loop(_) | BlockKind::Branch(_))
@@ -146,9 +149,13 @@ impl Table {
                     .iter()
                     .all(|(_, used)| used.names == used.roots || sdfg.constants.contains_key(&used.names[0]))
             {
-                let is_worthwhile =
-                    |block: &SerialBlock| if block.exports.is_empty() { !items.is_empty() } else { may_export };
-                blocks.extend(liveness.boundary(span).filter(is_worthwhile));
+                let Some(serial) = liveness.boundary(span) else { continue };
+                // The copy of a nest that runs only where its parallel form may not is not worth a forecast.
+                let mut around = std::iter::successors(Some(span.block), |inner| flow.owner(inner.region));
+                let is_fallback = around.any(|block| is_kept_in_order(flow.block(sdfg, block)));
+                let verdict = if is_fallback { None } else { outlook.of_block(block) };
+                let is_worthwhile = if serial.exports.is_empty() { !items.is_empty() } else { may_export };
+                blocks.extend((is_worthwhile || verdict == Some(Verdict::Parallel)).then_some((serial, verdict)));
             }
         }
         blocks

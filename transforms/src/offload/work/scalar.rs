@@ -3,6 +3,7 @@
 //! Each piece of work and each container is a node. Work that is cut off from its data pays for a transfer, as often as
 //! the innermost loop runs in which other work contends for that data. Work on the device pays a little for its launch.
 
+use super::outlook::{Outlook, Verdict};
 use super::{Nature, SerialBlock, Table};
 use crate::offload::flow::{Flow, Nest};
 use crate::offload::min_cut::{Cost, Network, Tie};
@@ -50,9 +51,15 @@ struct Model<'a> {
     demands: Vec<Demand<'a>>,
 }
 
-pub(super) fn place(sdfg: &Sdfg, table: &mut Table, serial_blocks: &[SerialBlock], held: &HashSet<Name>) {
+pub(super) fn place(
+    sdfg: &Sdfg,
+    table: &mut Table,
+    serial_blocks: &[(SerialBlock, Option<Verdict>)],
+    held: &HashSet<Name>,
+    outlook: &Outlook<'_>,
+) {
     let mut model = Model { sdfg, table, network: Network::new(), units: vec![], demands: vec![] };
-    model.add_work(serial_blocks);
+    model.add_work(serial_blocks, outlook);
     let containers = model.add_transfers(held);
     let on_device = model.network.cut(Tie::NearSource);
     let mut neighbours: HashMap<usize, &Name> = HashMap::new();
@@ -69,6 +76,7 @@ pub(super) fn place(sdfg: &Sdfg, table: &mut Table, serial_blocks: &[SerialBlock
             _ if unit.node == HOST => {
                 (Side::Host, format!("{subject} is a sequential sweep, too long for one GPU thread"))
             }
+            _ if unit.node == DEVICE => (Side::Device, format!("{subject} can be shared among threads")),
             (true, Some(data)) => {
                 (Side::Device, format!("{subject} is scalar work, kept next to `{data}` to save transfers"))
             }
@@ -88,10 +96,10 @@ fn transfer(container: &Container) -> Cost {
 }
 
 impl<'a> Model<'a> {
-    fn add_work(&mut self, serial_blocks: &[SerialBlock]) {
+    fn add_work(&mut self, serial_blocks: &[(SerialBlock, Option<Verdict>)], outlook: &Outlook<'_>) {
         let survey = &self.table.survey;
         let mut in_block = vec![None; survey.flow.points.len()];
-        for block in serial_blocks {
+        for (block, verdict) in serial_blocks {
             let span = block.span;
             let (items, nest) = (survey.items_at(span.first, span.last), survey.flow.points[span.first].nest);
             let depth = survey.flow.points[span.first..span.last]
@@ -99,14 +107,17 @@ impl<'a> Model<'a> {
                 .map(|point| point.nest.long_loops - nest.long_loops)
                 .max()
                 .unwrap_or(0);
-            let node = self.add_unit(items.clone(), Some(block.clone()), nest, depth);
+            let verdict = verdict.unwrap_or_else(|| self.by_depth(items.clone(), depth));
+            let node = self.add_unit(items.clone(), Some(block.clone()), nest, verdict);
             self.network.add_arc(node, HOST, block.exports.len() as Cost * CONTROL_TRANSFER * nest.frequency());
             in_block[span.first..=span.last].fill(Some((node, survey.items.len() + span.first, nest)));
         }
         for (index, (item, row)) in self.table.entries().enumerate() {
             let (node, user, nest) = in_block[item.point].unwrap_or_else(|| {
                 let node = match row.nature {
-                    Nature::Scalar => self.add_unit(index..index + 1, None, item.nest, self.nested_loop_depth(index)),
+                    Nature::Scalar => {
+                        self.add_unit(index..index + 1, None, item.nest, self.verdict_on_item(index, outlook))
+                    }
                     Nature::Transfer => self.network.add_node(),
                     _ if row.side == Side::Device => DEVICE,
                     _ => HOST,
@@ -150,23 +161,35 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// How deep the loops of a nested graph go.
-    fn nested_loop_depth(&self, index: usize) -> u32 {
-        match self.table.survey.node(self.sdfg, &self.table.survey.items[index]).map(|node| &node.kind) {
-            Some(NodeKind::Nested(nested)) => {
-                Flow::of(&nested.sdfg).points.iter().map(|point| point.nest.long_loops).max().unwrap_or(0)
-            }
-            _ => 0,
-        }
+    fn verdict_on_item(&self, index: usize, outlook: &Outlook<'_>) -> Verdict {
+        let node = self.table.survey.node(self.sdfg, &self.table.survey.items[index]);
+        let Some(NodeKind::Nested(nested)) = node.map(|node| &node.kind) else { return Verdict::Either };
+        outlook.of_graph(&nested.sdfg).unwrap_or_else(|| {
+            let depth = Flow::of(&nested.sdfg).points.iter().map(|point| point.nest.long_loops).max();
+            self.by_depth(index..index + 1, depth.unwrap_or(0))
+        })
     }
 
-    /// `depth` counts the long loops inside the unit.
-    fn add_unit(&mut self, items: std::ops::Range<usize>, block: Option<SerialBlock>, nest: Nest, depth: u32) -> usize {
-        let roots =
-            self.table.survey.items[items.clone()].iter().flat_map(|item| &item.uses).flat_map(|used| &used.roots);
+    /// For loops whose trips cannot be counted. `depth` counts the long ones around each other.
+    fn by_depth(&self, items: std::ops::Range<usize>, depth: u32) -> Verdict {
+        let roots = self.table.survey.items[items].iter().flat_map(|item| &item.uses).flat_map(|used| &used.roots);
         let rank = roots.map(|root| self.sdfg.containers[root].rank()).max().unwrap_or(0);
         // A nest that walks through all of its arrays takes one GPU thread far longer than copying them would.
-        let node = if depth as usize >= rank.max(2) { HOST } else { self.network.add_node() };
+        if depth as usize >= rank.max(2) { Verdict::Host } else { Verdict::Either }
+    }
+
+    fn add_unit(
+        &mut self,
+        items: std::ops::Range<usize>,
+        block: Option<SerialBlock>,
+        nest: Nest,
+        verdict: Verdict,
+    ) -> usize {
+        let node = match verdict {
+            Verdict::Host => HOST,
+            Verdict::Parallel => DEVICE,
+            Verdict::Either => self.network.add_node(),
+        };
         self.network.add_arc(node, HOST, LAUNCH * nest.frequency());
         self.units.push(Unit { node, items, block });
         node

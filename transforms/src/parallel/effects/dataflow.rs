@@ -1,13 +1,14 @@
 //! Walks a state, and reads its accesses off the innermost memlets.
 
-use super::values::{Frame, Place, Walker, as_literal, is_one_element};
-use super::{Kind, sole_map};
+use super::values::{Frame, Place, Walker, address, as_literal, is_one_element};
+use super::{Kind, is_invariant, sole_map};
 use crate::parallel::counted::Counted;
 use crate::parallel::updates::Update;
-use crate::simplify::formula::Formula;
+use crate::simplify::formula::{Formula, holds_any};
 use crate::simplify::steps::Escapes;
 use offlow_core::alias::Embedding;
 use offlow_core::connectors::{Connector, Mode};
+use offlow_core::dependence::at_most;
 use offlow_core::expr::{Code, Combiner, Function};
 use offlow_core::graph::{
     Edge, EdgeId, Library, LibraryOp, Link, Map, Memlet, Nested, Node, NodeId, NodeKind, Passing,
@@ -18,6 +19,8 @@ use std::collections::{BTreeSet, HashMap};
 
 /// A product of matrices of this many elements is no work for a library.
 const SMALL_MATRIX: i64 = 256;
+/// Nor is one of this many, where the products cannot be made one batch. It is done in the time of a call.
+const SMALL_SCATTERED_MATRIX: i64 = 128 * 128;
 
 type Wire<'a> = Link<'a, Node, Edge>;
 
@@ -161,18 +164,35 @@ impl Walker<'_> {
         }
     }
 
+    /// Notes the conditions on sizes under which a product of these operands is best expanded in place.
+    fn may_be_small(&mut self, operands: &[&Subset], frame: &mut Frame<'_>) -> bool {
+        let regions: Vec<_> = operands.iter().map(|operand| self.region_value(operand, frame)).collect();
+        let reads_data = |value: &Expr| holds_any(value, |part| matches!(part, Expr::Index(..) | Expr::Call(..)));
+        let is_scattered =
+            self.levels.len() > 1 || regions.iter().flat_map(Subset::starts).any(|start| reads_data(&start));
+        let most = if is_scattered { SMALL_SCATTERED_MATRIX } else { SMALL_MATRIX };
+        regions.iter().map(|region| region.volume().simplified()).all(|volume| match volume.as_int() {
+            Some(elements) => elements <= most,
+            None if is_scattered && is_invariant(&volume) && !reads_data(&volume) => {
+                self.effects.small_products.insert(at_most(volume, most.into()));
+                true
+            }
+            None => false,
+        })
+    }
+
     fn library(&mut self, state: &State, id: NodeId, library: &Library, frame: &mut Frame<'_>) {
         use LibraryOp::*;
-        let volumes =
-            state.incoming(id).into_iter().filter_map(|link| Some(link.edge.memlet.as_ref()?.subset.volume()));
+        let operands: Vec<_> =
+            state.incoming(id).into_iter().filter_map(|link| Some(&link.edge.memlet.as_ref()?.subset)).collect();
+        let volumes = operands.iter().map(|operand| operand.volume());
         let largest = volumes.max_by_key(|volume| volume.as_int().unwrap_or(i64::MAX)).unwrap_or(Expr::Int(1));
         self.note_repetition(&largest);
-        let is_small = largest.as_int().is_some_and(|elements| elements <= SMALL_MATRIX);
         let is_matrix =
             |link: &&Wire<'_>| link.edge.memlet.iter().any(|m| m.subset.0.iter().filter(|r| !r.is_point()).count() > 1);
         let fills_device = match library.op {
             MatMul(_) | Gemm(_) | BatchedMatMul(_) | Einsum { .. } | TensorDot { .. } => {
-                !is_small && state.incoming(id).iter().filter(is_matrix).count() > 1
+                state.incoming(id).iter().filter(is_matrix).count() > 1 && !self.may_be_small(&operands, frame)
             }
             Scan(_) | Cholesky { .. } | Solve | Inverse | Fft { .. } | Unknown { .. } => true,
             _ => false,
@@ -309,11 +329,14 @@ impl Walker<'_> {
         let (target, region) = (self.layout_value(target, frame), self.region_value(region, frame));
         place.indirect = true;
         if place.somewhere_in.is_some() {
+            place.reshape = None;
             return;
         }
         if let Some(embedding) = Embedding::find(alias, &target, &region) {
             return place.embeddings.insert(0, embedding);
         }
+        let is_direct = place.embeddings.is_empty() && alias.dtype == target.dtype && region.rank() == target.rank();
+        place.reshape = is_direct.then(|| (alias.clone(), address(&target, &region)));
         let is_filled = alias.dtype == target.dtype && Expr::product(alias.shape.iter().cloned()) == region.volume();
         let region = if is_filled { region } else { target.whole() };
         place.somewhere_in = Some(place.embeddings.iter().fold(region, |region, embedding| embedding.subset(&region)));

@@ -82,6 +82,8 @@ pub struct Access {
     pub kind: Kind,
     /// The least and the greatest index in each dimension. Scalars and symbols have none.
     pub ranges: Vec<[Expr; 2]>,
+    /// Through a reshape, the ranges are only a hull, and this is the element's place in its container's memory.
+    pub address: Option<Expr>,
     /// Outermost first.
     pub levels: Vec<Rc<Level>>,
     /// For a scalar or a symbol: how many of the levels it shares with a write that is sure to have come before.
@@ -121,6 +123,8 @@ pub struct Effects {
     pub repetitions: Vec<bool>,
     /// Why the piece cannot be run many times at once, whatever it accesses. It completes "because ...".
     pub obstacle: Option<String>,
+    /// Conditions on sizes, without which its products are work for a library and it should not be run many times at once.
+    pub small_products: BTreeSet<Expr>,
     /// It may read containers that no access shows.
     pub reads_anything: bool,
     /// Answers kept, and the effort spent on them.

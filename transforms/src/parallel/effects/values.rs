@@ -22,6 +22,8 @@ pub struct Place {
     pub embeddings: Vec<Embedding>,
     /// Where elements cannot be matched: the region of `root` that holds them all.
     pub somewhere_in: Option<Subset>,
+    /// For a reshape of `root` itself: its own layout, and how far into `root` it starts.
+    pub reshape: Option<(Container, Expr)>,
     pub indirect: bool,
 }
 
@@ -53,6 +55,8 @@ pub struct Walker<'a> {
     pub defined: HashMap<Name, usize>,
     /// What the next access stores, if that is a literal.
     pub literal: Option<Expr>,
+    /// Where the next access is in its container's memory, if it goes through a reshape.
+    address: Option<Expr>,
     root: &'a Sdfg,
     changing: BTreeSet<Name>,
     locals: &'a BTreeSet<Name>,
@@ -62,7 +66,7 @@ pub struct Walker<'a> {
 impl<'a> Walker<'a> {
     pub fn new(root: &'a Sdfg, changing: BTreeSet<Name>, locals: &'a BTreeSet<Name>) -> Self {
         let (effects, levels, defined) = Default::default();
-        Self { effects, levels, defined, literal: None, root, changing, locals, names_made: 0 }
+        Self { effects, levels, defined, literal: None, address: None, root, changing, locals, names_made: 0 }
     }
 
     pub fn finish(mut self) -> Effects {
@@ -119,7 +123,7 @@ impl<'a> Walker<'a> {
             self.effects.private.insert(name.clone());
             return None;
         }
-        Some(Place { root: name.clone(), embeddings: vec![], somewhere_in: None, indirect: false })
+        Some(Place { root: name.clone(), embeddings: vec![], somewhere_in: None, reshape: None, indirect: false })
     }
 
     /// Records an access to a region whose bounds are values already.
@@ -127,6 +131,11 @@ impl<'a> Walker<'a> {
         if !self.changing.contains(&place.root) {
             return self.record(&place.root, kind, vec![], false);
         }
+        self.address = place
+            .reshape
+            .as_ref()
+            .filter(|(layout, _)| region.is_point() && region.rank() == layout.rank())
+            .map(|(layout, start)| (start.clone() + address(layout, &region)).simplified());
         let embedded = || place.embeddings.iter().fold(region, |region, embedding| embedding.subset(&region));
         let region = place.somewhere_in.clone().unwrap_or_else(embedded);
         let is_scalar = self.root.container(&place.root).is_some_and(is_one_element);
@@ -144,6 +153,7 @@ impl<'a> Walker<'a> {
     }
 
     pub fn record(&mut self, name: &Name, kind: Kind, ranges: Vec<[Expr; 2]>, indirect: bool) {
+        let address = self.address.take();
         let literal = self.literal.take_if(|_| kind != Kind::Read).filter(|_| kind == Kind::Write);
         if !self.changing.contains(name) {
             if kind != Kind::Read {
@@ -159,11 +169,12 @@ impl<'a> Walker<'a> {
             self.defined.insert(name.clone(), self.levels.len());
         }
         let accesses = self.effects.changed.entry(name.clone()).or_default();
-        let access = Access { kind, ranges, levels: self.levels.clone(), defined_within, indirect, literal };
+        let access = Access { kind, ranges, address, levels: self.levels.clone(), defined_within, indirect, literal };
         let repeats = |last: &Access| {
             let same_levels =
                 last.levels.len() == access.levels.len() && last.shared_levels(&access) == last.levels.len();
             same_levels
+                && last.address == access.address
                 && (&last.kind, &last.ranges, &last.literal, last.indirect)
                     == (&access.kind, &access.ranges, &access.literal, indirect)
         };
@@ -290,6 +301,12 @@ impl<'a> Walker<'a> {
             || (matches!(source, Expr::Name(_) | Expr::Index(..)) && dtype == sdfg.type_of(source, &sdfg.symbols));
         if is_exact && parts <= MOST_PARTS { value } else { self.unknown() }
     }
+}
+
+/// The distance of a region's first element from that of its container.
+pub fn address(layout: &Container, region: &Subset) -> Expr {
+    let steps = region.starts().into_iter().zip(&layout.offset).zip(&layout.strides);
+    steps.fold(Expr::Int(0), |sum, ((index, offset), stride)| sum + (index + offset.clone()) * stride.clone())
 }
 
 /// An invariant value as control flow spells it.

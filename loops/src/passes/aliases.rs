@@ -1,0 +1,70 @@
+//! Replaces an alias that is aimed in one place by subscripts of its target: of a vector, or of the dimensions that it
+//! walks along.
+//!
+//! ```text
+//! aim grid at flat[0]     =>    flat[i * M + j] = 0
+//! grid[i, j] = 0
+//! ```
+//!
+//! No analysis can tell which elements are reached through an alias.
+
+use crate::Pass;
+use crate::analysis::{Memory, own_accesses, walk};
+use crate::edit::{edit_elements, on_body};
+use crate::ir::{Buffer, BufferId, BufferKind, Element, Expr, Program, Stmt};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub const PASS: Pass = Pass { name: "resolve-aliases", run: |program, _| on_body(program, resolve_aliases) };
+
+fn resolve_aliases(program: &mut Program, body: &mut Vec<Stmt>) {
+    let (mut aims, mut assigned, mut whole) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new(), BTreeSet::new());
+    walk(body, &mut |stmt| {
+        assigned.extend(stmt.assigned());
+        match stmt {
+            Stmt::Aim(alias, at) => aims.entry(*alias).or_default().push(at.clone()),
+            // These need the alias's own dimensions.
+            Stmt::Transfer(..) | Stmt::Call(_) => {
+                own_accesses(program, stmt, &mut |access| _ = whole.insert(access.memory))
+            }
+            _ => {}
+        }
+    });
+    let changes =
+        |part: &Expr| matches!(part, Expr::Load(_)) || matches!(part, Expr::Var(var) if assigned.contains(var));
+    let is_fixed = |(alias, targets): (&BufferId, &Vec<Element>)| {
+        let [target] = targets.as_slice() else { return None };
+        let is_direct = !matches!(program[target.buffer].kind, BufferKind::Alias(_)) && target.buffer.ty == alias.ty;
+        let is_steady = !target.indices.iter().chain(&program[*alias].strides).any(|index| index.any(&changes));
+        (is_direct && is_steady && !whole.contains(&Memory::Aim(*alias))).then_some(())?;
+        Some((*alias, (target.clone(), steps(&program[*alias], &program[target.buffer], target)?)))
+    };
+    let fixed: BTreeMap<_, _> = aims.iter().filter_map(is_fixed).collect();
+    if fixed.is_empty() {
+        return;
+    }
+    edit_elements(body, &mut |element| {
+        if let Some((first, steps)) = fixed.get(&element.buffer) {
+            let own = std::mem::replace(element, first.clone()).indices;
+            for (index, (dimension, step)) in own.into_iter().zip(steps) {
+                element.indices[*dimension] = (element.indices[*dimension].clone() + index * step.clone()).simplified();
+            }
+        }
+    });
+}
+
+/// For each dimension of the alias, the target's that it stays within, and its step along that.
+fn steps(alias: &Buffer, target: &Buffer, first: &Element) -> Option<Vec<(usize, Expr)>> {
+    if target.strides == [Expr::index(1)] {
+        return Some(alias.strides.iter().map(|stride| (0, stride.clone())).collect());
+    }
+    let along = |(extent, stride): (&Expr, &Expr)| {
+        let is_whole = |at: &usize| {
+            target.strides[*at] == *stride
+                && first.indices[*at].is_number(0)
+                && target.shape[*at].as_count() == extent.as_count()
+        };
+        Some(((0..target.shape.len()).find(is_whole)?, Expr::index(1)))
+    };
+    let steps: Vec<_> = alias.shape.iter().zip(&alias.strides).map(along).collect::<Option<_>>()?;
+    (steps.iter().collect::<BTreeSet<_>>().len() == steps.len()).then_some(steps)
+}
