@@ -54,9 +54,7 @@ impl Scheduler<'_> {
             }
             let inner = scope.about(stmt.axes());
             stmt.bodies_mut().into_iter().for_each(|body| *body = self.vectorised(std::mem::take(body), &inner));
-            match stmt {
-                _ => scheduled.push(stmt),
-            }
+            scheduled.push(stmt);
         }
         scheduled
     }

@@ -14,9 +14,12 @@ use crate::edit::{edit_elements, on_body};
 use crate::ir::{Buffer, BufferId, BufferKind, Element, Expr, Program, Stmt};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const PASS: Pass = Pass { name: "resolve-aliases", run: |program, _| on_body(program, resolve_aliases) };
+pub const PASS: Pass = Pass {
+    name: "resolve-aliases",
+    run: |program, _| on_body(program, |program, body| resolve_aliases(program, body)),
+};
 
-fn resolve_aliases(program: &mut Program, body: &mut Vec<Stmt>) {
+fn resolve_aliases(program: &mut Program, body: &mut [Stmt]) {
     let (mut aims, mut assigned, mut whole) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new(), BTreeSet::new());
     walk(body, &mut |stmt| {
         assigned.extend(stmt.assigned());

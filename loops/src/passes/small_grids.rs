@@ -23,9 +23,10 @@ const LIMITS: [i64; 2] = [256, 48];
 /// The budget for the code of all second versions together.
 const MOST_SIZE: usize = 1200;
 
-pub const PASS: Pass = Pass { name: "small-grids", run: |program, _| on_body(program, add_versions) };
+pub const PASS: Pass =
+    Pass { name: "small-grids", run: |program, _| on_body(program, |program, body| add_versions(program, body)) };
 
-fn add_versions(program: &mut Program, body: &mut Vec<Stmt>) {
+fn add_versions(program: &mut Program, body: &mut [Stmt]) {
     let (uses, mut budget) = (Uses::of(program, body), MOST_SIZE);
     for stmt in body.iter_mut().filter(|stmt| matches!(stmt, Stmt::For(_) | Stmt::While(..))) {
         let Some((left, is_small)) = budget.checked_sub(size(from_ref(stmt))).zip(condition(program, stmt)) else {

@@ -6,6 +6,7 @@
 use super::libraries::CudaLibrary;
 use crate::system::{Address, Loaded, run_fault};
 use offlow_core::{Diagnostic, Fault, Result};
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::c_int;
 
@@ -86,10 +87,10 @@ impl Libraries {
         let library = self.loaded.get(&CudaLibrary::Fft).ok_or_else(not_listed)?;
         // SAFETY: the types are those of `cufft.h`.
         unsafe {
-            if !self.plans.contains_key(&key) {
+            if let Entry::Vacant(unplanned) = self.plans.entry(key) {
                 let mut plan = 0;
                 call!(library, "cufftPlan1d", &mut plan => &mut c_int, length => c_int, kind => c_int, count => c_int)?;
-                self.plans.insert(key, plan);
+                unplanned.insert(plan);
             }
             call!(library, "cufftSetStream", self.plans[&key] => c_int, self.stream => usize)?;
         }
