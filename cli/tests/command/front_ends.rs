@@ -29,7 +29,7 @@ fn a_kernel_is_transformed_saved_and_run() {
     offlow::shell::verify(&desk.arrays("out.npz"), &expected, None).unwrap();
     assert_eq!(desk.json("analyze update.sdfg --inputs in.npz")["flops"]["exact"], 101_222);
 
-    let refused = desk.run("kernel update.kernel --split k:8:g.0 --inputs in.npz");
+    let refused = desk.run("kernel update.kernel --tag i:g.0,k:g.0 --inputs in.npz");
     assert_eq!(refused.status, Some(1));
     assert!(refused.stderr.contains("--> update.kernel:2:9"), "{}", refused.stderr);
 }
