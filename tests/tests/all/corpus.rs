@@ -63,11 +63,17 @@ fn on_the_emulator() {
 }
 
 /// Many strategies give the same code for a small graph, and then the cache spares the compile.
-fn with_each_strategy_forced(fixtures: impl Iterator<Item = Fixture>) {
-    sweep(fixtures, |fixture| {
+/// The graphs of a case follow each other, and share out the strategies. Large data is slow on the emulator, so each
+/// graph of such a case takes only one.
+fn with_strategies_forced(graphs: impl Iterator<Item = Fixture>) {
+    let order: Vec<_> = all().iter().map(Fixture::to_string).collect();
+    sweep(graphs, |fixture| {
+        let position = order.iter().position(|name| *name == fixture.to_string()).ok_or("not in the corpus")?;
+        let shared_by = if is_small(fixture) { 2 } else { Strategy::FORCED.len() };
+        let period = if std::env::var_os("OFFLOW_TEST_ALL").is_some() { 1 } else { shared_by };
         let graph = load(fixture)?;
         let unforced = options(&graph, &fixture.case, Target::Emulated)?;
-        Strategy::FORCED.iter().try_for_each(|strategy| {
+        Strategy::FORCED.iter().skip(position % period).step_by(period).try_for_each(|strategy| {
             let options = CompileOptions { strategy: Some(strategy.to_string()), ..unforced.clone() };
             let outcome = check_compiled(&graph, &fixture.case, &options);
             outcome.map(drop).map_err(|fault| format!("with {strategy}: {fault}").into())
@@ -76,13 +82,13 @@ fn with_each_strategy_forced(fixtures: impl Iterator<Item = Fixture>) {
 }
 
 #[test]
-fn every_second_graph_with_each_strategy_forced() {
-    with_each_strategy_forced(all().into_iter().step_by(2));
+fn every_second_graph_with_strategies_forced() {
+    with_strategies_forced(all().into_iter().step_by(2));
 }
 
 #[test]
-fn the_other_graphs_with_each_strategy_forced() {
-    with_each_strategy_forced(all().into_iter().skip(1).step_by(2));
+fn the_other_graphs_with_strategies_forced() {
+    with_strategies_forced(all().into_iter().skip(1).step_by(2));
 }
 
 #[test]

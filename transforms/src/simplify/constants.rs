@@ -41,7 +41,9 @@ pub fn propagate(sdfg: &mut Sdfg) -> bool {
             .names()
             .into_iter()
             .all(|other| !only_values.contains_key(other) || (settled.contains(other) && !free.contains(other)));
-        let keeps_width = own == sdfg.type_of(&value, &sdfg.symbols) || !typed.contains(name);
+        // Symbols are computed with in 64 bits, and a small literal in 32.
+        let is_wide = !value.names().is_empty() || sdfg.type_of(&value, &sdfg.symbols) == Some(Scalar::I64);
+        let keeps_width = (is_wide && own == sdfg.type_of(&value, &sdfg.symbols)) || !typed.contains(name);
         let mut nodes = 0;
         value.walk(&mut |_| nodes += 1);
         if is_fixed && is_index(own) && is_index(found) && keeps_width && nodes <= MOST_NODES {

@@ -7,7 +7,7 @@ use super::dead::Uses;
 use super::formula::{Formula, StateBuilder, as_dataflow, as_element, holds_any, is_plain};
 use super::steps::{Step, edit_chains, mentions};
 use offlow_core::expr::{BinaryOp, typing};
-use offlow_core::{Expr, Lifetime, Name, Sdfg};
+use offlow_core::{Expr, Lifetime, Name, Scalar, Sdfg};
 use std::collections::{HashMap, HashSet};
 use std::mem::take;
 
@@ -154,6 +154,8 @@ impl Joiner<'_> {
         };
         let dtype = sdfg.containers.get(name).map(|container| &container.dtype).or(sdfg.symbols.get(name));
         let Some((mut value, dtype)) = value.zip(dtype.and_then(|dtype| dtype.scalar())) else { return false };
+        // Symbols are computed with in 64 bits, however they are declared.
+        let dtype = if matches!(earlier, Line::Set(..)) && dtype.is_signed_integer() { Scalar::I64 } else { dtype };
         let is_it = |part: &Expr| match part {
             Expr::Index(base, _) => base.as_name() == Some(name),
             other => other.as_name() == Some(name),
