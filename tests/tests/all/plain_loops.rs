@@ -222,3 +222,13 @@ fn a_few_large_blocks_of_unknown_size_are_not_rows() {
     let (_, plans) = planned(declared(text), &[], Machine::H100, "");
     assert!(plans[0].choices.contains(&Choice::Team(Team::Thread)), "{}", plans[0]);
 }
+
+#[test]
+fn an_inner_loop_that_skips_or_stops_is_not_flattened() {
+    let steps =
+        ["results[0] = A[i, j]", "results[0] = max(results[0], A[i, j])", "A[i, j] = sin(A[i - 1, j] + A[i, j - 1])"];
+    for (jump, step) in ["break", "continue"].into_iter().flat_map(|jump| steps.map(|step| (jump, step))) {
+        let text = format!("for i in 1..N:\n  for j in 1..M:\n    if C[i, j] > 0.6:\n      {jump}\n    {step}");
+        check(declared(&text), [19, 21, 1], false, "parallel=true");
+    }
+}

@@ -1,7 +1,7 @@
 //! A loop as the methods see it: with its scalars in variables, and its sums and extrema written as updates.
 
 use super::Version;
-use crate::analysis::{Dependences, Effects, Live, Memory, Mode, accesses, incoming_variables, walk};
+use crate::analysis::{Dependences, Effects, Live, Memory, Mode, accesses, escapes, incoming_variables, walk};
 use crate::edit::instance;
 use crate::ir::{Axis, Combine, Expr, For, Origin, Program, Reduction, Stmt, Target, Update, Var};
 use offlow_core::Name;
@@ -70,7 +70,7 @@ impl Nest {
             let [Stmt::For(For { axis, body, .. })] = outer.body.as_slice() else { return None };
             let is_box =
                 [&axis.start, &axis.end].iter().all(|bound| !bound.has_load() && effects.keeps(program, bound));
-            is_box.then(|| Self {
+            (is_box && !body.iter().any(escapes)).then(|| Self {
                 axes: [&outer.axes[..], std::slice::from_ref(axis)].concat(),
                 body: body.clone(),
                 ..outer.clone()

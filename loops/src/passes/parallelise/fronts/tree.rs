@@ -1,6 +1,6 @@
 //! A nest as loops and *units*: runs of statements that must stay together, because they share variables or buffers.
 
-use crate::analysis::{Effects, Memory};
+use crate::analysis::{Effects, Memory, escapes};
 use crate::ir::{Axis, Expr, For, Program, Stmt, Var};
 use crate::passes::parallelise::is_long;
 use crate::schedule::narrow;
@@ -56,8 +56,9 @@ impl<'a> Tree<'a> {
             let is_affine = |axis: &Axis| {
                 [&axis.start, &axis.end].iter().all(|bound| !bound.has_load() && changing.keeps(program, bound))
             };
+            let is_regular = |inner: &For| is_affine(&inner.axis) && !inner.body.iter().any(escapes);
             let child = match statements {
-                [Stmt::For(inner)] if is_long(inner) && is_affine(&inner.axis) && !carries(program, inner, reduced) => {
+                [Stmt::For(inner)] if is_long(inner) && is_regular(inner) && !carries(program, inner, reduced) => {
                     self.add_loop(program, inner, &path, reduced, changing)
                 }
                 _ => {
