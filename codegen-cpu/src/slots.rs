@@ -152,9 +152,9 @@ impl<'p> Survey<'p> {
         let is_outermost = !std::mem::replace(&mut self.in_branch, true);
         self.list(list);
         self.in_branch = !is_outermost;
-        let declared = || list.iter().filter_map(|stmt| if let Stmt::Declare(id) = stmt { Some(*id) } else { None });
-        for id in declared().filter(|_| is_outermost) {
-            self.lives.entry(id).and_modify(|life| life.branch = declared().next().filter(|_| life.depth == 0));
+        let first = list.iter().find_map(Stmt::declared);
+        for id in list.iter().filter_map(Stmt::declared).filter(|_| is_outermost) {
+            self.lives.entry(id).and_modify(|life| life.branch = first.filter(|_| life.depth == 0));
         }
     }
 

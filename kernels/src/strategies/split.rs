@@ -3,7 +3,7 @@
 use crate::builder::Builder;
 use crate::plan::Choice;
 use offlow_loops::Team;
-use offlow_loops::analysis::{Scope, any, offset_from, walk};
+use offlow_loops::analysis::{Scope, any, offset_from};
 use offlow_loops::edit::numbered;
 use offlow_loops::ir::{Axis, Expr, Map, Program, Stmt, Target};
 use offlow_loops::reduction::{accumulate, accumulated, kept_and_reduced};
@@ -67,12 +67,10 @@ impl Builder<'_> {
 
 /// Whether some store walks along the axis element by element.
 fn is_contiguous(program: &Program, axis: &Axis, body: &[Stmt]) -> bool {
-    let mut found = false;
-    walk(body, &mut |stmt| {
-        let Stmt::Assign(Target::Element(to), _) = stmt else { return };
+    any(body, |stmt| {
+        let Stmt::Assign(Target::Element(to), _) = stmt else { return false };
         let mut dimensions = to.indices.iter().zip(&program[to.buffer].strides);
-        found |= dimensions
-            .any(|(index, stride)| stride.is_number(1) && matches!(offset_from(index, axis.var), Some((1 | -1, _))));
-    });
-    found
+        dimensions
+            .any(|(index, stride)| stride.is_number(1) && matches!(offset_from(index, axis.var), Some((1 | -1, _))))
+    })
 }

@@ -33,9 +33,7 @@ fn unswitch_ranges(program: &mut Program) {
     each_list(program, &mut |program, site, list| {
         for stmt in list.iter_mut().filter(|_| !site.in_map) {
             let Stmt::Map(map @ Map { side: Side::Device, block_size: None, .. }) = stmt else { continue };
-            let is_plain = size(&map.body) >= LEAST_SIZE
-                && !Effects::of(program, &map.body).jumps
-                && reduced_vars(&map.body).is_empty();
+            let is_plain = size(&map.body) >= LEAST_SIZE && reduced_vars(&map.body).is_empty();
             if let Some(body) = map.axes.last().filter(|_| is_plain).and_then(|axis| unswitched(program, map, axis.var))
             {
                 map.body = body;
@@ -46,6 +44,9 @@ fn unswitch_ranges(program: &mut Program) {
 
 fn unswitched(program: &mut Program, map: &Map, var: Var) -> Option<Vec<Stmt>> {
     let effects = Effects::of(program, &map.body);
+    if effects.jumps {
+        return None;
+    }
     let limits_of = |program: &Program, condition: &Expr| -> BTreeSet<_> {
         let steady = condition.conjuncts().into_iter().filter(|part| !part.has_load() && effects.keeps(program, part));
         steady.filter_map(|part| limit(part, var)).collect()
