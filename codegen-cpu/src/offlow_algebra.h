@@ -23,6 +23,57 @@ template <class T> struct product {
     matrices c;
 };
 
+struct span {
+    offlow_int first, length;
+};
+
+// One of so many parts of an extent. The cuts fall between the blocks of a BLAS's innermost loop.
+inline span part(offlow_int extent, offlow_int parts, offlow_int number) {
+    const auto cut = [&](offlow_int at) { return at == parts ? extent : extent * at / parts / 8 * 8; };
+    return {cut(number), cut(number + 1) - cut(number)};
+}
+
+inline offlow_int common_divisor(offlow_int a, offlow_int b) { return b ? common_divisor(b, a % b) : a; }
+
+// Has OpenMP's threads work out blocks of a product, each by a call of OpenBLAS on one thread. That library's own threads
+// and OpenMP's both spin while they wait, so a program that took turns between the two would run on half the cores or less.
+// Returns false, with nothing done, if there is no such clash.
+template <class T, class Block> bool on_openmp_threads(const offlow_runtime* runtime, const product<T>& p, const Block& block) {
+    // Multiply-adds that are worth a thread. OpenBLAS takes no more than this on one.
+    const double least_for_a_thread = 1 << 18;
+    const int has_own_threads = 1;
+    const auto of_blas = [&](const char* name) { return runtime->function(runtime->context, OFFLOW_BLAS, name); };
+    static const auto threading = (int (*)())of_blas("openblas_get_parallel");
+    static const auto get_threads = (int (*)())of_blas("openblas_get_num_threads");
+    static const auto set_threads = (void (*)(int))of_blas("openblas_set_num_threads");
+    const double useful = double(batches(p.c)) * rows(p.c) * columns(p.c) * columns(p.a) / least_for_a_thread;
+    if (useful <= 1 || !threading || threading() != has_own_threads) return false;
+    const auto in_parallel = (void (*)(void (*)(void*), void*, unsigned, unsigned))runtime->function(runtime->context, OFFLOW_OPENMP, "GOMP_parallel");
+    const int allowed = get_threads();
+    if (!in_parallel || allowed == 1) return false;
+
+    // Each thread packs its own rows and columns of the operands, so the blocks are as nearly square as may be.
+    const offlow_int threads = useful < allowed ? offlow_int(useful) : allowed;
+    const offlow_int cuts = batches(p.c) >= 4 * threads ? 1 : threads / common_divisor(threads, batches(p.c));
+    offlow_int down = 1;
+    const auto packed = [&](offlow_int parts) { return rows(p.c) / parts + columns(p.c) / (cuts / parts); };
+    for (offlow_int parts = 2; parts <= cuts; ++parts) {
+        if (cuts % parts == 0 && packed(parts) < packed(down)) down = parts;
+    }
+    const offlow_int across = cuts / down;
+    offlow_int joined = 0, taken = 0;
+    auto work = [&] {
+        if (__atomic_fetch_add(&joined, 1, __ATOMIC_RELAXED) >= threads) return;
+        for (offlow_int task; (task = __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED)) < batches(p.c) * cuts;) {
+            block(task / cuts, part(rows(p.c), down, task % down), part(columns(p.c), across, task / down % across));
+        }
+    };
+    set_threads(1);
+    in_parallel([](void* own) { (*(decltype(work)*)own)(); }, &work, 0, 0);
+    set_threads(allowed);
+    return true;
+}
+
 template <class T, processor On> __attribute__((noinline)) void host_gemm(routine<T, On>& call, const product<T>& p) {
     // Fortran's integers have 32 bits, or 64 as in MKL under MKL_INTERFACE_LAYER=ILP64. With the low bytes first, the
     // address of the wider serves for both. The lengths of the two strings come last.
@@ -35,11 +86,13 @@ template <class T, processor On> __attribute__((noinline)) void host_gemm(routin
         return call.runtime->multiply(element<T>::type, &p.alpha, &p.a, &p.b, &p.beta, &p.c);
     }
     const blas_input a = for_blas(p.a), b = for_blas(p.b);
-    for (offlow_int batch = 0; batch < batches(p.c); ++batch) {
-        blas(a.is_transposed ? "T" : "N", b.is_transposed ? "T" : "N", rows(p.c), columns(p.c), columns(p.a), p.alpha,
-             &at<T>(p.a, batch, 0, 0), a.leading, &at<T>(p.b, batch, 0, 0), b.leading, p.beta, &at<T>(p.c, batch, 0, 0),
-             leading(p.c), 1, 1);
-    }
+    const auto block = [&](offlow_int batch, span down, span across) {
+        blas(a.is_transposed ? "T" : "N", b.is_transposed ? "T" : "N", down.length, across.length, columns(p.a), p.alpha,
+             &at<T>(p.a, batch, down.first, 0), a.leading, &at<T>(p.b, batch, 0, across.first), b.leading, p.beta,
+             &at<T>(p.c, batch, down.first, across.first), leading(p.c), 1, 1);
+    };
+    if (on_openmp_threads(call.runtime, p, block)) return;
+    for (offlow_int batch = 0; batch < batches(p.c); ++batch) block(batch, {0, rows(p.c)}, {0, columns(p.c)});
 }
 
 // Computes each panel of columns of a symmetric product from the diagonal down.

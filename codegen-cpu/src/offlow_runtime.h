@@ -7,7 +7,7 @@ typedef long long offlow_int;
 enum offlow_side { OFFLOW_HOST, OFFLOW_DEVICE };
 enum offlow_type { OFFLOW_FLOAT32, OFFLOW_FLOAT64, OFFLOW_COMPLEX64, OFFLOW_COMPLEX128 };
 enum offlow_routine { OFFLOW_GEMM, OFFLOW_CHOLESKY, OFFLOW_SOLVE, OFFLOW_FFT };
-enum offlow_library { OFFLOW_BLAS, OFFLOW_CUBLAS, OFFLOW_CUSOLVER, OFFLOW_CUFFT };
+enum offlow_library { OFFLOW_BLAS, OFFLOW_CUBLAS, OFFLOW_CUSOLVER, OFFLOW_CUFFT, OFFLOW_OPENMP };
 
 // The number of the kernel that copies matrices. A program has it if it calls a library on the device.
 enum { OFFLOW_COPY_KERNEL = -1 };
@@ -139,7 +139,8 @@ struct offlow_runtime {
                          const struct offlow_matrices* operands, int count);
     int (*end_routine)(void* context);
 
-    // A function of a library. For OFFLOW_BLAS, null is no failure: the host need not have one.
+    // A function of a library. For OFFLOW_BLAS and OFFLOW_OPENMP, null is no failure: the host need not have them.
+    // Of OpenMP there is only `GOMP_parallel`.
     void* (*function)(void* context, int library, const char* name);
 
     // The handle of cuBLAS or cuSOLVER, on this call's stream. The host waits for cuSOLVER, so a capture refuses that.

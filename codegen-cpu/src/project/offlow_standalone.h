@@ -13,6 +13,7 @@
 
 // Weak, since a program may have no OpenMP.
 extern "C" int offlow_dismiss_threads(int kind) __asm__("omp_pause_resource_all") __attribute__((weak));
+extern "C" void offlow_in_parallel(void (*)(void*), void*, unsigned, unsigned) __asm__("GOMP_parallel") __attribute__((weak));
 
 namespace offlow {
 namespace standalone {
@@ -140,7 +141,8 @@ protected:
     virtual void* handle(int) { return no_device(), nullptr; }
     virtual int fourier_plan(int, int, int, int*) { return no_device(); }
 
-    virtual void* function(int, [[maybe_unused]] const char* name) {
+    virtual void* function(int library, [[maybe_unused]] const char* name) {
+        if (library == OFFLOW_OPENMP) return (void*)offlow_in_parallel;
 #ifdef OFFLOW_TUNED_BLAS
         return standalone::blas_function(name);
 #else

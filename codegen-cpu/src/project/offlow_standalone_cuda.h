@@ -197,7 +197,7 @@ private:
     }
 
     void* function(int library, const char* name) override {
-        if (library == OFFLOW_BLAS) return host_session::function(library, name);
+        if (library == OFFLOW_BLAS || library == OFFLOW_OPENMP) return host_session::function(library, name);
         void* found = library_function(library, name);
         const char* title = library == OFFLOW_CUBLAS ? "cuBLAS" : library == OFFLOW_CUSOLVER ? "cuSOLVER" : "cuFFT";
         if (!found) fail((std::string(title) + " was not found, or has no " + name).c_str());

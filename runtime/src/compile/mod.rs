@@ -87,8 +87,7 @@ impl Toolchain {
         self.keep.as_deref().map_or(Ok(()), |folder| write_stamped(folder, &[(name, text)]).map(drop))
     }
 
-    /// One that cannot be used costs time, but stops no one. `offlow doctor` says what is wrong with it.
-    /// `None` if it is switched off, or cannot be opened.
+    /// `None` if it is switched off, or cannot be opened. That costs time but stops no one, and `offlow doctor` says why.
     pub fn cache(&self) -> Option<Cache> {
         self.use_cache.then(Cache::open)?.ok()
     }
@@ -192,7 +191,7 @@ impl Binary {
             Diagnostic::new(Fault::Compile, format!("cannot load the code of `{}`: {}", self.file, reason(&error)))
         })?;
         if has_threads {
-            crate::fork::dismiss_threads_of(&library);
+            crate::host::openmp::adopt(&library);
         }
         Ok(library)
     }

@@ -30,12 +30,12 @@ pub(crate) fn function(name: &str) -> Option<Address> {
 }
 
 /// Clears the cores for a product of so many terms. OpenMP's idle threads spin for milliseconds, and would halve the speed
-/// of a library that has threads of its own.
+/// of a library that has threads of its own. OpenBLAS is called on OpenMP's instead.
 pub(crate) fn make_way(terms: f64) {
     /// A smaller product is over in the time that new threads take to start.
     const FEWEST_TERMS: f64 = 2e8;
-    let shares_threads = || function("omp_get_num_threads").is_some();
+    let shares_threads = || function("omp_get_num_threads").or_else(|| function("openblas_get_parallel")).is_some();
     if terms >= FEWEST_TERMS && !shares_threads() {
-        crate::fork::dismiss_threads();
+        super::openmp::dismiss_threads();
     }
 }

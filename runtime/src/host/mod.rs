@@ -2,6 +2,7 @@
 
 pub(crate) mod blas;
 pub(crate) mod multiply;
+pub(crate) mod openmp;
 
 use crate::processor::Processor;
 use crate::system::{Address, readable_bytes, run_fault};

@@ -4,7 +4,7 @@ use super::profile::{Activity, Work};
 use super::{DEVICE, Pointer, Session};
 use crate::CudaLibrary;
 use crate::cuda::math::Libraries;
-use crate::host::{blas, multiply::Product};
+use crate::host::{blas, multiply::Product, openmp};
 use crate::processor::Matrices;
 use crate::system::Address;
 use num_complex::Complex64;
@@ -15,9 +15,21 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 /// `offlow_type`.
 const TYPES: [Scalar; 4] = [Scalar::F32, Scalar::F64, Scalar::C64, Scalar::C128];
-/// `offlow_library`, which starts with the host's BLAS.
-const LIBRARIES: [Option<CudaLibrary>; 4] =
-    [None, Some(CudaLibrary::Blas), Some(CudaLibrary::Solver), Some(CudaLibrary::Fft)];
+/// `offlow_library`.
+const LIBRARIES: [Library; 5] = [
+    Library::Blas,
+    Library::Cuda(CudaLibrary::Blas),
+    Library::Cuda(CudaLibrary::Solver),
+    Library::Cuda(CudaLibrary::Fft),
+    Library::OpenMp,
+];
+
+#[derive(Clone, Copy)]
+enum Library {
+    Blas,
+    Cuda(CudaLibrary),
+    OpenMp,
+}
 
 #[repr(C)]
 pub(super) struct Table {
@@ -96,13 +108,18 @@ extern "C" fn end_routine(session: &mut Session) -> c_int {
 extern "C" fn function(session: &mut Session, library: c_int, name: Pointer<c_char>) -> Address {
     // SAFETY: the name is a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-    let Some(library) = LIBRARIES[library as usize] else { return blas::function(&name).unwrap_or(0) };
-    let found = session.libraries(false).and_then(|libraries| libraries.function(library, &name));
-    session.pointer(found)
+    match LIBRARIES[library as usize] {
+        Library::Blas => blas::function(&name).unwrap_or(0),
+        Library::OpenMp => openmp::in_parallel().unwrap_or(0),
+        Library::Cuda(library) => {
+            let found = session.libraries(false).and_then(|libraries| libraries.function(library, &name));
+            session.pointer(found)
+        }
+    }
 }
 
 extern "C" fn handle(session: &mut Session, library: c_int) -> Address {
-    let Some(library) = LIBRARIES[library as usize] else { return 0 };
+    let Library::Cuda(library) = LIBRARIES[library as usize] else { return 0 };
     // SAFETY: the context is current during a call.
     let found = session.libraries(library == CudaLibrary::Solver).and_then(|it| unsafe { it.handle(library) });
     session.pointer(found)
