@@ -103,6 +103,7 @@ fn place(sdfg: &mut Sdfg, options: &Options, build: &mut Build) -> Result<()> {
     let started = Instant::now();
     let mut asked = OffloadOptions { strict_fp: options.strict_fp, ..options.offload.clone() };
     asked.sizes.extend(options.constants.clone());
+    offlow_transforms::decide_switches(sdfg, &options.constants);
     let passes = if options.host_only {
         offlow_transforms::prepare_for_host(sdfg, &asked)?
     } else {

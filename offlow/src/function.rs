@@ -1,14 +1,16 @@
 //! A graph that is called on the caller's own arrays.
 
 use crate::shell::no_such;
+use crate::switches::switches;
 use crate::{
-    Array, Arrays, CompileOptions, Diagnostic, Fault, Graph, Layout, Name, Program, Report, Result, Scalar, Signature,
-    Stream, Target, Value,
+    Array, Arrays, CompileOptions, Diagnostic, Fault, Graph, Layout, Name, Number, Program, Report, Result, Scalar,
+    Signature, Stream, Target, Value,
 };
 use offlow_core::expr::{Code, cpp_text::identifiers};
 use offlow_core::graph::{NodeKind, Snippets, State, Tasklet};
+use offlow_core::signature::ParameterKind;
 use offlow_core::{Lifetime, Sdfg};
-use offlow_runtime::{Binder, Form, Order, Overlap};
+use offlow_runtime::{Binder, Bound, Form, Order, Overlap};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
@@ -25,7 +27,11 @@ pub struct Function {
     /// What one call leaves for the next must not be spread over several programs, so the first takes all calls.
     keeps_state: bool,
     communicates: bool,
+    /// The positions of the integers that configure the graph, and that no call has changed yet.
+    switches: Vec<usize>,
     variants: Vec<Variant>,
+    /// How many of them are there only because a switch changed.
+    reconfigured: usize,
     /// The pairs of arguments that are known to work as one array.
     in_place: HashSet<[Name; 2]>,
     /// The form of the last call, and the variant that took it.
@@ -35,6 +41,8 @@ pub struct Function {
 struct Variant {
     /// Those that are compiled in.
     sizes: BTreeMap<Name, i64>,
+    /// Likewise, by their positions.
+    switches: Vec<(usize, i64)>,
     /// The arguments that may overlap.
     aliased: BTreeSet<Name>,
     absent: Vec<Name>,
@@ -67,6 +75,8 @@ impl Graph {
             Ok((graph.into(), self.signature(), keeps_state))
         })?;
         Ok(Function {
+            switches: if keeps_state { vec![] } else { switches(self.sdfg(), &signature) },
+            reconfigured: 0,
             binder: Binder::new(signature, options.constants.clone()),
             keeps_state,
             communicates: self.sdfg().communicates(),
@@ -176,8 +186,10 @@ impl Function {
         let bound = self.binder.bind(values)?;
         let aliased = self.aliased(&bound.overlaps)?;
         let position = match &self.last {
-            Some((form, at)) if Arc::ptr_eq(form, &bound.form) && self.variants[*at].aliased == aliased => *at,
-            _ => self.variant_for(&bound.form, aliased)?,
+            Some((form, at)) if Arc::ptr_eq(form, &bound.form) && self.suits(&self.variants[*at], &bound, &aliased) => {
+                *at
+            }
+            _ => self.variant_for(&bound, aliased)?,
         };
         self.last = Some((bound.form.clone(), position));
         let Variant { program, order, .. } = &mut self.variants[position];
@@ -219,7 +231,7 @@ impl Function {
             strides.any(|stride| stride.as_name() == Some(name))
         };
         // Which dimension is contiguous seldom changes, and decides how threads are laid out.
-        let is_fixed = |name: &Name, size: i64| match self.variants.len() {
+        let is_fixed = |name: &Name, size: i64| match self.variants.len() - self.reconfigured {
             _ if self.keeps_state => false,
             ..MOST_SPECIALISED => true,
             count => count < 2 * MOST_SPECIALISED && size == 1 && is_stride(name),
@@ -227,12 +239,36 @@ impl Function {
         form.sizes.clone().into_iter().filter(|(name, size)| is_fixed(name, *size)).collect()
     }
 
-    fn variant_for(&mut self, form: &Form, aliased: BTreeSet<Name>) -> Result<usize> {
-        let fits = |variant: &Variant| {
-            (&variant.on_device, variant.gpu, &variant.aliased) == (&form.on_device, form.gpu, &aliased)
-                && variant.absent == form.absent
+    fn switch(&self, bound: &Bound<'_>, position: usize) -> Option<i64> {
+        let (ParameterKind::Scalar(dtype) | ParameterKind::Symbol(dtype)) = &self.signature().parameters[position].kind
+        else {
+            return None;
+        };
+        dtype.scalar().map(|dtype| Number::load(dtype, &bound.bytes(position)[..dtype.bytes()]).int())
+    }
+
+    /// In all that the form of a call leaves open.
+    fn suits(&self, variant: &Variant, bound: &Bound<'_>, aliased: &BTreeSet<Name>) -> bool {
+        variant.aliased == *aliased && variant.switches.iter().all(|&(at, value)| self.switch(bound, at) == Some(value))
+    }
+
+    /// Those for a new program. One that has changed may do so in every call, so it is never compiled in again.
+    fn steady_switches(&mut self, bound: &Bound<'_>) -> Vec<(usize, i64)> {
+        let given = self.switches.iter().filter_map(|&at| Some((at, self.switch(bound, at)?)));
+        let earlier = || self.variants.iter().flat_map(|variant| &variant.switches);
+        let steady: Vec<_> =
+            given.filter(|(at, value)| earlier().all(|(own, was)| own != at || was == value)).collect();
+        self.switches = steady.iter().map(|(at, _)| *at).collect();
+        steady
+    }
+
+    fn variant_for(&mut self, bound: &Bound<'_>, aliased: BTreeSet<Name>) -> Result<usize> {
+        let form = &*bound.form;
+        let has_form = |variant: &Variant| {
+            (&variant.on_device, variant.gpu, &variant.absent) == (&form.on_device, form.gpu, &form.absent)
                 && variant.sizes.iter().all(|(name, size)| form.sizes.get(name) == Some(size))
         };
+        let fits = |variant: &Variant| has_form(variant) && self.suits(variant, bound, &aliased);
         if self.keeps_state && self.variants.iter().any(|only| only.absent != form.absent) {
             let message = "a graph that keeps state must be given `None` for the same arrays in every call";
             return Err(Diagnostic::new(Fault::Argument, message));
@@ -240,8 +276,14 @@ impl Function {
         if let Some(position) = self.variants.iter().position(|variant| self.keeps_state || fits(variant)) {
             return Ok(position);
         }
-        let (sizes, mut options) = (self.fixed_sizes(form), self.options.clone());
+        let twin = self.variants.iter().find(|variant| has_form(variant) && variant.aliased == aliased);
+        let (sizes, has_twin) =
+            (twin.map_or_else(|| self.fixed_sizes(form), |twin| twin.sizes.clone()), twin.is_some());
+        let (switches, mut options) = (self.steady_switches(bound), self.options.clone());
         options.constants.extend(sizes.clone());
+        options
+            .constants
+            .extend(switches.iter().map(|&(at, value)| (self.signature().parameters[at].name.clone(), value)));
         options.offload.device_data.extend(form.on_device.iter().cloned());
         options.gpu = form.gpu.or(options.gpu);
         let mut program = match aliased.is_empty() && form.absent.is_empty() {
@@ -250,7 +292,8 @@ impl Function {
         }?;
         let order = program.executable()?.order(self.binder.signature())?;
         let (absent, on_device, gpu) = (form.absent.clone(), form.on_device.clone(), form.gpu);
-        self.variants.push(Variant { sizes, aliased, absent, on_device, gpu, program, order });
+        self.reconfigured += usize::from(has_twin);
+        self.variants.push(Variant { sizes, switches, aliased, absent, on_device, gpu, program, order });
         Ok(self.variants.len() - 1)
     }
 }

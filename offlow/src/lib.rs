@@ -5,7 +5,7 @@
 //!
 //! let graph = Graph::load("model.sdfgz".as_ref())?;
 //! let mut arguments = Arguments::bind(&graph.signature(), npz::read("inputs.npz".as_ref())?)?;
-//! let options = CompileOptions { constants: arguments.symbols().clone(), ..CompileOptions::default() };
+//! let options = CompileOptions { constants: graph.constants_for(&arguments), ..CompileOptions::default() };
 //! let report = graph.compile(&options)?.run(&mut arguments, 1)?;
 //! println!("{} ms on {}", report.run_ms[0], report.device);
 //! # Ok::<(), offlow::Diagnostic>(())
@@ -29,6 +29,7 @@ mod program;
 pub mod ranks;
 mod roofline;
 mod summary;
+mod switches;
 mod trial;
 mod tune;
 

@@ -139,7 +139,7 @@ impl Program {
     /// Arrays that the program takes on the device are put there before the clock starts, and read back after it stops.
     pub fn run(&mut self, arguments: &mut Arguments, repeat: usize) -> Result<Report> {
         for (name, constant) in &self.constants {
-            if let Some(given) = arguments.symbols().get(name).filter(|&given| given != constant) {
+            if let Some(given) = arguments.integer(name).filter(|given| given != constant) {
                 let message = format!("`{name}` is {given}, but the program was compiled for {constant}");
                 return Err(Diagnostic::new(Fault::Argument, message));
             }

@@ -24,3 +24,4 @@ pub use offload::{
 pub use parallel::sequential::{BlockPart, Dependence, Origin, SequentialLoop, Touch};
 pub use pass::{Notes, Options, Pass, Step, no_such};
 pub use pipeline::flattened;
+pub use simplify::decide_switches;

@@ -84,7 +84,7 @@ impl Analyze {
 
     fn draw(&self, graph: &Graph, analysis: &Analysis, mut arguments: Arguments, path: &Path) -> Result<()> {
         const RUNS: usize = 3;
-        let constants = arguments.symbols().clone();
+        let constants = graph.constants_for(&arguments);
         let mut options = CompileOptions { target: self.target, constants, profile: true, ..CompileOptions::default() };
         options.offload.device_args = true;
         let mut program = graph.compile(&options)?;

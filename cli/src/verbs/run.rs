@@ -92,7 +92,7 @@ impl Run {
             (self.verify || self.check_bounds).then(|| graph.reference_outputs(arguments.clone())).transpose()?;
 
         let mut options = CompileOptions {
-            constants: if self.any_size { Default::default() } else { arguments.symbols().clone() },
+            constants: if self.any_size { Default::default() } else { graph.constants_for(&arguments) },
             profile: self.profile,
             ..self.flags.options(self.target)
         };

@@ -49,6 +49,13 @@ pub struct Bound<'a> {
     pub(crate) numbers: Vec<u128>,
 }
 
+impl Bound<'_> {
+    /// The bytes of the parameter at this position, which is passed by value.
+    pub fn bytes(&self, position: usize) -> &[u8] {
+        bytemuck::bytes_of(&self.numbers[position])
+    }
+}
+
 pub struct Binder {
     signature: Signature,
     constants: BTreeMap<Name, i64>,

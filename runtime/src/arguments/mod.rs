@@ -49,6 +49,12 @@ impl Arguments {
         self.values.get(name)
     }
 
+    /// The value of a symbol, or of a scalar argument that is an integer.
+    pub fn integer(&self, name: &str) -> Option<i64> {
+        let scalar = || self.get(name).filter(|array| array.dtype().is_integer())?.only_value();
+        self.symbols.get(name).copied().or_else(|| scalar().map(crate::Number::int))
+    }
+
     pub fn get_mut(&mut self, name: &str) -> Option<&mut Array> {
         self.values.get_mut(name)
     }

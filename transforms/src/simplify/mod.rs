@@ -19,6 +19,7 @@ pub(crate) use dead::{Uses, remove_unused_declarations};
 pub(crate) use inline::INLINE;
 pub(crate) use raise::RAISE_CONTROL_FLOW;
 pub(crate) use specialize::SPECIALIZE;
+pub use specialize::decide_switches;
 pub(crate) use states::fuse_states;
 
 use crate::{Notes, Options, Pass};

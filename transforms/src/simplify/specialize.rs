@@ -9,7 +9,7 @@ use super::steps::{edit_control, edit_steps};
 use crate::{Notes, Options, Pass, no_such};
 use offlow_core::expr::BinaryOp;
 use offlow_core::graph::NodeKind;
-use offlow_core::{ContainerKind, Diagnostic, Expr, Fault, Name, Result, Scalar, Sdfg};
+use offlow_core::{Container, ContainerKind, Diagnostic, Expr, Fault, Name, Result, Scalar, Sdfg};
 use std::collections::BTreeMap;
 
 pub(crate) const SPECIALIZE: Pass = Pass {
@@ -54,6 +54,33 @@ fn run(sdfg: &mut Sdfg, options: &Options, notes: &mut Notes) -> Result<bool> {
     }
     fix_symbols(sdfg, &symbols);
     Ok(true)
+}
+
+/// Puts the values of scalar arguments into the conditions that compare them with a number, so that no pass has to provide
+/// for a branch that they rule out. The arguments stay, and must be given those values.
+pub fn decide_switches(sdfg: &mut Sdfg, values: &BTreeMap<Name, i64>) {
+    let is_argument = |container: &Container| container.kind == ContainerKind::Scalar && !container.transient;
+    let mut values = values.clone();
+    values.retain(|name, _| {
+        sdfg.containers.get(name).is_some_and(|container| {
+            is_argument(container) && container.dtype.scalar().is_some_and(Scalar::is_signed_integer)
+        })
+    });
+    if values.is_empty() {
+        return;
+    }
+    let uses = Uses::of(sdfg);
+    values.retain(|name, _| uses.writes(name) == 0);
+    edit_control(&mut sdfg.body, &mut |expr| {
+        expr.rewrite(&mut |part| {
+            if let Expr::Binary(op, left, right) = part
+                && op.is_comparison()
+                && let Some(value) = right.as_int().and(left.as_name()).and_then(|name| values.get(name))
+            {
+                **left = Expr::Int(*value);
+            }
+        });
+    });
 }
 
 fn literal(text: &str, dtype: Scalar) -> Option<Expr> {
