@@ -122,6 +122,16 @@ def elimination(a: real[N, N]) -> None:
         a[k + 1 :, k + 1 :] -= np.multiply.outer(a[k + 1 :, k], a[k, k + 1 :])
 
 
+@case(2 * 2.4e7, N=8000, M=3000)
+def gram_schmidt(a: real[N, M], q: real[N, M], r: real[M, M]) -> None:
+    for k in range(M):
+        r[k, k] = np.sqrt(np.dot(a[:, k], a[:, k]))
+        q[:, k] = a[:, k] / r[k, k]
+        for j in range(k + 1, M):
+            r[k, j] = np.dot(q[:, k], a[:, j])
+            a[:, j] -= q[:, k] * r[k, j]
+
+
 @case(2 * 9e6, N=3000, M=3000)
 def edit_distance(cost: real[N, M], table: real[N, M]) -> None:
     for i in range(1, N):

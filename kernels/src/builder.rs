@@ -21,8 +21,6 @@ const PHYSICS_SIZE: usize = 1500;
 const PHYSICS_BLOCK: u32 = 128;
 /// What every card holds of blocks, however small they are.
 const MOST_RESIDENT_BLOCKS: u32 = 16;
-/// The shared memory that the driver keeps for each block.
-const RESERVED_SHARED_BYTES: u32 = 1024;
 
 pub struct Settings {
     pub strategy: Strategy,
@@ -260,7 +258,7 @@ impl<'a> Builder<'a> {
             return Expr::index(i32::MAX.into());
         }
         let machine = &self.program.machine;
-        let by_memory = machine.shared_in_multiprocessor / (self.draft.plan.shared_bytes + RESERVED_SHARED_BYTES);
+        let by_memory = machine.blocks_with(self.draft.plan.shared_bytes);
         let resident = (machine.resident_threads / self.threads()).min(by_memory).clamp(1, MOST_RESIDENT_BLOCKS);
         Expr::from(Builtin::Multiprocessors) * i64::from(resident)
     }

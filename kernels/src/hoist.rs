@@ -42,7 +42,7 @@ struct Hoisting<'a> {
 
 impl Hoisting<'_> {
     fn is_fixed(&self, expr: &Expr) -> bool {
-        !expr.has_load() && !expr.is_opaque() && self.effects.keeps(self.program, expr)
+        !expr.is_opaque() && self.effects.is_steady(self.program, expr)
     }
 
     fn list(&mut self, list: &mut Vec<Stmt>) {

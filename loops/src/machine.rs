@@ -29,6 +29,8 @@ pub struct Machine {
 
 /// What a block may ask for on every card that offlow supports.
 const PORTABLE_SHARED_BYTES: u32 = 64 << 10;
+/// The shared memory that the driver keeps for each block.
+const RESERVED_SHARED_BYTES: u32 = 1024;
 /// A copy reaches this share of the bandwidth that the memory's clock and bus allow.
 const SUSTAINED_SHARE: f64 = 0.835;
 
@@ -110,6 +112,16 @@ impl Machine {
     /// A count for the whole card, given that for one multiprocessor.
     pub fn times(&self, for_each_multiprocessor: impl Into<f64>) -> f64 {
         for_each_multiprocessor.into() * f64::from(self.multiprocessors)
+    }
+
+    /// Whether one block can have tiles of this many bytes, with some room left for its collectives.
+    pub fn has_room_for(&self, shared_bytes: i64) -> bool {
+        shared_bytes < i64::from(self.shared_in_block - RESERVED_SHARED_BYTES)
+    }
+
+    /// How many blocks with this much shared memory fit a multiprocessor.
+    pub fn blocks_with(&self, shared_bytes: u32) -> u32 {
+        self.shared_in_multiprocessor / (shared_bytes + RESERVED_SHARED_BYTES)
     }
 
     pub fn microsecond(&self) -> f64 {

@@ -26,6 +26,8 @@ pub enum Rewrite {
     Levels,
     /// Of this many steps.
     Panels(i64),
+    /// A loop works on a transposed copy of this array.
+    Transposed(Name),
     TiledFronts,
     /// With this many steps in a pass.
     GhostZones(i64),
@@ -59,6 +61,7 @@ impl fmt::Display for Remark {
                 write!(f, "the loops over levels around map {it} are one sweep, with its temporaries in registers")
             }
             Rewrite::Panels(steps) => write!(f, "loop {it} runs in panels of {steps} steps"),
+            Rewrite::Transposed(array) => write!(f, "loop {it} works on a transposed copy of `{array}`"),
             Rewrite::TiledFronts => write!(f, "the fronts of loop {it} run in tiles"),
             Rewrite::GhostZones(steps) => write!(f, "loop {it} takes {steps} steps at a time, on tiles that overlap"),
             Rewrite::Spread => write!(f, "the blocks of map {it} are spread over all threads"),

@@ -88,7 +88,7 @@ pub fn extreme(index: &Expr, axis: &Axis, is_upper: bool) -> Option<Expr> {
 pub fn narrow(program: &mut Program, repeated: For) -> Vec<Stmt> {
     let For { mut axis, body, origin, .. } = repeated;
     let effects = Effects::of(program, &body);
-    let is_fixed = |expr: &Expr| !expr.has_load() && effects.keeps(program, expr);
+    let is_fixed = |expr: &Expr| effects.is_steady(program, expr);
     let body = joined_guards(body, &is_fixed);
     let solved = |stmt: &Stmt| {
         let Stmt::If(guard, then, otherwise) = stmt else { return None };
@@ -280,4 +280,11 @@ pub(crate) fn plain_comparisons(condition: &Expr) -> Vec<Expr> {
             .collect::<Vec<_>>()
     };
     low.operands(BinaryOp::Max).into_iter().flat_map(with).collect()
+}
+
+/// The hull of each axis over the `outer` ones, and the guard with the tests that keep to the axes' own points.
+pub fn boxed(axes: &[Axis], outer: &[Axis], guard: Expr) -> Option<(Vec<Axis>, Expr)> {
+    let hulls: Vec<_> = axes.iter().map(|axis| hull(axis, outer)).collect::<Option<_>>()?;
+    let guard = axes.iter().zip(&hulls).flat_map(|(own, hull)| own.limits_within(hull)).fold(guard, Expr::and);
+    Some((hulls, guard))
 }

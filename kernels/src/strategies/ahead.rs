@@ -62,7 +62,7 @@ impl Builder<'_> {
     /// What the next trip may read, and this one does not.
     fn next_inputs(&self, For { axis, body, .. }: &For) -> Vec<Element> {
         let effects = Effects::of(self.program, body);
-        let is_known = |index: &Expr| !index.has_load() && effects.keeps(self.program, index);
+        let is_known = |index: &Expr| effects.is_steady(self.program, index);
         let now: BTreeSet<_> =
             self.elements(body).into_iter().filter(|element| element.indices.iter().all(is_known)).collect();
         let next = now.iter().map(|element| element.at(axis.var, &(Expr::from(axis.var) + 1)));

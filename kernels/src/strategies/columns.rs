@@ -24,6 +24,8 @@ struct Runs {
     /// Whether one of them has its levels side by side, and the iterations before that one reaches the start of a run.
     is_contiguous: bool,
     lead: Expr,
+    /// Each run asks for the inputs of the next, since few threads are left to hide the wait for them.
+    loads_ahead: bool,
 }
 
 impl Builder<'_> {
@@ -101,7 +103,8 @@ impl Builder<'_> {
         let len = RUNS[usize::from(are_near && is_contiguous)];
         let lead = lead.map_or(0.into(), |to_border| Expr::binary(BinaryOp::Mod, to_border, len.into()).simplified());
         let is_long = walk.axis.extent().as_int().is_none_or(|extent| extent >= 2 * RUNS[0]);
-        (is_long && (1..=MOST_BUFFERS).contains(&buffers.len())).then_some(Runs { buffers, len, is_contiguous, lead })
+        let runs = Runs { buffers, len, is_contiguous, lead, loads_ahead: are_near && !is_contiguous };
+        (is_long && (1..=MOST_BUFFERS).contains(&runs.buffers.len())).then_some(runs)
     }
 
     fn runs(&mut self, walk: &For, runs: &Runs) -> Vec<Stmt> {
@@ -111,7 +114,10 @@ impl Builder<'_> {
         let rest = Axis { start: (start.clone() + whole.clone() * runs.len).simplified(), ..walk.axis.clone() };
         let axis = Axis::upto(self.program.add_index("run"), whole);
         let head = self.short_run(walk, runs, head);
-        let body = self.run(walk, runs, start + Expr::from(axis.var) * runs.len, runs.len);
+        let mut body = self.run(walk, runs, start + Expr::from(axis.var) * runs.len, runs.len);
+        if runs.loads_ahead {
+            prefetch_next(&mut body, &axis, runs);
+        }
         let whole_runs = Stmt::For(For { unroll: Some(1), ..For::new(axis, body, walk.origin.clone()) });
         [head, vec![whole_runs], self.short_run(walk, runs, rest)].concat()
     }
@@ -121,8 +127,13 @@ impl Builder<'_> {
             Some(len) => self.run(walk, runs, axis.start, len),
             // Few threads cannot hide the waits of a long remainder.
             None if runs.len >= RUNS[0] && self.threads() == self.program.machine.warp => {
-                let shorter =
-                    Runs { buffers: runs.buffers.clone(), len: runs.len / 4, is_contiguous: false, lead: 0.into() };
+                let shorter = Runs {
+                    buffers: runs.buffers.clone(),
+                    len: runs.len / 4,
+                    is_contiguous: false,
+                    lead: 0.into(),
+                    loads_ahead: false,
+                };
                 self.runs(&For { axis, ..walk.clone() }, &shorter)
             }
             None => vec![Stmt::For(For { axis, unroll: Some(1), ..walk.clone() })],
@@ -155,5 +166,21 @@ impl Builder<'_> {
             self.join_neighbours(&mut code);
         }
         code
+    }
+}
+
+/// The requests go behind the loads with which the body of a run begins.
+fn prefetch_next(body: &mut Vec<Stmt>, numbers: &Axis, runs: &Runs) {
+    let loaded = |stmt: &Stmt| match stmt {
+        Stmt::Assign(Target::Var(_), Expr::Load(element)) if runs.buffers.contains(&element.buffer) => {
+            Some(element.clone())
+        }
+        _ => None,
+    };
+    let (now, next): (Vec<_>, _) = (body.iter().map_while(loaded).collect(), Expr::from(numbers.var) + 1);
+    let requests = now.iter().map(|element| element.at(numbers.var, &next)).filter(|element| !now.contains(element));
+    let requests: Vec<_> = requests.map(Stmt::Prefetch).collect();
+    if !requests.is_empty() {
+        body.insert(now.len(), Stmt::when(next.less(numbers.end.clone()), requests));
     }
 }

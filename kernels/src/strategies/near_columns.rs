@@ -47,8 +47,8 @@ impl Builder<'_> {
         let bytes =
             |buffer: &BufferId| (self.program[*buffer].len.clone().at_least(0) * buffer.ty.bytes() as i64).simplified();
         let is_column = |buffer: &BufferId| {
-            let is_known = bytes(buffer).as_int().is_some()
-                || (self.may_guess && !bytes(buffer).has_load() && effects.keeps(self.program, &bytes(buffer)));
+            let is_known =
+                bytes(buffer).as_int().is_some() || (self.may_guess && effects.is_steady(self.program, &bytes(buffer)));
             is_known
                 && buffer.ty.scalar().is_some()
                 && self.program[*buffer].space == Space::Own

@@ -50,8 +50,7 @@ impl Builder<'_> {
         };
         let elements = accesses(self.program, body).into_iter().filter_map(|access| access.element);
         let [sum] = elements.filter(|element| element.buffer == array).collect::<Vec<_>>()[..] else { return None };
-        let is_own =
-            |index: &Expr| *index == columns.var.into() || (!index.has_load() && effects.keeps(self.program, index));
+        let is_own = |index: &Expr| *index == columns.var.into() || effects.is_steady(self.program, index);
         let is_certain =
             body.iter().any(|stmt| matches!(stmt, Stmt::Update(Update { to: Target::Element(to), .. }) if to == sum));
         let is_row = |stmt: &Stmt| match stmt {

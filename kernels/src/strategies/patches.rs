@@ -61,7 +61,7 @@ impl Builder<'_> {
             !access.writes() && access.element.is_some_and(|element| element.indices.iter().all(is_affine))
         });
         effects.writes.extend(map.axes.iter().map(|axis| Memory::Var(axis.var)));
-        let is_fixed = |bound: &Expr| !bound.has_load() && effects.keeps(program, bound);
+        let is_fixed = |bound: &Expr| effects.is_steady(program, bound);
         let is_plain = inner.iter().chain(&map.body[at + 1..]).all(is_straight) && reduced_vars(&map.body).is_empty();
         (only_reads && is_plain && is_fixed(&depth.start) && is_fixed(&depth.end)).then_some(())?;
 

@@ -263,6 +263,11 @@ impl Effects {
         expr_accesses(program, expr, &mut |access| kept &= !self.writes.contains(&access.memory));
         kept
     }
+
+    /// Whether it also reads no memory, and so may be worked out anywhere, on either side.
+    pub fn is_steady(&self, program: &Program, expr: &Expr) -> bool {
+        !expr.has_load() && self.keeps(program, expr)
+    }
 }
 
 /// How many times some statements read and write each memory. An update counts as both.

@@ -50,9 +50,10 @@ impl Cost {
         self.operations + Self::ACCESS * self.accesses
     }
 
-    /// Of moving one element of the buffer to or from main memory.
+    /// Of moving one element of the buffer to or from main memory. Faster memory than an H100's does not lower it: the
+    /// fusions that pay on that card still pay on an H200, since much of their arithmetic hides behind their loads.
     pub fn traffic(program: &Program, buffer: BufferId) -> f64 {
-        program.machine.byte() * buffer.ty.bytes() as f64
+        program.machine.byte().max(Machine::H100.byte()) * buffer.ty.bytes() as f64
     }
 }
 

@@ -77,7 +77,7 @@ impl Survey<'_> {
     }
 
     fn is_fixed(&self, index: &Expr) -> bool {
-        !index.has_load() && self.assigned.keeps(self.program, index)
+        self.assigned.is_steady(self.program, index)
     }
 
     fn is_steady(&self, axis: &Axis) -> bool {

@@ -44,6 +44,15 @@ pub fn has_map(body: &[Stmt]) -> bool {
     any(body, |stmt| matches!(stmt, Stmt::Map(_)))
 }
 
+/// Whether it is a map that one thread would run anyway, such as a sum over the neighbours in a mesh.
+pub fn is_short_map(stmt: &Stmt) -> bool {
+    const MOST_POINTS: i64 = 8;
+    let Stmt::Map(map) = stmt else { return false };
+    let is_short =
+        matches!(&map.axes[..], [axis] if axis.extent().as_int().is_some_and(|extent| extent <= MOST_POINTS));
+    is_short && map.block_size.is_none()
+}
+
 /// Whether it only computes numbers and puts them somewhere, under conditions or not.
 pub fn is_straight(stmt: &Stmt) -> bool {
     !stmt.any(&|inner| {

@@ -24,11 +24,11 @@ impl Placement {
         let extent = |index: &Expr| {
             let Some(axis) = axes.iter().find(|axis| index.uses(axis.var)) else {
                 let fixed = Extent { start: index.clone(), end: (index.clone() + 1).simplified(), axis: None };
-                return (effects.keeps(program, index) && !index.has_load()).then_some(fixed);
+                return effects.is_steady(program, index).then_some(fixed);
             };
             let (scale, offset) = offset_from(index, axis.var)?;
             let [start, end] = [&axis.start, &axis.end].map(|bound| (bound.clone() + offset.clone()).simplified());
-            (scale == 1 && effects.keeps(program, &offset) && !offset.has_load()).then_some(Extent {
+            (scale == 1 && effects.is_steady(program, &offset)).then_some(Extent {
                 start,
                 end,
                 axis: Some((axis.var, offset)),

@@ -127,6 +127,15 @@ impl Buffer {
         Self { name: name.into(), len, shape, strides, side, kind, space: Space::Own, alignment: 1 }
     }
 
+    /// Lays it out densely, with neighbours along this dimension side by side.
+    pub fn make_fastest(&mut self, dimension: usize) {
+        let mut shape: Vec<_> =
+            self.shape.iter().map(|extent| extent.as_count().clone().at_least(0).simplified()).collect();
+        shape[dimension..].rotate_left(1);
+        Self { strides: self.strides, len: self.len, .. } = Self::temporary("", shape, self.side);
+        self.strides[dimension..].rotate_right(1);
+    }
+
     /// Whether its elements can be reached through no other buffer that is not an alias of it.
     pub fn is_distinct(&self) -> bool {
         !matches!(self.kind, BufferKind::Alias(_) | BufferKind::Argument { may_alias: true })

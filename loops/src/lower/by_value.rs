@@ -37,10 +37,7 @@ impl Lowerer<'_> {
                 && !matches!(buffer.kind, BufferKind::Constant(_))
                 && !footprint.private.contains(&element.buffer)
                 && !footprint.effects.writes.contains(&Memory::Buffer(element.buffer))
-                && element
-                    .indices
-                    .iter()
-                    .all(|index| !index.has_load() && footprint.effects.keeps(&self.program, index))
+                && element.indices.iter().all(|index| footprint.effects.is_steady(&self.program, index))
         };
         footprint.accesses.values().flatten().filter_map(|access| access.element).filter(is_fixed).cloned().collect()
     }

@@ -6,10 +6,13 @@
 //! ```
 
 use crate::Pass;
-use crate::analysis::{Effects, Footprint, Memory};
+use crate::analysis::{Dependences, Effects, Footprint, Memory, any, size};
 use crate::edit::on_body;
-use crate::ir::{Program, Stmt};
+use crate::ir::{Axis, Program, Stmt, Target, Update};
 use std::collections::BTreeSet;
+
+/// The dependence tests grow with the square of the body.
+const LARGEST_TESTED: usize = 100;
 
 pub const PASS: Pass =
     Pass { name: "clear-atomics", run: |program, _| on_body(program, |program, body| clear_needless(program, body)) };
@@ -30,13 +33,33 @@ fn clear(program: &Program, list: &mut [Stmt], contended: &BTreeSet<Memory>) {
                 }
             }
             Stmt::Map(_) => {
-                let footprint = Footprint::of_body(program, stmt.axes(), stmt.bodies()[0]);
-                let mut contended = contended.clone();
-                contended
-                    .extend(footprint.shared_writes().filter(|memory| !footprint.is_partitioned(*memory, stmt.axes())));
+                let contended = contended | &meeting_places(program, stmt.axes(), stmt.bodies()[0]);
                 clear(program, stmt.bodies_mut()[0], &contended);
             }
             _ => stmt.bodies_mut().into_iter().for_each(|inner| clear(program, inner, contended)),
         }
     }
+}
+
+/// The memory in which the iterations of a map may meet.
+fn meeting_places(program: &Program, axes: &[Axis], body: &[Stmt]) -> BTreeSet<Memory> {
+    let footprint = Footprint::of_body(program, axes, body);
+    let mut places: BTreeSet<_> =
+        footprint.shared_writes().filter(|memory| !footprint.is_partitioned(*memory, axes)).collect();
+    // An update of the trailing columns that reads the pivot's is not partitioned, and yet meets no other.
+    let is_doubtful = |stmt: &Stmt| match stmt {
+        Stmt::Update(Update { to: Target::Element(to), atomic: true, .. }) => {
+            places.contains(&Memory::Buffer(to.buffer)) && axes.iter().all(|axis| to.indices.contains(&axis.var.into()))
+        }
+        _ => false,
+    };
+    if any(body, is_doubtful) && size(body) <= LARGEST_TESTED {
+        let (dependences, vars) =
+            (Dependences::of(program, axes, body), axes.iter().map(|axis| axis.var).collect::<Vec<_>>());
+        let met =
+            dependences.pairs().filter(|(_, first, second)| dependences.across(first, second, &vars).next().is_some());
+        let met: BTreeSet<_> = met.map(|(memory, ..)| memory).collect();
+        places.retain(|memory| !matches!(memory, Memory::Buffer(_)) || met.contains(memory));
+    }
+    places
 }

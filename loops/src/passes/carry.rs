@@ -39,7 +39,7 @@ fn carry_in_variables(program: &mut Program, strict_fp: bool) {
 /// The elements that each trip stores, and that the next is sure to read.
 fn carried(program: &Program, For { axis, body, .. }: &For) -> Vec<Element> {
     let (effects, uses) = (Effects::of(program, body), Uses::of(program, body));
-    let is_steady = |index: &Expr| !index.has_load() && effects.keeps(program, index);
+    let is_steady = |index: &Expr| effects.is_steady(program, index);
     let is_carried = |to: &&Element| {
         let before = Expr::Load(to.at(axis.var, &(Expr::from(axis.var) - 1)));
         uses.counts(Memory::Buffer(to.buffer)).1 == 1

@@ -42,8 +42,7 @@ fn take_box(program: &Program, site: &Site, map: &mut Map) -> Option<Map> {
     let ([Stmt::Map(inner)], None) = (map.body.as_slice(), map.block_size) else { return None };
     let mut effects = Effects::of(program, &map.body);
     effects.writes.extend(map.axes.iter().map(|axis| Memory::Var(axis.var)));
-    let is_known =
-        |axis: &Axis| [&axis.start, &axis.end].iter().all(|bound| effects.keeps(program, bound) && !bound.has_load());
+    let is_known = |axis: &Axis| [&axis.start, &axis.end].iter().all(|bound| effects.is_steady(program, bound));
     // A test would hide a sum from the search for products.
     let is_flat = !any(&inner.body, |stmt| matches!(stmt, Stmt::Update(_) | Stmt::Map(_)));
     let may_be_narrow = site.iterations() * site.scope.count(&map.axes) < program.machine.times(FEW)

@@ -65,7 +65,7 @@ fn parts(body: &[Stmt]) -> impl Iterator<Item = &[Stmt]> {
 /// No variable may pass from one part to another.
 pub(super) fn is_possible(program: &Program, map: &Map) -> bool {
     let whole = Effects::of_one(program, &Stmt::Map(map.clone()));
-    let is_steady = |expr: &Expr| whole.keeps(program, expr) && !expr.has_load();
+    let is_steady = |expr: &Expr| whole.is_steady(program, expr);
     let all: Vec<_> = parts(&map.body).map(|part| Effects::of(program, part)).collect();
     let is_closed = |(position, part): (usize, &Effects)| {
         let mut others = all.iter().enumerate().filter(|(other, _)| *other != position);

@@ -15,7 +15,7 @@ use crate::edit::{instance, reduced_vars};
 use crate::ir::{
     Axis, Buffer, BufferId, BufferKind, Element, Expr, For, Map, Origin, Program, Side, Stmt, UnaryOp, Update, Var,
 };
-use crate::schedule::{guarded, hull, stage_in_elements};
+use crate::schedule::{boxed, guarded, stage_in_elements};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A larger step has enough work between its barriers, and would take long to compile twice.
@@ -85,9 +85,7 @@ impl Flattening<'_> {
                 }
                 Stmt::Map(map) if map.side == Side::Device && map.block_size.is_none() => {
                     reduced_vars(&map.body).is_empty().then_some(())?;
-                    let boxed: Vec<_> = map.axes.iter().map(|axis| hull(axis, axes)).collect::<Option<_>>()?;
-                    let limits = map.axes.iter().zip(&boxed).flat_map(|(own, hull)| own.limits_within(hull));
-                    let guard = limits.fold(guard.clone(), Expr::and);
+                    let (boxed, guard) = boxed(&map.axes, axes, guard.clone())?;
                     let mut origin = kernel.map_or_else(Origin::default, |kernel| kernel.origin.clone());
                     origin.add(&map.origin);
                     self.list(&map.body, Some(&Map::new([axes, &boxed].concat(), vec![], map.side, origin)), &guard)?;

@@ -37,12 +37,7 @@ fn lay_out(program: &mut Program, body: &[Stmt]) {
         program[buffer].strides = strides;
         let best = (0..votes.len()).max_by(|a, b| votes[*a].total_cmp(&votes[*b]));
         if let Some(fastest) = best.filter(|best| votes[*best] > MAJORITY * present) {
-            let mut shape: Vec<_> =
-                program[buffer].shape.iter().map(|extent| extent.as_count().clone().at_least(0).simplified()).collect();
-            shape[fastest..].rotate_left(1);
-            let Buffer { mut strides, len, .. } = Buffer::temporary("", shape, Side::Device);
-            strides[fastest..].rotate_right(1);
-            (program[buffer].strides, program[buffer].len) = (strides, len);
+            program[buffer].make_fastest(fastest);
         }
     }
 }

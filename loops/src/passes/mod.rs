@@ -47,6 +47,7 @@ mod thin_products;
 mod tidy;
 mod tiled_fronts;
 mod time_steps;
+mod transposes;
 mod unswitch;
 
 pub use parallelise::{Forecast, Forecaster};
@@ -147,6 +148,9 @@ const FINISH: &[Step] = &[
     TIDY,
     // The early parts of its sums are often products.
     UnlessStrict(&[OnProgress(&[Run(panels::PASS)], &[TIDY, All(FIND_PRODUCTS), Run(matrix_products::COPIES), TIDY])]),
+    // These two take the loops of dependent steps that are left. The first lays out the lines of the second.
+    Run(transposes::PASS),
+    Run(panels::lines::PASS),
     UnlessStrict(&[Run(inverse_roots::PASS)]),
     // The maps are as large as they will get, and can still be cut.
     Run(overlap::PASS),

@@ -12,7 +12,7 @@
 //! computed where it is read, with its boundaries inside the interior's kernel.
 
 use super::dead_code::remove_dead_code;
-use crate::analysis::{Effects, Memory, Placement, Scope, Uses, any, size};
+use crate::analysis::{Effects, Memory, Placement, Scope, Uses, any, is_short_map, size};
 use crate::edit::{each_list, instance, reduced_vars};
 use crate::ir::{Axis, BufferId, BufferKind, Element, Expr, Map, Program, Side, Stmt, Target};
 use crate::schedule::guarded;
@@ -107,7 +107,7 @@ fn piece(program: &mut Program, buffer: BufferId, position: usize, stmt: &Stmt) 
     // A statement that has been left out must not have assigned anything either.
     let is_plain = |stmt: &Stmt| !is_store(stmt) || matches!(stmt, Stmt::Assign(..) | Stmt::Update(_));
     let is_pure = map.body[..store].iter().all(is_plain)
-        && !any(&own, |stmt| matches!(stmt, Stmt::Map(_) | Stmt::Label(_)))
+        && !any(&own, |stmt| matches!(stmt, Stmt::Map(_) | Stmt::Label(_)) && !is_short_map(stmt))
         && reduced_vars(&own).is_empty();
     (is_pure && stmt.exprs().iter().all(|bound| !bound.has_load())).then_some(())?;
     [&mut own, &mut rest].into_iter().for_each(|body| remove_dead_code(program, body));

@@ -237,7 +237,7 @@ impl Splitter<'_> {
 
     /// Whether the host can work it out before the launch.
     fn is_known(&self, expr: &Expr) -> bool {
-        self.whole.keeps(self.program, expr) && !expr.has_load()
+        self.whole.is_steady(self.program, expr)
     }
 }
 

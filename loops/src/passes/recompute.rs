@@ -11,7 +11,7 @@
 use super::dead_code::remove_dead_code;
 use super::forward::forward;
 use super::fuse::MOST_SIZE;
-use crate::analysis::{Cost, Effects, Memory, Placement, Scope, Uses, accesses, any, size};
+use crate::analysis::{Cost, Effects, Memory, Placement, Scope, Uses, accesses, any, is_short_map, size};
 use crate::edit::{Site, each_list, instance};
 use crate::ir::{BufferId, BufferKind, Element, Expr, Map, Program, Side, Stmt, Target, Var};
 use crate::{Context, Pass};
@@ -102,7 +102,9 @@ struct Recipe {
 }
 
 fn recipes(program: &mut Program, uses: &Uses, map: &Map, which: Which) -> Vec<Recipe> {
-    let is_plain = |stmt: &Stmt| matches!(stmt, Stmt::Assign(..) | Stmt::Update(_) | Stmt::If(..) | Stmt::For(_));
+    let is_plain = |stmt: &Stmt| {
+        matches!(stmt, Stmt::Assign(..) | Stmt::Update(_) | Stmt::If(..) | Stmt::For(_)) || is_short_map(stmt)
+    };
     if any(&map.body, |stmt| !is_plain(stmt))
         || map.block_size.is_some()
         || map.axes.iter().any(|axis| axis.extent().has_load())

@@ -62,7 +62,7 @@ fn axes_to_lift(program: &Program, site: &Site, uses: &Uses, repeated: &For) -> 
     };
     let (values, declarations): (Vec<_>, Vec<_>) = declarations.iter().partition(|stmt| can_be_repeated(stmt));
     values.into_iter().for_each(|stmt| footprint.effects.add(&Effects::of_one(program, stmt)));
-    let is_steady = |expr: &crate::ir::Expr| footprint.effects.keeps(program, expr) && !expr.has_load();
+    let is_steady = |expr: &crate::ir::Expr| footprint.effects.is_steady(program, expr);
     let is_box = |axis: &Axis| is_steady(&axis.start) && is_steady(&axis.end);
     let can_go_first = |stmt: &Stmt| {
         stmt.declared().is_some_and(|buffer| program[buffer].shape.iter().chain([&program[buffer].len]).all(is_steady))

@@ -48,7 +48,7 @@ fn unswitched(program: &mut Program, map: &Map, var: Var) -> Option<Vec<Stmt>> {
         return None;
     }
     let limits_of = |program: &Program, condition: &Expr| -> BTreeSet<_> {
-        let steady = condition.conjuncts().into_iter().filter(|part| !part.has_load() && effects.keeps(program, part));
+        let steady = condition.conjuncts().into_iter().filter(|part| effects.is_steady(program, part));
         steady.filter_map(|part| limit(part, var)).collect()
     };
     let mut tests = BTreeMap::<_, usize>::new();

@@ -22,13 +22,13 @@ tmp U, V: float64[N, M]
 tmp T: float64[N, N]
 ";
 
-fn declared(text: &str) -> Sdfg {
+pub fn declared(text: &str) -> Sdfg {
     let mut sdfg = program(&format!("{DECLARATIONS}{text}"));
     sdfg.containers.retain(|name, _| text.contains(&format!("{name}[")));
     sdfg
 }
 
-fn explained(sdfg: Sdfg, sizes: &[i64], strategy: &str) -> String {
+pub fn explained(sdfg: Sdfg, sizes: &[i64], strategy: &str) -> String {
     let (remarks, plans) = planned(sdfg, sizes, Machine::H100, strategy);
     remarks.iter().map(ToString::to_string).chain(plans.iter().map(ToString::to_string)).collect::<Vec<_>>().join("\n")
 }
@@ -36,7 +36,7 @@ fn explained(sdfg: Sdfg, sizes: &[i64], strategy: &str) -> String {
 /// The phrase is said of each program at the `large` sizes. With the strategy forced, the results are checked at the
 /// `small` ones, which are compiled in for every other program, unless that loses the phrase.
 #[track_caller]
-fn all_say(phrase: &str, [large, small]: [[i64; 3]; 2], strategy: &str, programs: &[&str]) {
+pub fn all_say(phrase: &str, [large, small]: [[i64; 3]; 2], strategy: &str, programs: &[&str]) {
     for (text, is_even) in programs.iter().zip([true, false].into_iter().cycle()) {
         let notes = explained(declared(text), &large, "");
         assert!(notes.contains(phrase), "{text}\n{notes}");

@@ -69,6 +69,19 @@ fn a_chain_of_stencils_is_one_kernel() {
 }
 
 #[test]
+fn a_sum_over_neighbours_is_worked_out_where_two_levels_read_it() {
+    let text = "
+        in A, B: float64[K, N]
+        in weights: float64[3, N]
+        tmp divergence: float64[K, N]
+        map k=0:K, i=0:N | divergence[k, i] = 0.0
+        map k=0:K, i=0:N, n=0:3 | divergence[k, i] += weights[n, i] * A[k, (i + 5 * n) % N]
+        map k=1:K, i=0:N | B[k, i] = B[k, i] * divergence[k, i] - divergence[k - 1, i]";
+    plans(text, [300_000, 1, 80], 1, &[]);
+    agrees(text, [37, 1, 5], "");
+}
+
+#[test]
 fn a_dear_value_that_many_read_is_stored() {
     let text = "
         in A: float64[N]
@@ -77,6 +90,45 @@ fn a_dear_value_that_many_read_is_stored() {
         map i=0:N | wave[i] = exp(sin(A[i]))
         map i=0:N, j=0:M | B[i, j] = B[i, j] * wave[i]";
     plans(text, [4000, 4000, 1], 2, &[]);
+}
+
+#[test]
+fn an_update_that_reads_the_pivots_column_is_not_atomic() {
+    let is_atomic = |updated: &str| {
+        let text = format!("in A: float64[N, M]\nmap i=0:N, j={updated} | A[i, j] += A[i, K] * 0.5");
+        let options = CompileOptions { target: Target::Cuda, ..CompileOptions::default() };
+        let code = Graph::from(program(&text)).code(&options).unwrap().device;
+        code.rsplit("__global__").next().unwrap().contains("atomic")
+    };
+    assert_eq!(["K+1:M", "0:M"].map(is_atomic), [false, true]);
+}
+
+#[test]
+fn products_that_threads_share_out_are_whole() {
+    let text = "
+        in A: float64[N, K]
+        in B: float64[M, K]
+        in C: float64[N, M]
+        in P: float64[3, N, K]
+        in Q: float64[3, K, M]
+        in R: float64[3, N, M]
+        map i=0:N, k=0:K | A[i, k] = sin(A[i, k])
+        map i=0:N, j=0:M, k=0:K | C[i, j] += A[i, k] * B[j, k]
+        map b=0:3, i=0:N, j=0:M, k=0:K | R[b, i, j] += P[b, i, k] * Q[b, k, j]";
+    let graph = Graph::from(program(text));
+    let options =
+        CompileOptions { target: Target::Cpu, strategy: Some("threads=32".into()), ..CompileOptions::default() };
+    assert_eq!(graph.code(&options).unwrap().host.matches("{OFFLOW_GEMM").count(), 2);
+    let mut compiled = graph.compile(&options).unwrap();
+    for sizes in [[131, 67, 61], [45, 203, 59]] {
+        let size = |(name, size): (&str, i64)| (name.into(), Array::scalar(Scalar::I64, Number::Int(size)));
+        let mut actual =
+            Arguments::made_up(&graph.signature(), SIZES.into_iter().zip(sizes).map(size).collect(), 1).unwrap();
+        let mut expected = actual.clone();
+        interpret(graph.sdfg(), &mut expected).unwrap();
+        compiled.run(&mut actual, 1).unwrap();
+        compare(&actual.into_outputs(), &expected.into_outputs(), |_| 1e-12).unwrap();
+    }
 }
 
 const RELAXATION: &str = "

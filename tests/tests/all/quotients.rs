@@ -1,4 +1,4 @@
-//! Divisions without branches give what IEEE 754 asks for.
+//! Divisions that are taken another way than by the compiler give what IEEE 754 asks for.
 
 use offlow::{Arguments, Array, CompileOptions, Graph, Number, Scalar, Target};
 use offlow_runtime::Layout;
@@ -45,4 +45,35 @@ fn in_the_emulator() {
 #[ignore = "needs a GPU"]
 fn on_the_gpu() {
     divide_all_pairs(Target::Cuda);
+}
+
+#[test]
+fn a_substitution_in_panels_divides_by_numbers_whose_inverse_is_out_of_range() {
+    let text = "in x, d: float64[N]\nin S: float64[N, N]\nfor k in 0..N:\n  x[k] = x[k] / d[k]\n  map i=k+1:N | x[i] = x[i] - S[i, k] * x[k]";
+    let pairs = [
+        [6e-310, 3e-310],
+        [1.5e-323, 5e-324],
+        [0.0, 5e-324],
+        [1e-30, -1e-320],
+        [f64::MAX, f64::MAX],
+        [7.0, 1e-200],
+        [3.0, f64::INFINITY],
+        [1.0, 3.0],
+    ];
+    let array = |side: usize| {
+        let mut values = pairs.iter().map(|pair| Number::Float(pair[side]));
+        Array::from_fn(Scalar::F64, Layout::row_major(&[pairs.len()]), || values.next().unwrap()).unwrap()
+    };
+    let zeros = Array::zeros(Scalar::F64, Layout::row_major(&[pairs.len(); 2])).unwrap();
+    let graph = Graph::from(program(text));
+    let given = [("x".into(), array(0)), ("d".into(), array(1)), ("S".into(), zeros)].into_iter().collect();
+    let mut arguments = Arguments::made_up(&graph.signature(), given, 1).unwrap();
+    let options =
+        CompileOptions { target: Target::Emulated, strategy: Some("panel=4".into()), ..CompileOptions::default() };
+    let mut program = graph.compile(&options).unwrap();
+    assert!(program.build().explanation.iter().any(|line| line.contains("in panels")));
+    program.run(&mut arguments, 1).unwrap();
+    for ([a, b], got) in pairs.into_iter().zip(arguments.get("x").unwrap().values()) {
+        assert!(got.float().to_bits().abs_diff((a / b).to_bits()) <= 1, "{a:e} / {b:e} gave {got:?}");
+    }
 }

@@ -84,7 +84,7 @@ impl Scheduler<'_> {
         }
         let mut effects = Effects::of(self.program, list);
         effects.writes.extend(trips.map(|axis| Memory::Var(axis.var)));
-        let is_steady = |expr: &Expr| !expr.has_load() && effects.keeps(self.program, expr);
+        let is_steady = |expr: &Expr| effects.is_steady(self.program, expr);
         let sizes = list.iter().filter_map(Stmt::declared).map(|buffer| &self.program[buffer].len);
         if !sizes.chain(trips.into_iter().flat_map(|axis| [&axis.start, &axis.end])).all(is_steady) {
             return None;

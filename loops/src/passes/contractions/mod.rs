@@ -162,7 +162,7 @@ impl Search<'_> {
     }
 
     fn is_steady(&self, axis: &Axis) -> bool {
-        [&axis.start, &axis.end].iter().all(|bound| self.effects.keeps(self.program, bound) && !bound.has_load())
+        [&axis.start, &axis.end].iter().all(|bound| self.effects.is_steady(self.program, bound))
     }
 
     /// Whether the value can be computed ahead of the map, at every point of the box.

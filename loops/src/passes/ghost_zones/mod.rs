@@ -81,7 +81,7 @@ impl Plan {
             Self { steps, halo, core }
         };
         let bytes: usize = stencil.step.written.iter().map(|array| array.ty.bytes()).sum();
-        let fits = |plan: &Self| plan.points() * (bytes as i64) < i64::from(program.machine.shared_in_block) - 1024;
+        let fits = |plan: &Self| program.machine.has_room_for(plan.points() * bytes as i64);
         if let Some(steps) = forced {
             return Some(with_side(steps, stencil.halo(steps), FORCED_SIDE)).filter(fits);
         }

@@ -1,6 +1,6 @@
 //! Gathers the maps around a sweep that keep to its columns, as the work on one column.
 
-use super::{Settings, is_fixed};
+use super::Settings;
 use crate::analysis::{Effects, Footprint, Memory, Scope, any, axes_by_stride, offset_from, size, walk};
 use crate::edit::{instance, on_one_thread, reduced_vars};
 use crate::ir::{Axis, Expr, For, Map, Program, Side, Stmt, Var};
@@ -65,7 +65,7 @@ impl Group {
         group.widen(program);
         let bounds =
             list[anchor].exprs().into_iter().chain(group.kernel.axes.iter().flat_map(|axis| [&axis.start, &axis.end]));
-        bounds.into_iter().all(|value| is_fixed(program, &group.effects, value)).then_some(())?;
+        bounds.into_iter().all(|value| group.effects.is_steady(program, value)).then_some(())?;
         group.members.sort_unstable();
         Some(group)
     }
@@ -196,7 +196,7 @@ impl Group {
                 else {
                     return None;
                 };
-                is_fixed(program, &own.effects, &rest).then(|| (at, (offset - rest).simplified()))
+                own.effects.is_steady(program, &rest).then(|| (at, (offset - rest).simplified()))
             })
         };
         let all: Vec<_> = self.kernel.axes.iter().map(matched).collect::<Option<_>>()?;
@@ -221,7 +221,7 @@ impl Group {
                 // The test goes inside a loop, which can then still be fused.
                 Stmt::For(For { axis, body, .. })
                     if [&axis.start, &axis.end].iter().all(|bound| {
-                        is_fixed(program, &effects, bound) && !range.iter().any(|column| bound.uses(column.var))
+                        effects.is_steady(program, bound) && !range.iter().any(|column| bound.uses(column.var))
                     }) =>
                 {
                     *body = guarded(is_own, std::mem::take(body));

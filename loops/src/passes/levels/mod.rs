@@ -19,7 +19,7 @@ mod windows;
 
 use crate::analysis::{Effects, Memory, Uses};
 use crate::edit::each_list;
-use crate::ir::{Axis, BufferKind, Expr, Program, Stmt};
+use crate::ir::{Axis, BufferKind, Program, Stmt};
 use crate::{Context, Pass, Rewrite};
 use group::Group;
 use std::collections::BTreeSet;
@@ -94,9 +94,4 @@ fn fused(
     let used = Effects::of(program, &kernel.body);
     let unused = confined.into_iter().filter(|memory| !used.touches(*memory)).collect();
     group.tables.is_subset(&replaced).then_some((Stmt::Map(kernel), unused))
-}
-
-/// Whether a value reads no memory, and is the same throughout these effects.
-fn is_fixed(program: &Program, effects: &Effects, value: &Expr) -> bool {
-    !value.has_load() && effects.keeps(program, value)
 }

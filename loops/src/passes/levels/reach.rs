@@ -20,7 +20,7 @@ impl Reach {
         let first = accesses.first()?.element?;
         let dimension = first.indices.iter().position(|index| index.uses(var))?;
         let (direction, rest) = offset_from(&first.indices[dimension], var)?;
-        (direction.abs() == 1 && super::is_fixed(program, &footprint.effects, &rest)).then_some(())?;
+        (direction.abs() == 1 && footprint.effects.is_steady(program, &rest)).then_some(())?;
         let distances =
             accesses.iter().map(|access| access.element?.indices[dimension].distance_from(&first.indices[dimension]));
         let distances: Vec<_> = distances.map(|distance| Some(distance? * direction)).collect::<Option<_>>()?;

@@ -1,7 +1,7 @@
 //! Makes one loop of a column's loops over levels. Each runs as many trips behind the others as its dependences ask.
 
+use super::Settings;
 use super::reach::Reach;
-use super::{Settings, is_fixed};
 use crate::analysis::{Effects, Footprint, Memory, escapes, incoming_variables, size};
 use crate::ir::{Axis, Expr, For, Origin, Program, Stmt, Var};
 use crate::schedule::{guarded, trip};
@@ -55,7 +55,7 @@ struct Stage {
 }
 
 fn is_regular(program: &Program, effects: &Effects, For { axis, body, .. }: &For) -> bool {
-    is_fixed(program, effects, &axis.start) && is_fixed(program, effects, &axis.end) && !body.iter().any(escapes)
+    effects.is_steady(program, &axis.start) && effects.is_steady(program, &axis.end) && !body.iter().any(escapes)
 }
 
 fn reversed(program: &mut Program, For { axis, body, origin, .. }: &For) -> For {

@@ -12,6 +12,7 @@
 //! have been gained. Those of earlier panels are one large sum, and often a matrix product. The loop that remains has no
 //! sum left, and is blocked by [`pivots`].
 
+pub(super) mod lines;
 mod respelt;
 mod sums;
 
@@ -43,11 +44,10 @@ struct Panel {
 }
 
 fn run_in_panels(program: &mut Program, context: &mut Context) {
-    let forced = context.strategy.panel;
     each_list(program, &mut |program, site, list| {
         for stmt in list.iter_mut().filter(|_| !site.in_map) {
             if let Stmt::For(repeated) = stmt
-                && forced.map_or(site.scope.trips(&repeated.axis) >= pivots::FEWEST_STEPS, |width| width > 0)
+                && pivots::wants_panels(context, &site.scope, repeated)
                 && is_regular(program, repeated)
                 && let Some(panels) = in_any_spelling(program, context, &site.scope, repeated)
             {
@@ -61,7 +61,7 @@ fn run_in_panels(program: &mut Program, context: &mut Context) {
 fn is_regular(program: &Program, For { axis, body, .. }: &For) -> bool {
     let mut assigned = Effects::default();
     walk(body, &mut |stmt| assigned.writes.extend(stmt.assigned().into_iter().map(Memory::Var)));
-    let is_affine = |bound: &Expr| !bound.has_load() && assigned.keeps(program, bound);
+    let is_affine = |bound: &Expr| assigned.is_steady(program, bound);
     let is_plain = |stmt: &Stmt| {
         matches!(stmt, Stmt::Assign(..) | Stmt::Update(_) | Stmt::Map(_) | Stmt::Declare(_) | Stmt::If(..))
             && stmt.axes().iter().all(|axis| is_affine(&axis.start) && is_affine(&axis.end))

@@ -9,7 +9,7 @@
 //! ```
 
 use crate::analysis::runs;
-use crate::edit::instance;
+use crate::edit::{instance, reduced_vars};
 use crate::ir::{Axis, Expr, For, Map, Program, Stmt};
 use crate::schedule::{narrow, trip};
 use std::collections::BTreeSet;
@@ -17,12 +17,10 @@ use std::collections::BTreeSet;
 /// With a map for each guarded statement, whose bounds do the work of its guard.
 pub fn with_narrow_maps(program: &mut Program, repeated: &For) -> For {
     let of_statement = |stmt: &Stmt| {
-        let Stmt::Map(map @ Map { axes, .. }) = stmt else { return vec![stmt.clone()] };
-        let ([axis], parts) = (&axes[..], runs(program, &map.body, &BTreeSet::new())) else {
-            return vec![stmt.clone()];
-        };
+        let Stmt::Map(map @ Map { axes, block_size: None, .. }) = stmt else { return vec![stmt.clone()] };
+        let ([axis], true) = (&axes[..], reduced_vars(&map.body).is_empty()) else { return vec![stmt.clone()] };
         let mut maps = vec![];
-        for part in parts {
+        for part in runs(program, &map.body, &BTreeSet::new()) {
             let narrowed = narrow(program, For::new(axis.clone(), part.to_vec(), map.origin.clone()));
             let narrowed = as_maps(map, axis, narrowed);
             maps.extend(instance(program, &narrowed, []));

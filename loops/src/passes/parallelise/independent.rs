@@ -58,7 +58,7 @@ pub fn with_atomics(program: &Program, nest: &Nest, dependences: &Dependences<'_
         else {
             continue;
         };
-        let is_fixed = |index: &Expr| dependences.effects.keeps(program, index) && !index.has_load();
+        let is_fixed = |index: &Expr| dependences.effects.is_steady(program, index);
         let is_undisturbed = dependences.sites.get(&Memory::Buffer(element.buffer)).is_some_and(|all| {
             let others = || all.iter().filter(|other| other.mode != site.mode);
             others().next().is_some() && others().all(|other| !dependences.meeting(site, other).may_happen())

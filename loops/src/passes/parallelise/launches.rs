@@ -93,7 +93,7 @@ impl Opener<'_> {
     }
 
     fn knows(&self, expr: &Expr) -> bool {
-        !expr.has_load() && !expr.is_opaque() && self.on_device.keeps(self.program, expr)
+        !expr.is_opaque() && self.on_device.is_steady(self.program, expr)
     }
 }
 

@@ -68,8 +68,7 @@ impl Nest {
         effects.writes.extend(self.vars().into_iter().map(Memory::Var));
         let deeper = |outer: &Self| {
             let [Stmt::For(For { axis, body, .. })] = outer.body.as_slice() else { return None };
-            let is_box =
-                [&axis.start, &axis.end].iter().all(|bound| !bound.has_load() && effects.keeps(program, bound));
+            let is_box = [&axis.start, &axis.end].iter().all(|bound| effects.is_steady(program, bound));
             (is_box && !body.iter().any(escapes)).then(|| Self {
                 axes: [&outer.axes[..], std::slice::from_ref(axis)].concat(),
                 body: body.clone(),

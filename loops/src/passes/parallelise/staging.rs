@@ -23,7 +23,7 @@ pub fn in_variables(program: &mut Program, uses: &Uses, at: &Place, repeated: Fo
     let For { mut axis, body, origin, .. } = repeated;
     let (effects, mut before) = (Effects::of(program, &body), vec![]);
     for bound in [&mut axis.start, &mut axis.end] {
-        if bound.has_load() || !effects.keeps(program, bound) {
+        if !effects.is_steady(program, bound) {
             let var = program.add_index("bound");
             before.push(Stmt::set(var, std::mem::replace(bound, var.into())));
         }
@@ -162,7 +162,7 @@ pub fn rotate(program: &mut Program, nest: &mut Nest) {
 fn window(program: &Program, footprint: &Footprint<'_>, var: Var, memory: Memory) -> Option<Vec<Element>> {
     let all = &footprint.accesses[&memory];
     let own = all.iter().find(|access| access.writes())?.element.filter(|own| own.buffer.ty.scalar().is_some())?;
-    let is_fixed = |rest: &Expr| footprint.effects.keeps(program, rest) && !rest.has_load();
+    let is_fixed = |rest: &Expr| footprint.effects.is_steady(program, rest);
     let is_linear = |index: &Expr| is_fixed(index) || offset_from(index, var).is_some_and(|(_, rest)| is_fixed(&rest));
     (own.indices.iter().all(is_linear) && !own.indices.iter().all(is_fixed)).then_some(())?;
     let mut window: Vec<_> = (0..=HIGHEST_ORDER).map(|back| at_trip(own, var, &(Expr::from(var) - back))).collect();

@@ -6,7 +6,7 @@ use super::bulk::Record;
 use super::positions::Place;
 use crate::analysis::{Dependences, Effects, Memory, Uses, accesses};
 use crate::edit::{edit_elements, instance, rewrite, walk_mut};
-use crate::ir::{Axis, BinaryOp, Buffer, BufferId, Element, Expr, Map, Origin, Program, Side, Stmt, Var};
+use crate::ir::{Axis, BinaryOp, Buffer, BufferId, Element, Expr, Function, Map, Origin, Program, Side, Stmt, Var};
 use crate::passes::forward_values;
 use crate::schedule::guarded;
 use crate::tile::{Tile, block_size, fill, on_blocks, sweep};
@@ -14,6 +14,8 @@ use std::collections::BTreeMap;
 
 /// Threads in a block for steps over one axis and over two. The first are mostly for loading the tiles.
 const THREADS: [i64; 2] = [256, 768];
+/// It makes every subnormal number a normal one.
+const SCALE: i64 = 1 << 54;
 
 /// The code before the bulk, and that after it. `None` if the tiles do not fit a block.
 pub fn border(
@@ -47,8 +49,7 @@ pub fn border(
 
     let Border { arrays, inputs, .. } = border;
     let tiles = || arrays.values().chain(&inputs);
-    (tiles().map(|tile| tile.bytes(program)).sum::<i64>() < i64::from(program.machine.shared_in_block) - 1024)
-        .then_some(())?;
+    program.machine.has_room_for(tiles().map(|tile| tile.bytes(program)).sum()).then_some(())?;
     let loaded = arrays.iter().filter(|(array, _)| !panel.step.locals.contains(array)).map(|(_, tile)| tile);
     let threads = block_size(program, THREADS[panel.positions.depth - 1].min(panel.width.pow(2)));
     let loads = fill(program, &panel.scope, threads, loaded.chain(&inputs));
@@ -82,6 +83,17 @@ fn with_fewer_barriers(program: &mut Program, step: Vec<Stmt>) -> Vec<Stmt> {
     let body = [values.clone(), map.body.clone(), vec![Stmt::when(is_first, stores)]].concat();
     let meet = Dependences::of(program, &map.axes, &body).carried(&[axis.var], true).next().is_some();
     if meet || !can_wait { step } else { vec![Stmt::Map(map.with(map.axes.clone(), body))] }
+}
+
+/// A power of two and the rest of the divisor's inverse. Both are in range even where the inverse itself is not, and a
+/// dividend times the first lies between itself and the quotient.
+fn inverse_in_factors(divisor: &Expr) -> Option<[Expr; 2]> {
+    let ty = divisor.ty().scalar().filter(|ty| ty.is_float() && ty.bytes() >= 4)?;
+    let (one, large) = (Expr::number(1, ty), Expr::number(SCALE, ty));
+    let (small, size) = (one.clone() / large.clone(), Expr::Call(Function::Abs, vec![divisor.clone()]));
+    let unless_tiny = Expr::select(large.clone().less(size.clone()), small.clone(), one.clone());
+    let scale = Expr::select(size.less(small), large, unless_tiny);
+    Some([scale.clone(), one / (divisor.clone() * scale)])
 }
 
 struct Border<'a> {
@@ -162,13 +174,13 @@ impl Border<'_> {
         let is_input = |expr: &Expr| matches!(expr, Expr::Load(at) if !self.panel.step.written.contains(&at.buffer));
         match expr {
             Expr::Binary(BinaryOp::Div, dividend, divisor)
-                if let Some(ty) = divisor.ty().scalar().filter(|ty| ty.is_float() && ty.bytes() >= 4)
-                    && !self.strict_fp
+                if !self.strict_fp
                     && is_input(divisor)
-                    && let Some(reciprocal) = self.input(stage, Expr::number(1, ty) / (**divisor).clone()) =>
+                    && let Some(factors) = inverse_in_factors(divisor)
+                    && let [Some(scale), Some(inverse)] = factors.map(|factor| self.input(stage, factor)) =>
             {
                 self.take_inputs(stage, dividend);
-                *expr = (**dividend).clone() * reciprocal;
+                *expr = (**dividend).clone() * scale * inverse;
             }
             _ if is_input(expr) => *expr = self.input(stage, expr.clone()).unwrap_or(expr.clone()),
             _ => expr.children_mut().into_iter().for_each(|child| self.take_inputs(stage, child)),

@@ -32,7 +32,7 @@ use std::slice::from_ref;
 /// Near positions, for steps over one axis and over two. Narrower panels follow if these do not fit.
 const WIDTHS: [i64; 2] = [64, 32];
 /// A shorter loop gains less than the launches of its panels cost.
-pub const FEWEST_STEPS: f64 = 192.0;
+const FEWEST_STEPS: f64 = 192.0;
 
 pub const PASS: Pass = Pass { name: "pivots", run: block_pivot_loops };
 
@@ -40,13 +40,17 @@ fn block_pivot_loops(program: &mut Program, context: &mut Context) {
     each_list(program, &mut |program, site, list| {
         for stmt in list.iter_mut().filter(|_| !site.in_map) {
             if let Stmt::For(repeated) = stmt
-                && context.strategy.panel.map_or(site.scope.trips(&repeated.axis) >= FEWEST_STEPS, |width| width > 0)
+                && wants_panels(context, &site.scope, repeated)
                 && let Some(panels) = in_panels(program, context, &site.scope, repeated)
             {
                 *repeated = panels;
             }
         }
     });
+}
+
+pub fn wants_panels(context: &Context, scope: &Scope, repeated: &For) -> bool {
+    context.strategy.panel.map_or(scope.trips(&repeated.axis) >= FEWEST_STEPS, |width| width > 0)
 }
 
 pub fn in_panels(program: &mut Program, context: &mut Context, scope: &Scope, repeated: &For) -> Option<For> {

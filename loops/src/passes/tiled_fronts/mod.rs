@@ -16,7 +16,7 @@ mod staging;
 use crate::analysis::{Cost, Scope, is_straight, size};
 use crate::edit::{each_list, instance, reduced_vars, substitute};
 use crate::ir::{Axis, BinaryOp, Expr, For, Map, Origin, Program, Side, Stmt};
-use crate::schedule::{extreme, guarded, hull, plain_comparisons};
+use crate::schedule::{boxed, extreme, guarded, hull, plain_comparisons};
 use crate::tile::{Tile, block_size, on_blocks, sweep};
 use crate::{Context, Pass, Rewrite};
 use band::Coordinate;
@@ -59,10 +59,9 @@ fn only_map(fronts: &For) -> Option<Map> {
     let mut map = outer.clone();
     // The fronts of a box are no boxes.
     if let [Stmt::Map(inner)] = &outer.body[..] {
-        let boxed: Vec<_> = inner.axes.iter().map(|axis| hull(axis, &outer.axes)).collect::<Option<_>>()?;
-        let limits = inner.axes.iter().zip(&boxed).flat_map(|(own, hull)| own.limits_within(hull));
-        map.body = guarded(limits.fold(Expr::bool(true), Expr::and), inner.body.clone());
-        map.axes.extend(boxed);
+        let (axes, guard) = boxed(&inner.axes, &outer.axes, Expr::bool(true))?;
+        map.body = guarded(guard, inner.body.clone());
+        map.axes.extend(axes);
     }
     let is_regular = map.side == Side::Device
         && map.block_size.is_none()

@@ -45,7 +45,7 @@ pub fn stage(
         (Staged { tiles: vec![], before: vec![], after: vec![] }, MOST_BYTES, vec![]);
     for (array, accesses) in arrays {
         let elements: Vec<_> = accesses.iter().filter_map(|access| access.element).collect();
-        let is_affine = |index: &Expr| !index.has_load() && assigned.keeps(program, index);
+        let is_affine = |index: &Expr| assigned.is_steady(program, index);
         let is_regular =
             program[array].side == Side::Device && elements.iter().flat_map(|element| &element.indices).all(is_affine);
         if let Mode::Update(Some(reduction)) = accesses[0].mode

@@ -53,9 +53,8 @@ impl<'a> Tree<'a> {
         changing.writes.remove(&Memory::Var(original.axis.var));
         self.loops.push(Loop { original, children: vec![] });
         for statements in runs(program, &original.body, reduced) {
-            let is_affine = |axis: &Axis| {
-                [&axis.start, &axis.end].iter().all(|bound| !bound.has_load() && changing.keeps(program, bound))
-            };
+            let is_affine =
+                |axis: &Axis| [&axis.start, &axis.end].iter().all(|bound| changing.is_steady(program, bound));
             let is_regular = |inner: &For| is_affine(&inner.axis) && !inner.body.iter().any(escapes);
             let child = match statements {
                 [Stmt::For(inner)] if is_long(inner) && is_regular(inner) && !carries(program, inner, reduced) => {

@@ -80,7 +80,7 @@ impl Survey<'_> {
         let wide = Expr::from(self.counter).cast(Scalar::I64);
         let value = widened(value)?;
         let rest = (value - wide).simplified();
-        (self.effects.keeps(self.program, &rest) && !rest.has_load()).then_some(rest)
+        self.effects.is_steady(self.program, &rest).then_some(rest)
     }
 
     fn are_apart(&self) -> bool {
