@@ -16,11 +16,11 @@ impl Builder<'_> {
         reorder(self.program, scope, &mut map);
         if team == Team::Thread {
             self.walk_in_runs(scope, &mut map);
+            // Its shared memory has decided the size of its blocks, and its runs load ahead by themselves.
+            if self.draft.plan.choices.iter().any(|choice| matches!(choice, Choice::NearColumns(_))) {
+                return Map { block_size: None, ..map };
+            }
             self.load_ahead(scope, &mut map);
-        }
-        // Its shared memory has decided the size of its blocks.
-        if self.draft.plan.choices.iter().any(|choice| matches!(choice, Choice::NearColumns(_))) {
-            return Map { block_size: None, ..map };
         }
         if let Some(block) = map.block_size {
             if team != Team::Thread || map.axes.len() <= 1 {

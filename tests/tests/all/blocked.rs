@@ -143,6 +143,26 @@ for k in M-2..-1 step -1:\n  map i=0:N | {result}[i, k] = {result}[i, k] - U[i, 
     );
 }
 
+/// A request for memory past an array's end costs the card far more than a load.
+#[test]
+fn a_solver_asks_for_each_input_of_its_next_run_once() {
+    let graph = Graph::from(program(
+        "in a, b, c, d, x: float64[M, N]
+        tmp u, v: float64[M, N]
+        map i=0:N | u[0, i] = c[0, i]
+        map i=0:N | v[0, i] = d[0, i]
+        for k in 1..M:
+          map i=0:N | u[k, i] = c[k, i] / (b[k, i] - a[k, i] * u[k - 1, i])
+          map i=0:N | v[k, i] = (d[k, i] - a[k, i] * v[k - 1, i]) / (b[k, i] - a[k, i] * u[k - 1, i])
+        map i=0:N | x[M - 1, i] = v[M - 1, i]
+        for k in M-2..-1 step -1:
+          map i=0:N | x[k, i] = v[k, i] - u[k, i] * x[k + 1, i]",
+    ));
+    let constants = [("N".into(), 400_000), ("M".into(), 80)].into();
+    let code = graph.code(&CompileOptions { target: Target::Cuda, constants, ..CompileOptions::default() }).unwrap();
+    assert_eq!(code.device.matches("offlow::prefetch(&gpu_b[").count(), 8, "{}", code.device);
+}
+
 #[test]
 fn a_matrix_that_is_summed_both_ways_is_read_once() {
     let text = "map i=0:N | x[i] = 0.0\nmap i=0:N, k=0:K | x[i] += L[i, k] * R[k, 0]\nmap i=0:N, k=0:K | notes[k] += L[i, k] * x[i]";

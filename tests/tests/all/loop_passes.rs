@@ -65,6 +65,28 @@ fn batch_products() {
     shows_on("batch-products", "", Sizes::CompiledIn, products_in_a_loop(0));
 }
 
+/// A row that is long enough to share out, which the usual sizes are not.
+const LINES: &str = "
+    in A: float64[40, 40]
+    tmp s: float64
+    for k in 0..40:
+      for j in k+1..40:
+        s[0] = 0.0
+        for i in 0..40:
+          s[0] = s[0] + 0.01 * A[i, k] * A[i, j]
+        for i in 0..40:
+          A[i, j] = A[i, j] - s[0] * A[i, k]";
+
+#[test]
+fn transposes() {
+    shows("transposes", "gather=false", LINES);
+}
+
+#[test]
+fn lines() {
+    shows("lines", "panel=5,gather=false", LINES);
+}
+
 #[test]
 fn find_extrema() {
     shows_on("find-extrema", "", Sizes::Symbolic, places_of_maxima());
