@@ -247,3 +247,16 @@ pub fn on_one_thread(list: Vec<Stmt>) -> Vec<Stmt> {
     };
     list.into_iter().flat_map(as_loops).collect()
 }
+
+/// Device work that runs a statement for each element of an array.
+pub fn over_elements(
+    program: &mut Program,
+    array: BufferId,
+    origin: &Origin,
+    each: impl FnOnce(Element) -> Stmt,
+) -> Stmt {
+    let shape = program[array].shape.clone();
+    let axes: Vec<_> = shape.into_iter().map(|len| Axis::upto(program.add_index("x"), len)).collect();
+    let element = Element { buffer: array, indices: axes.iter().map(|axis| axis.var.into()).collect() };
+    Stmt::Map(Map::new(axes, vec![each(element)], Side::Device, origin.clone()))
+}

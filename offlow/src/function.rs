@@ -27,7 +27,7 @@ pub struct Function {
     /// What one call leaves for the next must not be spread over several programs, so the first takes all calls.
     keeps_state: bool,
     communicates: bool,
-    /// The positions of the integers that configure the graph, and that no call has changed yet.
+    /// The positions of the integers that configure the graph.
     switches: Vec<usize>,
     variants: Vec<Variant>,
     /// How many of them are there only because a switch changed.
@@ -253,13 +253,9 @@ impl Function {
     }
 
     /// Those for a new program. One that has changed may do so in every call, so it is never compiled in again.
-    fn steady_switches(&mut self, bound: &Bound<'_>) -> Vec<(usize, i64)> {
+    fn steady_switches(&self, bound: &Bound<'_>) -> Vec<(usize, i64)> {
         let given = self.switches.iter().filter_map(|&at| Some((at, self.switch(bound, at)?)));
-        let earlier = || self.variants.iter().flat_map(|variant| &variant.switches);
-        let steady: Vec<_> =
-            given.filter(|(at, value)| earlier().all(|(own, was)| own != at || was == value)).collect();
-        self.switches = steady.iter().map(|(at, _)| *at).collect();
-        steady
+        given.filter(|switch| self.variants.iter().all(|variant| variant.switches.contains(switch))).collect()
     }
 
     fn variant_for(&mut self, bound: &Bound<'_>, aliased: BTreeSet<Name>) -> Result<usize> {

@@ -104,6 +104,12 @@ impl<'a> Dependences<'a> {
         self.sites.iter().filter(move |(_, sites)| is_carried(sites)).map(|(memory, _)| *memory)
     }
 
+    /// The memory in which different iterations may meet at all, even by updates whose order does not matter. It may repeat.
+    pub fn contended(&self, axes: &[Var]) -> impl Iterator<Item = Memory> {
+        let met = self.pairs().filter(move |(_, first, second)| self.across(first, second, axes).next().is_some());
+        met.map(|(memory, ..)| memory)
+    }
+
     /// Whether the order along one axis could show, whatever the other axes do.
     pub fn orders(&self, axis: Var) -> bool {
         let position = self.term(&axis.into());

@@ -54,11 +54,8 @@ fn meeting_places(program: &Program, axes: &[Axis], body: &[Stmt]) -> BTreeSet<M
         _ => false,
     };
     if any(body, is_doubtful) && size(body) <= LARGEST_TESTED {
-        let (dependences, vars) =
-            (Dependences::of(program, axes, body), axes.iter().map(|axis| axis.var).collect::<Vec<_>>());
-        let met =
-            dependences.pairs().filter(|(_, first, second)| dependences.across(first, second, &vars).next().is_some());
-        let met: BTreeSet<_> = met.map(|(memory, ..)| memory).collect();
+        let vars: Vec<_> = axes.iter().map(|axis| axis.var).collect();
+        let met: BTreeSet<_> = Dependences::of(program, axes, body).contended(&vars).collect();
         places.retain(|memory| !matches!(memory, Memory::Buffer(_)) || met.contains(memory));
     }
     places

@@ -12,8 +12,8 @@
 //! Needs every use in the loop to name its element. It takes a second copy of the array.
 
 use crate::analysis::{Effects, Memory, Scope, any, has_map, own_accesses};
-use crate::edit::{edit_elements, on_body};
-use crate::ir::{Axis, Buffer, BufferId, Element, Expr, Map, Origin, Program, Side, Stmt, Var};
+use crate::edit::{edit_elements, on_body, over_elements};
+use crate::ir::{Buffer, BufferId, Element, Expr, Origin, Program, Side, Stmt, Var};
 use crate::{Context, Pass, Rewrite};
 use std::collections::BTreeMap;
 
@@ -149,9 +149,5 @@ fn twin(program: &mut Program, array: BufferId, fastest: usize) -> BufferId {
 }
 
 fn copy(program: &mut Program, from: BufferId, to: BufferId, origin: &Origin) -> Stmt {
-    let shape = program[from].shape.clone();
-    let axes: Vec<_> = shape.into_iter().map(|len| Axis::upto(program.add_index("x"), len)).collect();
-    let indices: Vec<Expr> = axes.iter().map(|axis| axis.var.into()).collect();
-    let store = Stmt::store(Element { buffer: to, indices: indices.clone() }, Expr::load(from, indices));
-    Stmt::Map(Map::new(axes, vec![store], Side::Device, origin.clone()))
+    over_elements(program, from, origin, |own| Stmt::store(Element { buffer: to, ..own.clone() }, Expr::Load(own)))
 }

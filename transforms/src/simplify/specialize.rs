@@ -21,8 +21,7 @@ pub(crate) const SPECIALIZE: Pass = Pass {
 
 fn run(sdfg: &mut Sdfg, options: &Options, notes: &mut Notes) -> Result<bool> {
     let (free, uses, types) = (sdfg.free_symbols(), Uses::of(sdfg), sdfg.symbol_types());
-    let scalars =
-        sdfg.containers.iter().filter(|(_, container)| container.kind == ContainerKind::Scalar && !container.transient);
+    let scalars = sdfg.containers.iter().filter(|(_, container)| is_scalar_argument(container));
     let mut known: BTreeMap<&Name, _> = scalars.map(|(name, container)| (name, container.dtype.scalar())).collect();
     known.extend(free.iter().map(|name| (name, types.get(name).and_then(|dtype| dtype.scalar()))));
     let mut values = BTreeMap::new();
@@ -59,11 +58,10 @@ fn run(sdfg: &mut Sdfg, options: &Options, notes: &mut Notes) -> Result<bool> {
 /// Puts the values of scalar arguments into the conditions that compare them with a number, so that no pass has to provide
 /// for a branch that they rule out. The arguments stay, and must be given those values.
 pub fn decide_switches(sdfg: &mut Sdfg, values: &BTreeMap<Name, i64>) {
-    let is_argument = |container: &Container| container.kind == ContainerKind::Scalar && !container.transient;
     let mut values = values.clone();
     values.retain(|name, _| {
         sdfg.containers.get(name).is_some_and(|container| {
-            is_argument(container) && container.dtype.scalar().is_some_and(Scalar::is_signed_integer)
+            is_scalar_argument(container) && container.dtype.scalar().is_some_and(Scalar::is_signed_integer)
         })
     });
     if values.is_empty() {
@@ -81,6 +79,10 @@ pub fn decide_switches(sdfg: &mut Sdfg, values: &BTreeMap<Name, i64>) {
             }
         });
     });
+}
+
+fn is_scalar_argument(container: &Container) -> bool {
+    container.kind == ContainerKind::Scalar && !container.transient
 }
 
 fn literal(text: &str, dtype: Scalar) -> Option<Expr> {

@@ -15,8 +15,8 @@ mod reach;
 use super::flat_step::FlatStep;
 use super::resident::is_bound_by_launches;
 use crate::analysis::{Cost, Scope};
-use crate::edit::{each_list, edit_elements};
-use crate::ir::{Axis, Buffer, BufferId, Element, Expr, For, Map, Origin, Program, Side, Stmt};
+use crate::edit::{each_list, edit_elements, over_elements};
+use crate::ir::{Axis, Buffer, BufferId, Element, Expr, For, Origin, Program, Side, Stmt};
 use crate::schedule::{guarded, split};
 use crate::tile::{Tile, block_size, fill, on_blocks, sweep};
 use crate::{Context, Pass, Rewrite};
@@ -174,13 +174,12 @@ fn in_passes(program: &mut Program, scope: &Scope, stencil: &Stencil<'_>, plan: 
 
 /// From the array to its first copy, or back from the `last`.
 fn copy(program: &mut Program, array: BufferId, copies: BufferId, last: Option<Expr>, origin: &Origin) -> Stmt {
-    let axes: Vec<_> =
-        program[array].shape.clone().into_iter().map(|len| Axis::upto(program.add_index("x"), len)).collect();
-    let own = Element { buffer: array, indices: axes.iter().map(|axis| axis.var.into()).collect() };
-    let at = |copy: Expr| Element { buffer: copies, indices: [vec![copy.simplified()], own.indices.clone()].concat() };
-    let store = match last {
-        None => Stmt::store(at(0.into()), Expr::Load(own.clone())),
-        Some(last) => Stmt::store(own.clone(), Expr::Load(at(last))),
-    };
-    Stmt::Map(Map::new(axes, vec![store], Side::Device, origin.clone()))
+    over_elements(program, array, origin, |own| {
+        let at =
+            |copy: Expr| Element { buffer: copies, indices: [vec![copy.simplified()], own.indices.clone()].concat() };
+        match last {
+            None => Stmt::store(at(0.into()), Expr::Load(own.clone())),
+            Some(last) => Stmt::store(own.clone(), Expr::Load(at(last))),
+        }
+    })
 }

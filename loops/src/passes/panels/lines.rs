@@ -16,9 +16,9 @@
 
 use super::respelt;
 use crate::analysis::{Dependences, Effects, Footprint, Memory, Scope, Site, has_map, size, walk};
-use crate::edit::{each_list, edit_elements, instance, reduced_vars, walk_mut};
-use crate::ir::{Axis, Buffer, BufferId, Element, Expr, For, Map, Program, Side, Stmt, Var};
-use crate::passes::pivots::wants_panels;
+use crate::edit::{edit_elements, instance, over_elements, reduced_vars, walk_mut};
+use crate::ir::{Axis, Buffer, BufferId, Element, Expr, For, Map, Origin, Program, Side, Stmt, Var};
+use crate::passes::pivots::replace_long_loops;
 use crate::schedule::{guarded, split, unroll_jam};
 use crate::tile::{Tile, block_size, fill, on_blocks};
 use crate::{Context, Pass, Rewrite};
@@ -36,22 +36,7 @@ const ELEMENTS: i64 = 16;
 /// A matrix that takes less than this share of the cache stays there from step to step.
 const SHARE_OF_CACHE: f64 = 0.25;
 
-pub const PASS: Pass = Pass { name: "lines", run: block_lines };
-
-fn block_lines(program: &mut Program, context: &mut Context) {
-    each_list(program, &mut |program, site, list| {
-        for stmt in list.iter_mut().filter(|_| !site.in_map) {
-            if let Stmt::For(repeated) = stmt
-                && wants_panels(context, &site.scope, repeated)
-                && size(&repeated.body) <= super::LARGEST_STEP
-                && end_of_lines(&repeated.body).is_some()
-                && let Some(panels) = in_panels(program, context, &site.scope, repeated)
-            {
-                *repeated = panels;
-            }
-        }
-    });
-}
+pub const PASS: Pass = Pass { name: "lines", run: |program, context| replace_long_loops(program, context, in_panels) };
 
 fn is_over_lines(map: &Map) -> bool {
     map.side == Side::Device
@@ -70,6 +55,7 @@ fn end_of_lines(step: &[Stmt]) -> Option<Expr> {
 }
 
 fn in_panels(program: &mut Program, context: &mut Context, scope: &Scope, repeated: &For) -> Option<For> {
+    (size(&repeated.body) <= super::LARGEST_STEP && end_of_lines(&repeated.body).is_some()).then_some(())?;
     let For { axis, body, origin, .. } = respelt::with_narrow_maps(program, repeated);
     let effects = Effects::of(program, &body);
     let has_fixed_steps = [&axis.start, &axis.end].iter().all(|bound| effects.is_steady(program, bound));
@@ -162,7 +148,7 @@ impl Cut<'_> {
         (is_box && end == self.lines.end).then_some(())?;
         let body = instance(self.program, &map.body, [(var, self.lines.var.into())]);
         let mut far = guarded(start.clone().less_or_equal(self.lines.var), body);
-        let mut near = self.record_vectors(&map, &mut far)?;
+        let mut near = self.record_vectors(&map.origin, &mut far)?;
         let near_lines = Axis { var, start, end: end.at_most(self.lines.start.clone()).simplified() };
         near.push(Stmt::Map(map.with(vec![near_lines], map.body.clone())));
         let both = [near.clone(), vec![Stmt::Map(map.with(vec![self.lines.clone()], far.clone()))]].concat();
@@ -171,7 +157,7 @@ impl Cut<'_> {
 
     /// Has `far` read from records the vectors and scalars that the steps write, and gives the work that fills those.
     /// `None` if it reads a variable of the step.
-    fn record_vectors(&mut self, map: &Map, far: &mut [Stmt]) -> Option<Vec<Stmt>> {
+    fn record_vectors(&mut self, origin: &Origin, far: &mut [Stmt]) -> Option<Vec<Stmt>> {
         let (own, mut work) = (Footprint::of_body(self.program, &[], far), vec![]);
         let inputs = own.effects.reads.iter().filter(|memory| !own.effects.writes.contains(memory));
         let changing = inputs.filter(|memory| self.effects.writes.contains(memory));
@@ -183,15 +169,12 @@ impl Cut<'_> {
             if shape.len() > 1 || side != Side::Device || len.as_int().is_none() {
                 continue;
             }
-            let axes: Vec<_> = shape.iter().map(|len| Axis::upto(self.program.add_index("x"), len.clone())).collect();
             let layout = Buffer::temporary(format!("{name}_by_step"), [vec![self.width.into()], shape].concat(), side);
             let record = self.program.add_buffer(array.ty, layout);
             let step = (Expr::from(self.steps.var) - self.steps.start.clone()).simplified();
             let recorded = |indices: &[Expr]| Element { buffer: record, indices: [from_ref(&step), indices].concat() };
-            let indices: Vec<Expr> = axes.iter().map(|axis| axis.var.into()).collect();
-            work.push(Stmt::Map(
-                map.with(axes, vec![Stmt::store(recorded(&indices), Expr::load(array, indices.clone()))]),
-            ));
+            let copy = |own: Element| Stmt::store(recorded(&own.indices), Expr::Load(own));
+            work.push(over_elements(self.program, array, origin, copy));
             edit_elements(far, &mut |element| {
                 if element.buffer == array {
                     *element = recorded(&element.indices);
@@ -213,7 +196,6 @@ fn far_lines_can_wait(program: &Program, steps: &Axis, line: Var, step: &[Stmt])
         }
         _ => {}
     });
-    // A buffer that a step declares would be gone.
     let (mut order, mut far, mut locals) = (HashMap::new(), vec![], vec![]);
     walk(&step, &mut |stmt| {
         order.insert(std::ptr::from_ref(stmt), order.len());
@@ -223,6 +205,7 @@ fn far_lines_can_wait(program: &Program, steps: &Axis, line: Var, step: &[Stmt])
     });
     let is_far = |stmt: &Stmt| far.iter().any(|other| std::ptr::eq(*other, stmt));
     walk(&step, &mut |stmt| locals.extend(stmt.declared().filter(|_| !is_far(stmt)).map(Memory::Buffer)));
+    // A buffer that a step declares would be gone by then.
     let uses_a_local = |stmt: &&Stmt| locals.iter().any(|local| Effects::of_one(program, stmt).touches(*local));
 
     let (dependences, axes) = (Dependences::of(program, from_ref(steps), &step), [steps.var]);
@@ -272,8 +255,6 @@ fn in_shared_memory(program: &mut Program, lines: &Axis, step: Var, body: &mut V
             && !std::ptr::eq(first, second)
             && dependences.meeting(first, second).may_happen()
     };
-    let meet = |(_, first, second): (Memory, &Site<'_>, &Site<'_>)| {
-        dependences.across(first, second, &[lines.var]).next().is_some()
-    };
-    (!dependences.pairs().any(|pair| misses_its_tile(pair) || meet(pair))).then_some(tiles)
+    let are_independent = dependences.contended(&[lines.var]).next().is_none();
+    (are_independent && !dependences.pairs().any(misses_its_tile)).then_some(tiles)
 }

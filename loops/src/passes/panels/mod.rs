@@ -18,7 +18,7 @@ mod sums;
 
 use super::{atomics, pivots};
 use crate::analysis::{Effects, Memory, Scope, any, size, walk};
-use crate::edit::{each_list, instance, reduced_vars, walk_mut};
+use crate::edit::{instance, reduced_vars, walk_mut};
 use crate::ir::{Axis, Expr, For, Map, Program, Side, Stmt, Target};
 use crate::schedule::split;
 use crate::{Context, Pass};
@@ -44,17 +44,9 @@ struct Panel {
 }
 
 fn run_in_panels(program: &mut Program, context: &mut Context) {
-    each_list(program, &mut |program, site, list| {
-        for stmt in list.iter_mut().filter(|_| !site.in_map) {
-            if let Stmt::For(repeated) = stmt
-                && pivots::wants_panels(context, &site.scope, repeated)
-                && is_regular(program, repeated)
-                && let Some(panels) = in_any_spelling(program, context, &site.scope, repeated)
-            {
-                context.note_progress(true);
-                *repeated = panels;
-            }
-        }
+    pivots::replace_long_loops(program, context, |program, context, scope, repeated| {
+        is_regular(program, repeated).then_some(())?;
+        in_any_spelling(program, context, scope, repeated).inspect(|_| context.note_progress(true))
     });
 }
 

@@ -34,23 +34,24 @@ const WIDTHS: [i64; 2] = [64, 32];
 /// A shorter loop gains less than the launches of its panels cost.
 const FEWEST_STEPS: f64 = 192.0;
 
-pub const PASS: Pass = Pass { name: "pivots", run: block_pivot_loops };
+pub const PASS: Pass = Pass { name: "pivots", run: |program, context| replace_long_loops(program, context, in_panels) };
 
-fn block_pivot_loops(program: &mut Program, context: &mut Context) {
+/// Replaces each host loop that has enough steps for panels with its blocked form, if it has one.
+pub fn replace_long_loops(
+    program: &mut Program,
+    context: &mut Context,
+    blocked: fn(&mut Program, &mut Context, &Scope, &For) -> Option<For>,
+) {
     each_list(program, &mut |program, site, list| {
         for stmt in list.iter_mut().filter(|_| !site.in_map) {
             if let Stmt::For(repeated) = stmt
-                && wants_panels(context, &site.scope, repeated)
-                && let Some(panels) = in_panels(program, context, &site.scope, repeated)
+                && context.strategy.panel.map_or(site.scope.trips(&repeated.axis) >= FEWEST_STEPS, |width| width > 0)
+                && let Some(panels) = blocked(program, context, &site.scope, repeated)
             {
                 *repeated = panels;
             }
         }
     });
-}
-
-pub fn wants_panels(context: &Context, scope: &Scope, repeated: &For) -> bool {
-    context.strategy.panel.map_or(scope.trips(&repeated.axis) >= FEWEST_STEPS, |width| width > 0)
 }
 
 pub fn in_panels(program: &mut Program, context: &mut Context, scope: &Scope, repeated: &For) -> Option<For> {
